@@ -1,0 +1,26 @@
+"""A DDoS detector: a Transformer over windows of network flows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from surgewatch.errors import InputError
+
+if TYPE_CHECKING:
+    from surgewatch.api.metering import flows
+    from surgewatch.api.scoring import evaluate, score
+    from surgewatch.api.training import train
+
+__all__ = ["InputError", "evaluate", "flows", "score", "train"]
+
+# The jobs' libraries take about a second to import, so each is loaded on first use.
+_JOBS = {"evaluate": "scoring", "flows": "metering", "score": "scoring", "train": "training"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _JOBS:
+        raise AttributeError(f"module 'surgewatch' has no attribute {name!r}")
+    return getattr(import_module(f"surgewatch.api.{_JOBS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from surgewatch.cli import main
+
+main()

@@ -1,0 +1,188 @@
+"""Finding and opening inputs, and writing outputs whole or not at all."""
+
+import gzip
+import io
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import zstandard
+
+from surgewatch.errors import InputError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+StrPath = str | os.PathLike[str]
+Inputs = StrPath | Iterable[StrPath]
+
+STDIN = Path("-")
+_GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_DAMAGED = (gzip.BadGzipFile, zlib.error, zstandard.ZstdError)
+
+
+def as_paths(inputs: Inputs) -> list[Path]:
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not paths:
+        raise InputError("no input was given")
+    return [Path(path) for path in paths]
+
+
+def find_files(inputs: Inputs) -> Iterator[tuple[Path, bool]]:
+    """Each input file, and whether it was named itself rather than found in a folder."""
+    for path in as_paths(inputs):
+        if path == STDIN or (path.exists() and not path.is_dir()):
+            yield path, True
+        elif path.is_dir():
+            found = [
+                file
+                for file in path.rglob("*")
+                if file.is_file() and not any(p[0] == "." for p in file.relative_to(path).parts)
+            ]
+            if not found:
+                raise InputError(f"{path}: the folder holds no files")
+            yield from ((file, False) for file in sorted(found, key=_natural_order))
+        else:
+            raise InputError(f"{path}: no such file or folder")
+
+
+def _natural_order(path: Path) -> list[str]:
+    """Rotated files are numbered without padding: part2 comes before part10."""
+    return [re.sub(r"[0-9]+", lambda number: number[0].zfill(20), part) for part in path.parts]
+
+
+def display_name(path: Path) -> str:
+    return "standard input" if path == STDIN else os.fsencode(path).decode(errors="replace")
+
+
+class _ZstdFrames(io.RawIOBase):
+    """Unlike the library's own stream reader, this one tells a cut frame from a whole one."""
+
+    def __init__(self, source: io.BufferedIOBase) -> None:
+        self._source = source
+        self._frame: zstandard.ZstdDecompressionObj | None = None
+        self._unused = b""
+        self._plain = io.BytesIO()
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        while not (count := self._plain.readinto(buffer)):
+            # Small steps, as 4 bytes can unpack to 128 KiB.
+            packed, self._unused = self._unused or self._source.read(4096), b""
+            if not packed:
+                if self._frame:
+                    raise EOFError
+                return 0
+            self._frame = self._frame or zstandard.ZstdDecompressor().decompressobj()
+            self._plain = io.BytesIO(self._frame.decompress(packed))
+            if self._frame.eof:
+                self._unused, self._frame = self._frame.unused_data, None
+        return count
+
+
+class _Rewound(io.RawIOBase):
+    """A stream with its first bytes put back, since a pipe cannot seek."""
+
+    def __init__(self, head: bytes, rest: io.BufferedIOBase) -> None:
+        self._head = io.BytesIO(head)
+        self._rest = rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        return self._head.readinto(buffer) or self._rest.readinto(buffer)
+
+
+class Source:
+    """The unpacked bytes of one input. `cut` turns true if its compressed stream ends early."""
+
+    def __init__(self, path: Path, raw: io.BufferedIOBase) -> None:
+        self.path = path
+        self.name = display_name(path)
+        self.cut = False
+        self._raw = raw
+        magic = raw.read(4)
+        stream = io.BufferedReader(_Rewound(magic, raw))
+        self.compressed = magic.startswith((_GZIP_MAGIC, _ZSTD_MAGIC))
+        if magic.startswith(_GZIP_MAGIC):
+            self._read_some = gzip.GzipFile(fileobj=stream).readinto1
+        elif magic == _ZSTD_MAGIC:
+            self._read_some = _ZstdFrames(stream).readinto
+        else:
+            self._read_some = stream.readinto
+
+    def fill(self, buffer: memoryview) -> int:
+        """Read until the buffer is full or the input ends, and return the number of bytes."""
+        filled = 0
+        try:
+            while filled < len(buffer) and (count := self._read_some(buffer[filled:])):
+                filled += count
+        except EOFError:
+            self.cut = True
+        except _DAMAGED as error:
+            raise InputError(f"{self.name}: the compressed data is damaged ({error})") from error
+        return filled
+
+    @property
+    def position(self) -> int:
+        """Bytes taken from the file so far, before unpacking; 0 for a pipe."""
+        return self._raw.tell() if self._raw.seekable() else 0
+
+    def read(self, size: int) -> bytearray:
+        buffer = bytearray(size)
+        with memoryview(buffer) as view:
+            count = self.fill(view)
+        del buffer[count:]
+        return buffer
+
+
+def total_size(paths: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.is_file())
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    with ExitStack() as stack:
+        try:
+            raw = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from error
+        yield Source(path, raw)  # type: ignore[arg-type]
+
+
+def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse an output that cannot be written or would replace an input, before work starts."""
+    if path.exists():
+        if not path.is_file():
+            raise InputError(f"{path}: the output must be a plain file")
+        if any(source.exists() and path.samefile(source) for source in inputs):
+            raise InputError(f"{path}: the output would replace an input")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: the folder {path.parent} does not exist")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: the folder {path.parent} is not writable")
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    target = path.resolve()
+    scratch = target.with_name(f".{target.name[:100]}.{os.getpid()}.part")
+    try:
+        scratch.touch()
+        if target.exists():
+            scratch.chmod(target.stat().st_mode)
+        yield scratch
+        scratch.replace(target)
+    except OSError as error:
+        if error.filename not in (None, str(scratch)):
+            raise
+        raise InputError(f"{path}: cannot be written ({error.strerror or error})") from error
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,78 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import surgewatch
+from surgewatch.cli import run
+from tests.builders import QUICK, flow_table
+
+# Set before the first kernel is imported: a read outside a buffer must fail a test.
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def _unavailable(reason):
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def data():
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("SURGEWATCH_DATA", default))
+    if not folder.is_dir():
+        _unavailable("the real data is missing: set SURGEWATCH_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def program():
+    return lambda name: shutil.which(name) or _unavailable(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("table") / "flows.csv"
+    flow_table(600).write_csv(path)
+    return path
+
+
+@pytest.fixture(scope="session", params=["default", "paper"])
+def model(request, table, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.onnx"
+    surgewatch.train(table, path, recipe=request.param, **QUICK)
+    return path
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line and returns its status, output and diagnostics."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="capture.pcap"):
+        (tmp_path / name).write_bytes(content)
+        return tmp_path / name
+
+    return write
