@@ -1,0 +1,220 @@
+"""Any CICFlowMeter table, as batches under the standard column names."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from surgewatch.columns import DURATION, MEASUREMENTS, NUMBERS
+from surgewatch.errors import InputError
+from surgewatch.files import Inputs, Source, find_files, open_source, total_size
+from surgewatch.progress import Progress
+from surgewatch.tables.csv_batches import CHUNK_BYTES, csv_batches
+from surgewatch.tables.dialects import DialectEvidence
+from surgewatch.tables.header import (
+    HEAD_BYTES,
+    NotATableError,
+    find_csv_header,
+    is_flow_header,
+    positions_of,
+)
+from surgewatch.tables.notes import LINE, Reading, TableNotes
+from surgewatch.tables.overlap import FlowSample, overlapping_pairs
+from surgewatch.tables.text_numbers import to_numbers
+from surgewatch.wording import some_of
+
+NOT_FINITE = "a missing or infinite value"
+NEGATIVE_DURATION = "a negative duration"
+_PARQUET_MAGIC = b"PAR1"
+_PARQUET_BATCH_ROWS = 1 << 15
+_TABLE_SUFFIXES = {".csv", ".parquet", ".pq"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """One input. Its batches hold ports and measurements as Float32, and can be read once."""
+
+    notes: TableNotes
+    spellings: dict[str, str]
+    """Standard name to the file's own name, in file order."""
+    batches: Iterator[pl.DataFrame]
+    source: Source
+
+
+class Tables:
+    """The tables of a job. Headers are checked at once, so that a faulty last file fails early."""
+
+    def __init__(
+        self, inputs: Inputs, required: Sequence[str], progress: Progress | None = None
+    ) -> None:
+        self.reading = Reading()
+        self.paths: list[Path] = []
+        self.spellings: dict[str, str] = {}
+        """The columns of all tables, each as the first table that has it spells it."""
+        self._required = required
+        self._progress = progress
+        self._pipes: dict[Path, Table] = {}
+        self._open_pipes = ExitStack()
+        passed_over: list[NotATableError] = []
+        for path, named in find_files(inputs):
+            try:
+                self._inspect(path)
+            except NotATableError as error:
+                if named or _TABLE_SUFFIXES & set(path.suffixes):
+                    raise
+                passed_over.append(error)
+        if not self.paths:
+            raise passed_over[0]
+        for passed in passed_over:
+            self.reading.remark(f"Passed over {passed}.")
+
+    def _inspect(self, path: Path) -> None:
+        if path in self._pipes:
+            raise InputError(f"{path}: a pipe can be read only once")
+        with ExitStack() as stack:
+            table = stack.enter_context(_open_table(path))
+            missing = [f"'{name}'" for name in self._required if name not in table.spellings]
+            if missing:
+                noun = "column" if len(missing) == 1 else "columns"
+                raise InputError(f"{table.notes.name}: missing {noun} {some_of(missing, 12)}")
+            if not path.is_file():
+                self._pipes[path] = table
+                self._open_pipes.push(stack.pop_all())
+        self.paths.append(path)
+        self.spellings = table.spellings | self.spellings
+
+    def __iter__(self) -> Iterator[Table]:
+        samples = []
+        done, total = 0, total_size(self.paths)
+        with self._open_pipes:
+            for path in self.paths:
+                with ExitStack() as stack:
+                    table = self._pipes.get(path) or stack.enter_context(_open_table(path))
+                    self.reading.tables.append(table.notes)
+                    samples.append(FlowSample())
+                    sample = samples[-1] if len(self.paths) > 1 else None
+                    batches = self._reported(_checked(table, sample), table.source, done, total)
+                    yield replace(table, batches=batches)
+                done += total_size([path])
+                if table.source.cut:
+                    self.reading.remark(f"{table.notes.name} is cut short; its end is missing.")
+        names = [notes.name for notes in self.reading.tables]
+        if pairs := [f"{names[a]} with {names[b]}" for a, b in overlapping_pairs(samples)]:
+            self.reading.remark(
+                f"Inputs overlap, so some flows count more than once: {some_of(pairs)}."
+            )
+        if not self.reading.rows:
+            reasons = ", ".join(f"{n:,} skipped: {why}" for why, n in self.reading.skipped.items())
+            raise InputError(f"{some_of(names)}: no flows below the header ({reasons or 'empty'})")
+
+    def _reported(
+        self, batches: Iterator[pl.DataFrame], source: Source, done: int, total: int
+    ) -> Iterator[pl.DataFrame]:
+        for frame in batches:
+            if self._progress:
+                self._progress(done + source.position, total)
+            yield frame
+
+
+@contextmanager
+def _open_table(path: Path) -> Iterator[Table]:
+    with open_source(path) as source, ExitStack() as stack:
+        notes = TableNotes(source.name)
+        head = bytes(source.read(HEAD_BYTES))
+        if head.startswith(_PARQUET_MAGIC):
+            scan = pl.scan_parquet(stack.enter_context(_seekable(source, head)), glob=False)
+            with _parquet_errors(source.name):
+                names = scan.collect_schema().names()
+            if not is_flow_header(names):
+                raise NotATableError(f"{source.name}: none of its columns are CICFlowMeter's")
+            batches = _parquet_batches(scan, names, notes)
+        else:
+            header = find_csv_header(head, source.name)
+            names, batches = header.names, csv_batches(source, head, header, notes)
+        spellings = {name: names[at].strip() for name, at in positions_of(names).items()}
+        yield Table(notes, spellings, batches, source)
+
+
+@contextmanager
+def _seekable(source: Source, head: bytes) -> Iterator[Path]:
+    """Parquet is read from its end, so a pipe or a compressed file goes through a scratch file."""
+    if source.path.is_file() and not source.compressed:
+        yield source.path.absolute()
+        return
+    with tempfile.NamedTemporaryFile() as scratch:
+        scratch.write(head)
+        while block := source.read(CHUNK_BYTES):
+            scratch.write(block)
+        scratch.flush()
+        yield Path(scratch.name)
+
+
+@contextmanager
+def _parquet_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{name}: the Parquet file is damaged or cut short ({cause})") from error
+
+
+def _parquet_batches(
+    scan: pl.LazyFrame, names: list[str], notes: TableNotes
+) -> Iterator[pl.DataFrame]:
+    scan = scan.select(pl.nth(at).alias(name) for name, at in positions_of(names).items())
+    schema = scan.collect_schema()
+    numeric = [name for name in schema if name in NUMBERS and schema[name].is_numeric()]
+    as_text = [name for name in schema if name in NUMBERS and name not in numeric]
+    scan = scan.select(
+        pl.col(name).cast(pl.Float32 if name in numeric else pl.String) for name in schema
+    ).with_row_index(LINE, 1)
+    with _parquet_errors(notes.name):
+        for frame in scan.collect_batches(chunk_size=_PARQUET_BATCH_ROWS):
+            yield to_numbers(frame, as_text, notes) if as_text else frame
+
+
+def _checked(table: Table, sample: FlowSample | None) -> Iterator[pl.DataFrame]:
+    """The batches without rows that are no flows, with the remaining faults counted."""
+    notes = table.notes
+    measured = [name for name in table.spellings if name in MEASUREMENTS]
+    evidence = DialectEvidence(table.spellings)
+    for frame in table.batches:
+        if any(frame[name].has_nulls() for name in measured):
+            frame = _drop_non_flows(frame, measured, notes)
+        if frame.is_empty():
+            continue
+        notes.rows += frame.height
+        _count_faulty_values(frame, measured, notes)
+        evidence.add(frame)
+        notes.dialects = evidence.candidates()
+        if sample:
+            sample.add(frame)
+        yield frame
+
+
+def _drop_non_flows(frame: pl.DataFrame, measured: list[str], notes: TableNotes) -> pl.DataFrame:
+    absent = pl.sum_horizontal(pl.col(measured).is_null())
+    frame = notes.drop(frame, absent == len(measured), "empty, or a remark without numbers")
+    cut = pl.all_horizontal(pl.col(measured[-2:]).is_null()) | (absent > len(measured) / 2)
+    return notes.drop(frame, cut, "cut short")
+
+
+def _count_faulty_values(frame: pl.DataFrame, measured: list[str], notes: TableNotes) -> None:
+    # A sum is far cheaper than a test of every cell, and any infinity or NaN shows in it.
+    suspect = [
+        name for name in measured if frame[name].has_nulls() or not math.isfinite(frame[name].sum())
+    ]
+    faults = {}
+    if suspect:
+        finite = pl.all_horizontal(pl.col(suspect).is_finite().fill_null(False))
+        faults[NOT_FINITE] = ~finite
+    if DURATION in measured:
+        faults[NEGATIVE_DURATION] = pl.col(DURATION) < 0
+    for reason, faulty in faults.items():
+        lines = frame.select(pl.col(LINE).filter(faulty)).to_series()
+        if len(lines):
+            notes.repair(reason, len(lines), f"line {lines[0]}")
