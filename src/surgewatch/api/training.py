@@ -1,0 +1,77 @@
+"""`train`."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Unpack
+
+from surgewatch.columns import LABEL
+from surgewatch.errors import InputError
+from surgewatch.files import Inputs, StrPath, check_output
+from surgewatch.learning.dataset import drop_incomplete, load_rows, split_rows
+from surgewatch.learning.settings import Recipe, Settings, features_of, resolve
+from surgewatch.model.training_result import Training
+from surgewatch.progress import Progress
+from surgewatch.tables.labels import Labels
+from surgewatch.tables.reader import Tables
+
+
+def train(
+    tables: Inputs,
+    output: StrPath,
+    *,
+    recipe: Recipe = "default",
+    seed: int = 0,
+    report: StrPath | None = None,
+    benign_labels: Sequence[str] = (),
+    attack_labels: Sequence[str] = (),
+    time_format: str | None = None,
+    progress: Progress | None = None,
+    **changes: Unpack[Settings],
+) -> Training:
+    """Train a table model, write it to `output`, and test it on the rows held out.
+
+    An interrupted training resumes when it is called again with the same data and settings.
+    """
+    if missing := [name for name in ("torch", "onnx", "sklearn") if not find_spec(name)]:
+        raise InputError(
+            f"training needs {missing[0]}: install surgewatch with its extra, as in "
+            "pip install '.[train]' from a checkout"
+        )
+    if not 0 <= seed < 1 << 63:
+        raise InputError(f"the seed must lie between 0 and 2**63, not {seed}")
+    settings = resolve(recipe, changes)
+    features = features_of(recipe, settings["drop_feature"])
+    source = Tables(tables, [*features, LABEL])
+    check_output(Path(output), source.paths)
+    if report is not None:
+        check_output(Path(report), source.paths)
+        if Path(report).resolve() == Path(output).resolve():
+            raise InputError(f"{report}: the report would replace the model")
+
+    labels = Labels(benign_labels, attack_labels)
+    rows = load_rows(source, features, labels, time_format)
+    split = split_rows(rows, seed, settings["test_share"], settings["validation_share"])
+    if not settings["keep_incomplete"]:
+        split = drop_incomplete(split, source)
+    source.reading.log_counts()
+    labels.log_mapping()
+
+    from surgewatch.learning.table_training import train_table_model
+
+    training = train_table_model(
+        split,
+        features,
+        Path(output),
+        recipe=recipe,
+        settings=settings,
+        seed=seed,
+        labels=labels,
+        reading=source.reading,
+        progress=progress,
+    )
+    if report is not None:
+        from surgewatch.report.classification import write_training_report
+
+        write_training_report(training, Path(output).name, Path(report))
+    return training

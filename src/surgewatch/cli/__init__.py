@@ -1,0 +1,61 @@
+"""The command line. Commands are thin calls of the Python API, which they import on first use."""
+
+import gc
+import os
+import signal
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from surgewatch.cli import capture_commands, table_commands
+from surgewatch.cli.terminal import show_diagnostics
+from surgewatch.errors import InputError
+
+_BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
+
+app = App(
+    name="surgewatch",
+    help="A DDoS detector: a Transformer over windows of network flows.",
+    version=lambda: version("surgewatch"),
+    help_format="plaintext",
+    default_parameter=Parameter(negative_iterable=(), show_default=False),
+)
+for command in (
+    capture_commands.flows,
+    table_commands.score,
+    table_commands.evaluate,
+    table_commands.train,
+):
+    app.command(command)
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command and return its exit status."""
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        with show_diagnostics():
+            command(*bound.args, **bound.kwargs)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _CLOSED_PIPE
+    except (CycloptsError, InputError, OSError) as error:
+        print(f"surgewatch: {error}", file=sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        print("surgewatch: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    return 0
+
+
+def main() -> None:
+    # Ending by exception removes half-written files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The libraries make a million lasting objects as they load. Searching those for garbage, as
+    # they pile up and again at exit, would be a third of a short run.
+    gc.set_threshold(500_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

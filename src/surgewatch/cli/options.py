@@ -1,0 +1,12 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+Inputs = Annotated[list[Path], Parameter(consume_multiple=True)]
+Output = Annotated[Path, Parameter(alias="-o")]
+Switch = Annotated[bool, Parameter(negative=())]
+Json = Annotated[Switch, Parameter(help="Print the result as JSON.")]
+Report = Annotated[Path | None, Parameter(help="Write a self-contained HTML report to this file.")]

@@ -1,0 +1,115 @@
+"""`score`, `evaluate` and `train`."""
+
+import logging
+from collections.abc import Sequence
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Unpack
+
+from cyclopts import Parameter
+
+import surgewatch
+from surgewatch.cli.options import Inputs, Json, Output, Report
+from surgewatch.cli.terminal import progress_bar
+from surgewatch.learning.settings import Recipe, Settings
+
+log = logging.getLogger(__name__)
+
+Model = Annotated[Path | None, Parameter(help="A model file; the bundled model if not given.")]
+BenignLabels = Annotated[Sequence[str], Parameter(help="A label to read as benign; repeatable.")]
+AttackLabels = Annotated[Sequence[str], Parameter(help="A label to read as attack; repeatable.")]
+
+
+def score(tables: Inputs, /, *, output: Output, model: Model = None) -> None:
+    """Give every row of flow tables a verdict.
+
+    Args:
+        tables: CICFlowMeter tables: CSV or Parquet files, folders, or - for standard input.
+        output: The .csv or .parquet file to write.
+    """
+    with progress_bar("Scoring") as progress:
+        scores = surgewatch.score(tables, model=model, progress=progress)
+        scores.write(output)
+    flagged, rows = scores.notes.flagged, scores.notes.reading.rows
+    log.info("Wrote %s: %s of %s flows are attacks.", output, f"{flagged:,}", f"{rows:,}")
+
+
+def evaluate(
+    tables: Inputs,
+    /,
+    *,
+    model: Model = None,
+    json: Json = False,
+    report: Report = None,
+    benign_label: BenignLabels = (),
+    attack_label: AttackLabels = (),
+) -> None:
+    """Compare a model's verdicts with the labels of flow tables.
+
+    Args:
+        tables: Labelled tables: CSV or Parquet files, folders, or - for standard input.
+    """
+    with progress_bar("Scoring") as progress:
+        evaluation = surgewatch.evaluate(
+            tables,
+            model=model,
+            report=report,
+            benign_labels=benign_label,
+            attack_labels=attack_label,
+            progress=progress,
+        )
+    if json:
+        print(dumps(evaluation.as_dict()))
+    else:
+        from surgewatch.cli.figures import show_tables
+        from surgewatch.report.figures import evaluation_tables
+
+        show_tables(evaluation_tables(evaluation))
+
+
+def train(
+    tables: Inputs,
+    /,
+    *,
+    output: Output,
+    recipe: Recipe = "default",
+    seed: int = 0,
+    json: Json = False,
+    report: Report = None,
+    benign_label: BenignLabels = (),
+    attack_label: AttackLabels = (),
+    time_format: str | None = None,
+    **settings: Unpack[Settings],
+) -> None:
+    """Train a table model and test it on held-out rows.
+
+    After an interruption, the same command resumes from the last whole epoch.
+
+    Args:
+        tables: Labelled tables: CSV or Parquet files, folders, or - for standard input.
+        output: The model file to write.
+        recipe: The paper's recipe, or the faster and more accurate default.
+        seed: Decides the split and all else that is random; 0 if not given.
+        time_format: How to read times that could mean two things, such as '%d/%m/%Y %H:%M:%S'.
+    """
+    with progress_bar("Training") as progress:
+        training = surgewatch.train(
+            tables,
+            output,
+            recipe=recipe,
+            seed=seed,
+            report=report,
+            benign_labels=benign_label,
+            attack_labels=attack_label,
+            time_format=time_format,
+            progress=progress,
+            **settings,
+        )
+    log.info("Wrote %s, with the weights of epoch %d.", output, training.kept_epoch)
+    if json:
+        print(dumps(training.as_dict()))
+    else:
+        from surgewatch.cli.figures import show_tables
+        from surgewatch.report.figures import training_tables
+
+        show_tables(training_tables(training))

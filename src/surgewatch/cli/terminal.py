@@ -1,0 +1,45 @@
+"""Progress and diagnostics, on standard error."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from surgewatch.progress import Progress
+
+
+def printable(text: str) -> str:
+    """Labels and file names must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+
+
+class _Diagnostics(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a progress bar replaces the stream while it is shown.
+        print(printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def show_diagnostics() -> Iterator[None]:
+    logger, handler = logging.getLogger("surgewatch"), _Diagnostics()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def progress_bar(task: str) -> Iterator[Progress | None]:
+    """Yields None if no one is watching."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, progress
+
+    stderr = console.Console(stderr=True)
+    with progress.Progress(console=stderr, transient=True, redirect_stdout=False) as bar:
+        line = bar.add_task(task, total=None)
+        yield lambda done, total: bar.update(line, completed=done, total=total or None)

@@ -1,0 +1,1 @@
+"""Trained models at work, without PyTorch: their inputs, their file, and inference."""

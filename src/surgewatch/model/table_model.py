@@ -1,0 +1,122 @@
+"""The table model: a verdict for every row of a flow table."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from surgewatch.errors import InputError
+from surgewatch.files import StrPath
+from surgewatch.model.encoding import Encoding, Values, values_of
+from surgewatch.model.file import BUNDLED, ModelFile, open_model, read_model, seal
+from surgewatch.tables.dialects import UNKNOWN, describe
+from surgewatch.tables.notes import Reading
+from surgewatch.wording import some_of
+
+KIND = "table"
+THRESHOLD = 0.5
+Probabilities = NDArray[np.float32]
+
+# Small enough for the network's activations to stay in the processor's cache.
+_ROWS_PER_RUN = 1024
+_WORKERS = min(os.cpu_count() or 1, 8)
+
+
+def windows_over(rows: int, window: int, pooled: bool) -> NDArray[np.intp]:
+    """Row numbers, [windows, positions].
+
+    A pooled model judges a window's last row, so each row ends one window, and the first row stands
+    in for those before it. Otherwise the windows tile the rows, and the last one reaches back.
+    """
+    if pooled:
+        return np.maximum(np.arange(rows)[:, None] + np.arange(1 - window, 1), 0)
+    window = min(window, rows)
+    starts = np.minimum(np.arange(0, rows, window), rows - window)
+    return np.asarray(starts[:, None] + np.arange(window))
+
+
+class TableModel:
+    def __init__(self, file: ModelFile) -> None:
+        self.file = file
+        try:
+            self.encoding = Encoding(**file.description["encoding"])
+            self.window = int(file.description["network"]["window"])
+            self.pooled = bool(file.description["network"]["pooled"])
+            self.dialects: list[str] = file.description["dialects"]
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{file.name}: the model's description is faulty ({error})") from error
+
+    @classmethod
+    def load(cls, path: StrPath | None = None) -> "TableModel":
+        return cls(read_model(BUNDLED / "table.onnx" if path is None else Path(path), KIND))
+
+    @classmethod
+    def of_graph(cls, graph: bytes, encoding: Encoding, **description: Any) -> "TableModel":
+        content = seal(graph, KIND, {"encoding": asdict(encoding), **description})
+        return cls(open_model(content, KIND, "the new model"))
+
+    def probabilities(self, values: Values, context: int = 0) -> Probabilities:
+        """One for each of these consecutive rows, less the first `context` rows."""
+        if not len(values):
+            return np.empty(0, np.float32)
+        inputs = np.ascontiguousarray(self.encoding.encode(values))
+        windows = windows_over(len(inputs), self.window, self.pooled)
+        windows = windows[context if self.pooled else context // self.window :]
+        step = max(_ROWS_PER_RUN // self.window, 1)
+        verdicts = np.concatenate(
+            [self.file.run(inputs[windows[at : at + step]]) for at in range(0, len(windows), step)]
+        )
+        if self.pooled:
+            return verdicts[:, 0]
+        tiled = verdicts[:-1].ravel()
+        remaining = len(inputs) - context - len(tiled)
+        return np.concatenate([tiled, verdicts[-1, -remaining:]])
+
+    def score(self, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Probabilities]]:
+        """Score the batches of one table. How the table was cut into batches changes nothing."""
+        pending: deque[tuple[pl.DataFrame, Future[Probabilities]]] = deque()
+        with ThreadPoolExecutor(_WORKERS) as pool:
+            for frame, context in self._whole_windows(frames):
+                work = pool.submit(self._score_frame, frame, context)
+                pending.append((frame.slice(context), work))
+                if len(pending) > _WORKERS:
+                    frame, work = pending.popleft()
+                    yield frame, work.result()
+            for frame, work in pending:
+                yield frame, work.result()
+
+    def _score_frame(self, frame: pl.DataFrame, context: int) -> Probabilities:
+        return self.probabilities(values_of(frame, self.encoding.columns), context)
+
+    def _whole_windows(self, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, int]]:
+        """Frames that end on a window's edge, each after one window of rows already scored."""
+        held, context = pl.DataFrame(), 0
+        for frame in frames:
+            held = pl.concat([held, frame]) if held.height else frame
+            end = held.height // self.window * self.window
+            if end > context:
+                yield held.head(end), context
+                held, context = held.slice(end - self.window), self.window
+        if held.height > context:
+            yield held, context
+
+    def remark_on_dialects(self, reading: Reading) -> None:
+        foreign: dict[tuple[str, ...], list[str]] = {}
+        for table in reading.tables:
+            known = set(table.dialects) & set(self.dialects) - {UNKNOWN}
+            if table.rows and not known:
+                foreign.setdefault(table.dialects, []).append(table.name)
+        for dialects, names in foreign.items():
+            reading.remark(
+                f"Meter mismatch in {some_of(names)}: the values fit {describe(dialects)}, but the "
+                f"model was trained on {describe(self.dialects)}. Columns of the same name may "
+                "hold different things, so do not rely on these verdicts; train a model on tables "
+                "from this meter."
+            )
