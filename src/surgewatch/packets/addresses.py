@@ -1,0 +1,94 @@
+"""Addresses as text, and prefixes."""
+
+from collections.abc import Sequence
+from ipaddress import ip_network
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.errors import InputError
+from surgewatch.jit import Bytes, helper
+from surgewatch.packets.records import IPV4_MAPPED
+
+Halves = NDArray[np.uint64]
+
+LONGEST_TEXT = 39
+_ZERO, _A, _DOT, _COLON = b"0a.:"
+
+
+@helper
+def is_ipv4(high: np.uint64, low: np.uint64) -> bool:
+    return bool((high == 0) & (low >> np.uint64(32) == 0xFFFF))
+
+
+@helper
+def put(text: Bytes, at: int, character: int) -> int:
+    text[np.uint64(at)] = character
+    return at + 1
+
+
+@helper
+def put_decimal(text: Bytes, at: int, number: int) -> int:
+    """For numbers below 100,000."""
+    end = at + 1 + (number > 9) + (number > 99) + (number > 999) + (number > 9999)
+    rest = np.uint32(number)
+    for place in range(end - 1, at - 1, -1):
+        put(text, place, _ZERO + int(rest % np.uint32(10)))
+        rest = np.uint32(rest // np.uint32(10))
+    return end
+
+
+@helper
+def _group(high: np.uint64, low: np.uint64, index: int) -> int:
+    half = high if index < 4 else low
+    return int(np.int64(half >> np.uint64(48 - 16 * (index & 3))) & 0xFFFF)
+
+
+@helper
+def put_address(text: Bytes, at: int, high: np.uint64, low: np.uint64) -> int:
+    """Write an address in the form of RFC 5952, and return where it ends."""
+    if is_ipv4(high, low):
+        for shift in (24, 16, 8, 0):
+            at = put(text, put_decimal(text, at, int(np.int64(low) >> shift & 255)), _DOT)
+        return at - 1
+    gap_start, gap_length, run = 8, 1, 0
+    for index in range(8):
+        run = 0 if _group(high, low, index) else run + 1
+        if run > gap_length:
+            gap_start, gap_length = index + 1 - run, run
+    for index in range(8):
+        if index == gap_start:
+            at = put(text, put(text, at, _COLON), _COLON)
+        elif not gap_start < index < gap_start + gap_length:
+            if index and index != gap_start + gap_length:
+                at = put(text, at, _COLON)
+            group = _group(high, low, index)
+            for shift in (12, 8, 4, 0):
+                if group >> shift or not shift:
+                    digit = group >> shift & 15
+                    at = put(text, at, digit + (_ZERO if digit < 10 else _A - 10))
+    return at
+
+
+class Prefixes:
+    def __init__(self, prefixes: Sequence[str]) -> None:
+        self._ranges: list[tuple[int, int]] = []
+        for prefix in prefixes:
+            try:
+                network = ip_network(prefix.strip(), strict=False)
+            except ValueError:
+                raise InputError(f"'{prefix}' is not an IP address or prefix") from None
+            first = int(network.network_address) | (IPV4_MAPPED if network.version == 4 else 0)
+            self._ranges.append((first, (1 << 128) - network.num_addresses))
+
+    def __len__(self) -> int:
+        return len(self._ranges)
+
+    def contain(self, high: Halves, low: Halves) -> NDArray[np.bool_]:
+        inside = np.zeros(len(high), bool)
+        for first, mask in self._ranges:
+            (first_high, first_low), (mask_high, mask_low) = (
+                divmod(value, 1 << 64) for value in (first, mask)
+            )
+            inside |= (high & mask_high == first_high) & (low & mask_low == first_low)
+        return inside
