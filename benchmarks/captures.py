@@ -1,0 +1,106 @@
+"""The two benchmark captures, made by seed from real packets.
+
+python benchmarks/captures.py mixed|flood PACKETS > FILE
+"""
+
+import struct
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import dpkt
+import numpy as np
+from common import DATA, WORK
+
+_FILE_HEADER = struct.pack("<IHHIIII", 0xA1B2C3D4, 2, 4, 0, 0, 262_144, 1)
+_START_US = 1_800_000_000 * 10**6
+_SOURCE, _DESTINATION = 16 + 26, 16 + 30  # in a record of IPv4 over Ethernet
+_TILE_SECONDS = 30
+
+
+def _frames(path: Path) -> Iterator[tuple[float, bytes]]:
+    """Whole IPv4 packets over Ethernet, padded back to the length that their headers give."""
+    with path.open("rb") as file:
+        reader = dpkt.pcap.UniversalReader(file)
+        if reader.datalink() != dpkt.pcap.DLT_EN10MB:
+            return
+        for time, frame in reader:
+            if frame[12:14] == b"\x08\x00" and len(frame) >= 42:
+                yield float(time), frame.ljust(14 + int.from_bytes(frame[16:18]), b"\0")
+
+
+class _Tile:
+    """Records whose times and addresses can be rewritten all at once."""
+
+    def __init__(self, frames: list[bytes]) -> None:
+        records = [struct.pack("<8xII", len(frame), len(frame)) + frame for frame in frames]
+        self.data = np.frombuffer(bytearray(b"".join(records)), np.uint8)
+        self.starts = np.cumsum([0, *map(len, records)])
+
+    def field(self, offset: int) -> np.ndarray:
+        return self.starts[:-1, None] + offset + np.arange(4)
+
+    def put(self, offset: int, values: np.ndarray, form: str) -> None:
+        self.data[self.field(offset)] = values.astype(form).view(np.uint8).reshape(-1, 4)
+
+    def stamped(self, microseconds: np.ndarray, packets: int) -> memoryview:
+        seconds, fraction = np.divmod(_START_US + microseconds, 10**6)
+        self.put(0, seconds, "<u4")
+        self.put(4, fraction, "<u4")
+        return self.data[: self.starts[min(packets, len(seconds))]].data
+
+
+def mixed(packets: int) -> Iterator[memoryview]:
+    """All benign captures side by side within 30 s, again and again under new addresses."""
+    rng = np.random.default_rng(0)
+    timed = []
+    for path in sorted((DATA / "captures/benign").rglob("*.*cap*")):
+        if frames := sorted(_frames(path), key=lambda frame: frame[0]):
+            first, span = frames[0][0], frames[-1][0] - frames[0][0] + 1e-6
+            length = min(span, _TILE_SECONDS)
+            offset = rng.uniform(0, _TILE_SECONDS - length)
+            timed += [(offset + (time - first) * length / span, frame) for time, frame in frames]
+    timed.sort(key=lambda frame: frame[0])
+    times = (np.array([time for time, _ in timed]) * 1e6).astype(np.int64)
+    tile = _Tile([frame for _, frame in timed])
+    for number, done in enumerate(range(0, packets, len(times))):
+        shift = rng.integers(256, size=4, dtype=np.uint8) & np.array([0, 255, 255, 0], np.uint8)
+        for offset in (_SOURCE, _DESTINATION):
+            tile.data[tile.field(offset)] ^= shift
+        yield tile.stamped(times + number * _TILE_SECONDS * 10**6, packets - done)
+
+
+def flood(packets: int) -> Iterator[memoryview]:
+    """SYN and SNMP amplification frames, three to one, 50,000 a second, each from a new source."""
+    rng = np.random.default_rng(0)
+    attacks = DATA / "captures/attack"
+    syn = [frame for _, frame in _frames(attacks / "syn-flood-spoofed.pcap") if frame[23] == 6]
+    snmp = [frame for _, frame in _frames(attacks / "snmp-amplification.pcapng") if frame[23] == 17]
+    size = 250_000
+    kinds = [snmp if lot < 0.25 else syn for lot in rng.random(size)]
+    tile = _Tile([kind[rng.integers(len(kind))] for kind in kinds])
+    for done in range(0, packets, size):
+        numbers = done + np.arange(size)
+        tile.put(_SOURCE, (numbers * 2_654_435_761 + 12_345) % 2**32, ">u4")  # never repeats
+        yield tile.stamped(numbers * 20, packets - done)
+
+
+KINDS = {"mixed": mixed, "flood": flood}
+
+
+def write(kind: str, packets: int, file) -> None:
+    file.write(_FILE_HEADER)
+    file.writelines(KINDS[kind](packets))
+
+
+def capture(kind: str, packets: int) -> Path:
+    path = WORK / f"{kind}-{packets}.pcap"
+    if not path.exists():
+        with path.with_suffix(".part").open("wb") as file:
+            write(kind, packets, file)
+        path.with_suffix(".part").rename(path)
+    return path
+
+
+if __name__ == "__main__":
+    write(sys.argv[1], int(sys.argv[2]), sys.stdout.buffer)

@@ -1,0 +1,117 @@
+"""`flows`."""
+
+import logging
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import polars as pl
+
+from surgewatch.background import in_background
+from surgewatch.errors import InputError
+from surgewatch.files import Inputs
+from surgewatch.meter.flow_meter import FlowMeter, MeterCounts
+from surgewatch.meter.frames import identities_of, to_frame
+from surgewatch.meter.labelling import KnownAttack
+from surgewatch.meter.policy import SECOND, Policy
+from surgewatch.packets.capture import CaptureNotes, Captures
+from surgewatch.progress import Progress
+from surgewatch.tables.stream import FrameStream
+from surgewatch.wording import counted
+
+log = logging.getLogger(__name__)
+
+_LONGEST_TIMEOUT = 86_400
+_MOST_FLOWS = 1 << 26
+
+
+@dataclass
+class Metering:
+    capture: CaptureNotes
+    meter: MeterCounts
+    attack_flows: int = 0
+
+
+def flows(
+    captures: Inputs,
+    *,
+    dialect: Literal["surgewatch", "cic2019"] = "surgewatch",
+    idle_timeout: float | None = None,
+    active_timeout: float = 120,
+    max_flows: int = 1 << 20,
+    anonymize: bool = False,
+    key: bytes | None = None,
+    attackers: Sequence[str] = (),
+    victims: Sequence[str] = (),
+    attack_start: datetime | str | None = None,
+    attack_end: datetime | str | None = None,
+    attack_label: str = "DDoS",
+    progress: Progress | None = None,
+) -> FrameStream[Metering]:
+    """The CICFlowMeter table of captures, in the order of the flows' first packets.
+
+    Time-outs are in seconds; a flow is idle after 60 unless told otherwise. Giving a `key` turns
+    `anonymize` on and makes its map repeatable. Giving attackers, victims or the attack's times
+    labels the flows that match as `attack_label`, and all others as BENIGN.
+    """
+    if not 1 <= max_flows <= _MOST_FLOWS:
+        raise InputError(f"max_flows must lie between 1 and {_MOST_FLOWS:,}, not {max_flows}")
+    policy = _policy(dialect, idle_timeout, active_timeout)
+    attack = None
+    if attackers or victims or attack_start or attack_end:
+        attack = KnownAttack(attackers, victims, attack_start, attack_end)
+    anonymizer = None
+    if anonymize or key is not None:
+        from surgewatch.packets.anonymize import KEY_BYTES, Anonymizer
+
+        anonymizer = Anonymizer(secrets.token_bytes(KEY_BYTES) if key is None else key)
+    source, meter = Captures(captures, progress), FlowMeter(policy, max_flows)
+    notes = Metering(source.notes, meter.counts)
+
+    def frames() -> Iterator[pl.DataFrame]:
+        for block in in_background(meter.blocks(source), ahead=2):
+            identities, labels = identities_of(block), pl.lit("No Label")
+            if attack:
+                matches = pl.Series(attack.matches(identities))
+                notes.attack_flows += int(matches.sum())
+                labels = pl.when(matches).then(pl.lit(attack_label)).otherwise(pl.lit("BENIGN"))
+            if anonymizer:
+                anonymizer.map(identities["source_high"], identities["source_low"])
+                anonymizer.map(identities["destination_high"], identities["destination_low"])
+            yield to_frame(block, labels, policy.cic2019)
+        _log_counts(notes, attack_label if attack else None)
+
+    return FrameStream(frames(), notes, source.paths)
+
+
+def _policy(dialect: str, idle_timeout: float | None, active_timeout: float) -> Policy:
+    if dialect not in ("surgewatch", "cic2019"):
+        raise InputError(f"there is no dialect '{dialect}'; choose surgewatch or cic2019")
+    if dialect == "cic2019" and idle_timeout is not None:
+        raise InputError("the cic2019 dialect has no idle time-out")
+    idle, active = 60 if idle_timeout is None else idle_timeout, active_timeout
+    if not (0 < idle <= _LONGEST_TIMEOUT and 0 < active <= _LONGEST_TIMEOUT):
+        raise InputError(f"a time-out must be above 0 and at most {_LONGEST_TIMEOUT:,} seconds")
+    return Policy(dialect == "cic2019", round(idle * SECOND), round(active * SECOND))
+
+
+def _log_counts(notes: Metering, attack_label: str | None) -> None:
+    notes.capture.log_counts()
+    counts = notes.meter
+    for count, noun in (
+        (counts.single_packet_flows_left_out, "one-packet flow"),
+        (counts.ipv6_packets_left_out, "IPv6 packet"),
+    ):
+        if count:
+            log.warning("The cic2019 dialect left out %s.", counted(count, noun))
+    if counts.written_early:
+        log.warning(
+            "The flow table was full, so %s left it early; later packets of theirs, if any, "
+            "form new flows. Raise --max-flows to keep them whole.",
+            counted(counts.written_early, "flow"),
+        )
+    if attack_label is not None:
+        level = logging.INFO if notes.attack_flows else logging.WARNING
+        log.log(level, "Labelled %s as %s.", counted(notes.attack_flows, "flow"), attack_label)

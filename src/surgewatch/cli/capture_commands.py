@@ -1,0 +1,74 @@
+"""`flows`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import surgewatch
+from surgewatch.cli.options import Inputs, Output, Switch
+from surgewatch.cli.terminal import progress_bar
+from surgewatch.wording import counted
+
+log = logging.getLogger(__name__)
+
+_LONGEST_KEY_FILE = 4096
+
+
+def flows(
+    captures: Inputs,
+    /,
+    *,
+    output: Output,
+    dialect: Literal["surgewatch", "cic2019"] = "surgewatch",
+    idle_timeout: float | None = None,
+    active_timeout: float = 120,
+    max_flows: int = 1 << 20,
+    anonymize: Switch = False,
+    key_file: Path | None = None,
+    attacker: Sequence[str] = (),
+    victim: Sequence[str] = (),
+    attack_start: str | None = None,
+    attack_end: str | None = None,
+    attack_label: str = "DDoS",
+) -> None:
+    """Turn captures into a CICFlowMeter table.
+
+    Args:
+        captures: pcap or pcapng files, folders of them, or - for standard input.
+        output: The .csv or .parquet file to write.
+        dialect: cic2019 repeats the quirks of the meter that made CIC-DDoS2019.
+        idle_timeout: Seconds of silence that end a flow; 60 if not given.
+        active_timeout: Seconds after which a flow goes on in a new row; 120 if not given.
+        max_flows: Flows held at once, at up to 600 bytes each; 1,048,576 if not given.
+        anonymize: Replace addresses, keeping shared prefixes, under a key used once.
+        key_file: Anonymize under the 32 secret bytes of this file, so that runs agree.
+        attacker: Label the flows of this address or prefix as the attack; repeatable.
+        victim: Label the flows of this address or prefix as the attack; repeatable.
+        attack_start: Label only flows that were open after this ISO time; UTC unless it says.
+        attack_end: Label only flows that were open before this ISO time.
+        attack_label: The label of the attack; DDoS if not given. Other flows are BENIGN.
+    """
+    key = None
+    if key_file:
+        with key_file.open("rb") as file:
+            key = file.read(_LONGEST_KEY_FILE)
+    with progress_bar("Metering") as progress:
+        table = surgewatch.flows(
+            captures,
+            dialect=dialect,
+            idle_timeout=idle_timeout,
+            active_timeout=active_timeout,
+            max_flows=max_flows,
+            anonymize=anonymize,
+            key=key,
+            attackers=attacker,
+            victims=victim,
+            attack_start=attack_start,
+            attack_end=attack_end,
+            attack_label=attack_label,
+            progress=progress,
+        )
+        table.write(output)
+    made, packets = table.notes.meter.flows, table.notes.capture.packets
+    log.info("Wrote %s: %s from %s.", output, counted(made, "flow"), counted(packets, "packet"))

@@ -1,0 +1,77 @@
+"""Packet batches in, blocks of ended flows out."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from surgewatch.jit import Records
+from surgewatch.meter.output import END_OF_INPUT, Block, drain, new_block
+from surgewatch.meter.policy import Policy
+from surgewatch.meter.preparation import as_cic2019_saw, new_fragment_memory, tie_fragments
+from surgewatch.meter.table import add_packets, hash_flows, new_hash_key, new_table
+
+BLOCK_ROWS = 1 << 15
+# A full table frees this share of itself at once.
+_EVICTED_SHARE = 1 / 64
+
+
+@dataclass
+class MeterCounts:
+    flows: int = 0
+    written_early: int = 0
+    """Flows that a full table wrote while they were still open."""
+    single_packet_flows_left_out: int = 0
+    ipv6_packets_left_out: int = 0
+
+
+class FlowMeter:
+    def __init__(self, policy: Policy, max_flows: int) -> None:
+        self.counts = MeterCounts()
+        self._policy = policy
+        self._table = new_table(max_flows)
+        self._cursors = self._table.cursors[0]
+        self._key = new_hash_key()
+        self._first_fragments = new_fragment_memory()
+        self._block = new_block(BLOCK_ROWS)
+
+    def blocks(self, batches: Iterable[Records]) -> Iterator[Block]:
+        """Flows in the order of their first packets. The last block may be empty."""
+        for packets in batches:
+            yield from self._add(self._prepared(packets))
+        yield from self._drain(0, before=END_OF_INPUT)
+        yield self._take_block()
+
+    def _prepared(self, packets: Records) -> Records:
+        if not self._policy.cic2019:
+            tie_fragments(packets, self._first_fragments)
+            return packets
+        kept = as_cic2019_saw(packets)
+        self.counts.ipv6_packets_left_out += len(packets) - kept
+        return packets[:kept]
+
+    def _add(self, packets: Records) -> Iterator[Block]:
+        hashes = np.empty(len(packets), np.int64)
+        hash_flows(packets, self._key, hashes)
+        done = 0
+        while done < len(packets):
+            done += add_packets(self._table, packets[done:], hashes[done:], self._policy)
+            is_full = done < len(packets)
+            evicted = max(int(self._table.capacity * _EVICTED_SHARE), 1) if is_full else 0
+            now = packets["time_ns"][done if is_full else -1] // 1000
+            oldest = self._cursors["oldest"]
+            yield from self._drain(now, before=0)
+            if is_full and self._cursors["oldest"] == oldest:
+                yield from self._drain(now, before=oldest + evicted)
+
+    def _drain(self, now: int, before: int) -> Iterator[Block]:
+        while drain(self._table, self._block, int(now), int(before), self._policy):
+            yield self._take_block()
+
+    def _take_block(self) -> Block:
+        block, self._block = self._block, new_block(BLOCK_ROWS)
+        rows, written_early, single_packets = block.tally[0].item()
+        self.counts.flows += rows
+        self.counts.written_early += written_early
+        self.counts.single_packet_flows_left_out += single_packets
+        return block
