@@ -38,7 +38,7 @@ def record(**fields: Any) -> np.dtype[Any]:
 
 def helper(function: Function) -> Function:
     """A function that only compiled code calls."""
-    return cast(Function, numba.extending.register_jitable(**_OPTIONS)(function))
+    return numba.extending.register_jitable(**_OPTIONS)(function)
 
 
 def kernel(function: Function) -> Function:
@@ -46,7 +46,7 @@ def kernel(function: Function) -> Function:
     folder, usual = cache_folder(), numba.config.CACHE_DIR  # type: ignore[attr-defined]
     numba.config.CACHE_DIR = str(folder or usual)  # type: ignore[attr-defined]
     try:
-        return numba.njit(nogil=True, cache=bool(folder), **_OPTIONS)(function)
+        return cast(Function, numba.njit(nogil=True, cache=bool(folder), **_OPTIONS)(function))
     finally:
         numba.config.CACHE_DIR = usual  # type: ignore[attr-defined]
 

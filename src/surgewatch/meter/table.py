@@ -85,9 +85,9 @@ def _hash_endpoint(
     high: np.uint64, low: np.uint64, port: int, key: NDArray[np.uint64]
 ) -> np.uint64:
     half, mask = np.uint64(32), np.uint64(0xFFFFFFFF)
-    total: np.uint64 = key[0] * (high >> half) + key[1] * (high & mask) + key[2] * (low >> half)
+    total = key[0] * (high >> half) + key[1] * (high & mask) + key[2] * (low >> half)
     total += key[3] * (low & mask) + key[4] * np.uint64(port) + key[5]
-    return total
+    return np.uint64(total)
 
 
 @helper

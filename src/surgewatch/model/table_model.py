@@ -36,7 +36,7 @@ def windows_over(rows: int, window: int, pooled: bool) -> NDArray[np.intp]:
     in for those before it. Otherwise the windows tile the rows, and the last one reaches back.
     """
     if pooled:
-        return np.maximum(np.arange(rows)[:, None] + np.arange(1 - window, 1), 0)
+        return np.asarray(np.arange(rows)[:, None] + np.arange(1 - window, 1)).clip(0)
     window = min(window, rows)
     starts = np.minimum(np.arange(0, rows, window), rows - window)
     return np.asarray(starts[:, None] + np.arange(window))
