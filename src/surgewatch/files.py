@@ -4,7 +4,6 @@ import gzip
 import io
 import os
 import re
-import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -31,6 +30,8 @@ def as_paths(inputs: Inputs) -> list[Path]:
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not paths:
         raise InputError("no input was given")
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError(f"inputs are paths, not {type(inputs).__name__}")
     return [Path(path) for path in paths]
 
 
@@ -106,6 +107,7 @@ class Source:
         self.path = path
         self.name = display_name(path)
         self.cut = False
+        self.unread = b""
         self._raw = raw
         magic = raw.read(4)
         stream = io.BufferedReader(_Rewound(magic, raw))
@@ -119,7 +121,8 @@ class Source:
 
     def fill(self, buffer: memoryview) -> int:
         """Read until the buffer is full or the input ends, and return the number of bytes."""
-        filled = 0
+        filled = len(self.unread)
+        buffer[:filled], self.unread = self.unread, b""
         try:
             while filled < len(buffer) and (count := self._read_some(buffer[filled:])):
                 filled += count
@@ -146,14 +149,36 @@ def total_size(paths: Iterable[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.is_file())
 
 
+# A pipe can be opened and read only once, so one that was looked into waits here for its reader.
+_waiting_pipes: dict[Path, tuple[Source, ExitStack]] = {}
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough to tell a format by, after unpacking. Its reader will still get them."""
+    with ExitStack() as stack:
+        source = stack.enter_context(open_source(path))
+        head = bytes(source.read(4))
+        if not path.is_file():
+            source.unread = head
+            _waiting_pipes[path] = source, stack.pop_all()
+    return head
+
+
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
+    if path in _waiting_pipes:
+        source, stack = _waiting_pipes.pop(path)
+        with stack:
+            yield source
+        return
     with ExitStack() as stack:
         try:
-            raw = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+            # Not sys.stdin, whose lock a waiting reader would hold as Python shuts down.
+            is_stdin = path == STDIN
+            raw = stack.enter_context(open(0 if is_stdin else path, "rb", closefd=not is_stdin))
         except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from error
-        yield Source(path, raw)  # type: ignore[arg-type]
+            raise InputError(f"{display_name(path)}: {error.strerror}") from error
+        yield Source(path, raw)
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -161,7 +186,8 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     if path.exists():
         if not path.is_file():
             raise InputError(f"{path}: the output must be a plain file")
-        if any(source.exists() and path.samefile(source) for source in inputs):
+        files = (Path("/dev/stdin") if source == STDIN else source for source in inputs)
+        if any(file.exists() and path.samefile(file) for file in files):
             raise InputError(f"{path}: the output would replace an input")
     if not path.parent.is_dir():
         raise InputError(f"{path}: the folder {path.parent} does not exist")

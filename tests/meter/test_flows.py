@@ -7,8 +7,9 @@ from polars.testing import assert_frame_equal
 import surgewatch
 from surgewatch.columns import MEASUREMENTS
 from surgewatch.meter import flow_meter
-from surgewatch.meter.table import hash_flows, new_hash_key
+from surgewatch.meter.table import hash_flows
 from surgewatch.packets import capture
+from surgewatch.packets.hashing import new_key
 from surgewatch.packets.records import PACKET
 from tests.builders import read
 from tests.packet_builders import CLIENT, CLIENT6, SERVER, SERVER6, ip, pcap, tcp, udp
@@ -111,6 +112,13 @@ def test_slightly_unordered_times_give_no_negative_gaps(meter):
     assert (row["Flow Duration"], row["Flow IAT Min"]) == (2e6, 0)
 
 
+def test_one_wrong_time_at_the_end_of_a_batch_ends_no_flow(meter, monkeypatch):
+    monkeypatch.setattr(capture, "BATCH_PACKETS", 1)
+    monkeypatch.setattr(capture, "READ_BYTES", 20)
+    frames = [*(up(at) for at in range(9)), (500, ip(udp())), *(up(at) for at in range(9, 18))]
+    assert directions(meter(frames)) == [(18, 0), (1, 0)]
+
+
 def test_icmp_ipv6_and_loopback_are_themselves(meter):
     frames = [ip((1, bytes(64))), ip((58, bytes(64)), CLIENT6, SERVER6)]
     frames += [ip(udp(1, 2), "127.0.0.1", "127.0.0.1"), ip(udp(2, 1), "127.0.0.1", "127.0.0.1")]
@@ -152,7 +160,7 @@ def test_batches_and_hash_collisions_change_nothing(meter, monkeypatch, dialect,
     monkeypatch.setattr(capture, "BATCH_PACKETS", 1)
     monkeypatch.setattr(capture, "READ_BYTES", 500)
     monkeypatch.setattr(flow_meter, "BLOCK_ROWS", 41)
-    monkeypatch.setattr(flow_meter, "new_hash_key", lambda: new_hash_key() * 0)
+    monkeypatch.setattr(flow_meter, "new_key", lambda: new_key() * 0)
     assert_frame_equal(meter(busy_link(0), dialect=dialect, max_flows=max_flows), whole)
     assert whole["Timestamp"].is_sorted()
 
@@ -175,7 +183,7 @@ def test_idle_flows_leave_by_the_clock_before_the_table_fills(save):
 def test_flows_built_to_collide_under_one_key_spread_under_the_next():
     def buckets(packets):
         hashes = np.empty(len(packets), np.int64)
-        hash_flows(packets, new_hash_key(), hashes)
+        hash_flows(packets, new_key(), hashes)
         return hashes % 1024
 
     packets = np.zeros(1 << 20, PACKET)
@@ -193,6 +201,7 @@ def test_labels_by_address_and_time(meter):
         return meter(frames, **options)["Label"].to_list()
 
     assert labels() == ["No Label"] * 3
+    assert labels(attack_label="BENIGN") == ["BENIGN"] * 3
     assert labels(attackers=["198.51.100.0/24"], anonymize=True) == ["DDoS", "DDoS", "BENIGN"]
     assert labels(victims=[SERVER], attack_start=start, attack_label="X") == ["BENIGN", "X", "X"]
     assert labels(attackers=[CLIENT], victims=[SERVER], attack_end=start)[:2] == ["DDoS", "BENIGN"]

@@ -97,6 +97,7 @@ def test_repeated_and_overlapping_files_are_never_silent(save):
             PCAP + struct.pack("<4I", 0, 0, 1 << 31, 0),
             f"byte {len(PCAP):,}: .* 2,147,483,648 bytes",
         ),
+        (PCAP + struct.pack("<4I", 0, 0, 900_000, 60), "claims 900,000 bytes"),
         (PCAPNG + struct.pack("<3I", 6, 1 << 31, 0), "impossible length"),
         (PCAPNG + struct.pack("<3I", 6, 0, 0), "impossible length"),
         (PCAPNG + struct.pack("<3I", 1, 1 << 31, 0), "impossible length"),

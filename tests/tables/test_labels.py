@@ -5,14 +5,16 @@ from surgewatch import InputError
 from surgewatch.tables.labels import Kind, Labels
 
 KINDS = {
-    Kind.BENIGN: ["BENIGN", " Benign", "normal", "0", "0.0"],
+    Kind.BENIGN: ["BENIGN", " Benign", "normal", "Benign traffic", "0", "0.0"],
     Kind.ATTACK: [
         *["DrDoS_DNS", "Syn", "UDP-lag", "UDPLag", "WebDDoS", "Portmap", "TFTP", "DDoS", "1"],
         *["DoS slowloris", "DDOS attack-LOIC-UDP", "DoS attacks-SlowHTTPTest", "syn_flood"],
+        *["DDoSAttack", "DrDoSNTP", "SYN attack", "Node flood"],
     ],
     Kind.LEFT_OUT: [
         *["PortScan", "Bot", "Web Attack - XSS", "Heartbleed", "SSH-Patator", "Infilteration"],
         *["DoS Hulk - Attempted", "Non-DDoS", "No Label", "NeedManualLabel", None, "Windows"],
+        *["BENIGN (no flood)", "clean_no_dos", "anti-ddos", "normal DoS"],
     ],
 }
 
@@ -33,7 +35,7 @@ def test_spellings_of_one_label_are_counted_together():
 
 
 def test_the_user_has_the_last_word():
-    assert encoded(["Bot", "Syn"], benign=["syn"], attack=["bot"])[1] == [1, 0]
+    assert encoded(["Bot", "Syn"], benign=["syn"], attack="bot")[1] == [1, 0]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+import surgewatch
 from surgewatch import InputError
 from surgewatch.columns import MEASUREMENTS, NUMBERS
 from surgewatch.tables import csv_batches, reader
@@ -64,6 +65,8 @@ SAME_TABLE = {
     "semicolons and decimal commas": FRAME.write_csv(separator=";", decimal_comma=True),
     "thousands commas": grouped(",", ".", ","),
     "thousands points": grouped(".", ",", ";"),
+    "quoted, with spaces": FRAME.write_csv(quote_style="always").replace('","', '", "'),
+    "respelt header": HEADER + ROWS[0] + HEADER.upper() + b"".join(ROWS[1:]),
     "all quoted": FRAME.write_csv(quote_style="always"),
     "title": b"Flows, January\n\n" + CLEAN,
     "empty rows": HEADER + b"\n" + b"".join(ROWS[:9]) + b",,,\n\n" + b"".join(ROWS[9:]) + b"\n",
@@ -85,7 +88,7 @@ SAME_TABLE = {
 def test_tables_as_people_save_them(saved, variant):
     frame, reading = read(saved(SAME_TABLE[variant]))
     assert_frame_equal(frame.select(NUMBERS), FRAME.select(NUMBERS).cast(pl.Float32))
-    assert frame["Label"].str.strip_chars().to_list() == FRAME["Label"].to_list()
+    assert frame["Label"].str.strip_chars(' "').to_list() == FRAME["Label"].to_list()
     assert not reading.repaired
 
 
@@ -93,6 +96,14 @@ def test_tables_as_people_save_them(saved, variant):
     ("content", "rows", "reason", "line"),
     [
         (CLEAN[:-200], 59, "cut short", 61),
+        (FRAME.write_csv(quote_style="always").encode()[:-203], 59, "cut short", 61),
+        (CLEAN.replace(ROWS[7], ROWS[7].split(b",", 1)[1]), 59, "cut short", 9),
+        (
+            CLEAN.replace(ROWS[7], ROWS[7].rsplit(b",", 3)[0] + b",,,Syn\n"),
+            60,
+            "a missing or infinite value",
+            9,
+        ),
         (HEADER + ROWS[0] + HEADER + ROWS[1], 2, "repeated header", 3),
         (HEADER + ROWS[0] + b"\n" + ROWS[1], 2, "empty, or a remark without numbers", 3),
         (CLEAN + b"1,2," + ROWS[0], 60, "more cells than the header", 62),
@@ -127,6 +138,14 @@ def test_a_label_that_is_not_utf8_is_kept(saved):
         (parquet(FRAME)[:-50], "Parquet file is damaged"),
         (FRAME.drop("Idle Min").write_csv(), "missing column 'Idle Min'"),
         (FRAME.with_columns(pl.lit("3 s").alias("Idle Min")).write_csv(), "'Idle Min': '3 s'"),
+        (
+            CLEAN + FRAME.select(reversed(FRAME.columns)).write_csv().encode(),
+            "line 62: a table with other",
+        ),
+        (
+            HEADER + b'"' + b"".join(ROWS[:3]) + b'x",' + ROWS[3].split(b",", 1)[1],
+            "line 2: a quotation mark",
+        ),
         (HEADER + ROWS[0] + b'"' + BODY, "line 3: a quotation mark"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
@@ -134,6 +153,12 @@ def test_a_label_that_is_not_utf8_is_kept(saved):
 def test_refusals_name_the_file_and_the_cause(saved, content, message):
     with pytest.raises(InputError, match=rf"table\.csv.*{message}"):
         read(saved(content), required=MEASUREMENTS)
+
+
+def test_a_frame_in_memory_is_a_table_too():
+    frame = FRAME.with_columns(pl.duration(microseconds=pl.lit(7)).alias("Flow Duration"))
+    scores = surgewatch.score(frame).collect()
+    assert scores["line"].to_list() == list(range(1, 61))
 
 
 def test_an_endless_row_is_refused(tmp_path):

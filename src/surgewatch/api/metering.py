@@ -47,20 +47,21 @@ def flows(
     victims: Sequence[str] = (),
     attack_start: datetime | str | None = None,
     attack_end: datetime | str | None = None,
-    attack_label: str = "DDoS",
+    attack_label: str | None = None,
     progress: Progress | None = None,
 ) -> FrameStream[Metering]:
     """The CICFlowMeter table of captures, in the order of the flows' first packets.
 
     Time-outs are in seconds; a flow is idle after 60 unless told otherwise. Giving a `key` turns
     `anonymize` on and makes its map repeatable. Giving attackers, victims or the attack's times
-    labels the flows that match as `attack_label`, and all others as BENIGN.
+    labels the flows that match as `attack_label` (DDoS), and all others as BENIGN.
     """
     if not 1 <= max_flows <= _MOST_FLOWS:
         raise InputError(f"max_flows must lie between 1 and {_MOST_FLOWS:,}, not {max_flows}")
     policy = _policy(dialect, idle_timeout, active_timeout)
     attack = None
-    if attackers or victims or attack_start or attack_end:
+    if attackers or victims or attack_start or attack_end or attack_label:
+        attack_label = attack_label or "DDoS"
         attack = KnownAttack(attackers, victims, attack_start, attack_end)
     anonymizer = None
     if anonymize or key is not None:
@@ -81,7 +82,7 @@ def flows(
                 anonymizer.map(identities["source_high"], identities["source_low"])
                 anonymizer.map(identities["destination_high"], identities["destination_low"])
             yield to_frame(block, labels, policy.cic2019)
-        _log_counts(notes, attack_label if attack else None)
+        _log_counts(notes, attack_label)
 
     return FrameStream(frames(), notes, source.paths)
 

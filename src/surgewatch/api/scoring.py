@@ -7,14 +7,15 @@ from pathlib import Path
 import polars as pl
 
 from surgewatch.columns import IDENTIFIERS, LABEL, PORTS, PROTOCOL
-from surgewatch.files import Inputs, StrPath, check_output
+from surgewatch.files import StrPath, check_output
 from surgewatch.model.metrics import Evaluation, Tally
 from surgewatch.model.table_model import THRESHOLD, Probabilities, TableModel
 from surgewatch.progress import Progress
 from surgewatch.tables.labels import Labels
 from surgewatch.tables.notes import LINE, Reading
-from surgewatch.tables.reader import Tables
+from surgewatch.tables.reader import TableInputs, Tables
 from surgewatch.tables.stream import FrameStream
+from surgewatch.tables.text_numbers import protocol_number
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Scoring:
 
 
 def score(
-    tables: Inputs, *, model: StrPath | None = None, progress: Progress | None = None
+    tables: TableInputs, *, model: StrPath | None = None, progress: Progress | None = None
 ) -> FrameStream[Scoring]:
     """A verdict for every flow, in input order.
 
@@ -54,13 +55,12 @@ def _scores(source: Tables, model: TableModel, notes: Scoring) -> Iterator[pl.Da
 def _identifier(column: str, frame: pl.DataFrame) -> pl.Expr:
     value = pl.col(column) if column in frame.columns else pl.lit(None, pl.String)
     if column == PROTOCOL:
-        text = value.str.strip_chars().str.to_uppercase()
-        value = text.replace({"ICMP": "1", "TCP": "6", "UDP": "17"}).cast(pl.Float32, strict=False)
-    return value.cast(pl.Int32, strict=False) if column in (*PORTS, PROTOCOL) else value
+        return protocol_number(value)
+    return value.cast(pl.Int32, strict=False) if column in PORTS else value
 
 
 def evaluate(
-    tables: Inputs,
+    tables: TableInputs,
     *,
     model: StrPath | None = None,
     report: StrPath | None = None,

@@ -7,17 +7,17 @@ from typing import Unpack
 
 from surgewatch.columns import LABEL
 from surgewatch.errors import InputError
-from surgewatch.files import Inputs, StrPath, check_output
+from surgewatch.files import StrPath, check_output
 from surgewatch.learning.dataset import drop_incomplete, load_rows, split_rows
 from surgewatch.learning.settings import Recipe, Settings, features_of, resolve
 from surgewatch.model.training_result import Training
 from surgewatch.progress import Progress
 from surgewatch.tables.labels import Labels
-from surgewatch.tables.reader import Tables
+from surgewatch.tables.reader import TableInputs, Tables
 
 
 def train(
-    tables: Inputs,
+    tables: TableInputs,
     output: StrPath,
     *,
     recipe: Recipe = "default",

@@ -8,6 +8,7 @@ from typing import Literal
 import surgewatch
 from surgewatch.cli.options import Inputs, Output, Switch
 from surgewatch.cli.terminal import progress_bar
+from surgewatch.files import check_output
 from surgewatch.wording import counted
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def flows(
     victim: Sequence[str] = (),
     attack_start: str | None = None,
     attack_end: str | None = None,
-    attack_label: str = "DDoS",
+    attack_label: str | None = None,
 ) -> None:
     """Turn captures into a CICFlowMeter table.
 
@@ -47,10 +48,11 @@ def flows(
         victim: Label the flows of this address or prefix as the attack; repeatable.
         attack_start: Label only flows that were open after this ISO time; UTC unless it says.
         attack_end: Label only flows that were open before this ISO time.
-        attack_label: The label of the attack; DDoS if not given. Other flows are BENIGN.
+        attack_label: The label of those flows, DDoS if not given; alone, it labels all flows.
     """
     key = None
     if key_file:
+        check_output(output, [key_file])
         with key_file.open("rb") as file:
             key = file.read(_LONGEST_KEY_FILE)
     with progress_bar("Metering") as progress:

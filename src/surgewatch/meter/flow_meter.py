@@ -9,11 +9,13 @@ from surgewatch.jit import Records
 from surgewatch.meter.output import END_OF_INPUT, Block, drain, new_block
 from surgewatch.meter.policy import Policy
 from surgewatch.meter.preparation import as_cic2019_saw, new_fragment_memory, tie_fragments
-from surgewatch.meter.table import add_packets, hash_flows, new_hash_key, new_table
+from surgewatch.meter.table import add_packets, hash_flows, new_table
+from surgewatch.packets.hashing import new_key
 
 BLOCK_ROWS = 1 << 15
 # A full table frees this share of itself at once.
 _EVICTED_SHARE = 1 / 64
+_CLOCK_PACKETS = 5
 
 
 @dataclass
@@ -31,9 +33,10 @@ class FlowMeter:
         self._policy = policy
         self._table = new_table(max_flows)
         self._cursors = self._table.cursors[0]
-        self._key = new_hash_key()
+        self._key = new_key()
         self._first_fragments = new_fragment_memory()
         self._block = new_block(BLOCK_ROWS)
+        self._last_times = np.zeros(_CLOCK_PACKETS, np.int64)
 
     def blocks(self, batches: Iterable[Records]) -> Iterator[Block]:
         """Flows in the order of their first packets. The last block may be empty."""
@@ -53,12 +56,17 @@ class FlowMeter:
     def _add(self, packets: Records) -> Iterator[Block]:
         hashes = np.empty(len(packets), np.int64)
         hash_flows(packets, self._key, hashes)
+        if len(packets) and not self._last_times.any():
+            self._last_times[:] = packets["time_ns"][0]
+        times = np.concatenate([self._last_times, packets["time_ns"]])
+        self._last_times = times[-_CLOCK_PACKETS:]
         done = 0
         while done < len(packets):
             done += add_packets(self._table, packets[done:], hashes[done:], self._policy)
             is_full = done < len(packets)
             evicted = max(int(self._table.capacity * _EVICTED_SHARE), 1) if is_full else 0
-            now = packets["time_ns"][done if is_full else -1] // 1000
+            # A median, so that one wrong time does not end every flow.
+            now = int(np.median(times[done : done + _CLOCK_PACKETS + is_full])) // 1000
             oldest = self._cursors["oldest"]
             yield from self._drain(now, before=0)
             if is_full and self._cursors["oldest"] == oldest:

@@ -6,7 +6,6 @@ ends at the first number that has left the ring, so leaving costs no work. A flo
 packet until a second one arrives, which keeps a spoofed flood small.
 """
 
-import secrets
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from surgewatch.jit import Record, Records, helper, kernel, prefetch, record
 from surgewatch.meter import statistics
 from surgewatch.meter.policy import SECOND, Policy
 from surgewatch.meter.statistics import STATISTICS, time_of
+from surgewatch.packets.hashing import Key, hash_address, hash_flow
 from surgewatch.packets.records import ACK, FIN, PACKET, RST, SYN
 
 # Late acknowledgements and repeated FINs or resets belong to the connection that they end.
@@ -60,40 +60,13 @@ def new_table(capacity: int) -> FlowTable:
     )
 
 
-def new_hash_key() -> NDArray[np.uint64]:
-    return np.frombuffer(secrets.token_bytes(8 * 7), np.uint64).copy()
-
-
 @kernel
-def hash_flows(packets: Records, key: NDArray[np.uint64], hashes: NDArray[np.int64]) -> None:
-    """Equal for both directions of a flow; which other flows collide depends on the secret key.
-
-    Each endpoint gets a multilinear hash (Lemire and Kaser, 2014), which is strongly universal.
-    """
+def hash_flows(packets: Records, key: Key, hashes: NDArray[np.int64]) -> None:
     for index in range(len(packets)):
         packet = packets[index]
-        source = _hash_endpoint(packet.source_high, packet.source_low, packet.source_port, key)
-        destination = _hash_endpoint(
-            packet.destination_high, packet.destination_low, packet.destination_port, key
-        )
-        mixed = _mix(source) + _mix(destination) + key[6] * np.uint64(packet.protocol)
-        hashes[index] = _mix(mixed) >> np.uint64(1)
-
-
-@helper
-def _hash_endpoint(
-    high: np.uint64, low: np.uint64, port: int, key: NDArray[np.uint64]
-) -> np.uint64:
-    half, mask = np.uint64(32), np.uint64(0xFFFFFFFF)
-    total = key[0] * (high >> half) + key[1] * (high & mask) + key[2] * (low >> half)
-    total += key[3] * (low & mask) + key[4] * np.uint64(port) + key[5]
-    return np.uint64(total)
-
-
-@helper
-def _mix(value: np.uint64) -> np.uint64:
-    value = (value ^ value >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
-    return np.uint64(value ^ value >> np.uint64(32))
+        source = hash_address(packet.source_high, packet.source_low, key)
+        destination = hash_address(packet.destination_high, packet.destination_low, key)
+        hashes[index] = hash_flow(packet, source, destination, key)[0] >> np.uint64(1)
 
 
 @helper

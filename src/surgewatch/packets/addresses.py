@@ -1,7 +1,8 @@
 """Addresses as text, and prefixes."""
 
 from collections.abc import Sequence
-from ipaddress import ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 from surgewatch.errors import InputError
 from surgewatch.jit import Bytes, helper
 from surgewatch.packets.records import IPV4_MAPPED
+from surgewatch.wording import listed
 
 Halves = NDArray[np.uint64]
+Network = IPv4Network | IPv6Network
 
 LONGEST_TEXT = 39
 _ZERO, _A, _DOT, _COLON = b"0a.:"
@@ -70,10 +73,21 @@ def put_address(text: Bytes, at: int, high: np.uint64, low: np.uint64) -> int:
     return at
 
 
+def network_of(high: SupportsInt, low: SupportsInt, host_bits: int = 0) -> Network:
+    number = int(high) << 64 | int(low)
+    if number >> 32 == IPV4_MAPPED >> 32:
+        return IPv4Network((number & 0xFFFFFFFF, 32 - host_bits), strict=False)
+    return IPv6Network((number, 128 - host_bits), strict=False)
+
+
+def text_of(network: Network) -> str:
+    return str(network.network_address if network.num_addresses == 1 else network)
+
+
 class Prefixes:
     def __init__(self, prefixes: Sequence[str]) -> None:
         self._ranges: list[tuple[int, int]] = []
-        for prefix in prefixes:
+        for prefix in listed(prefixes):
             try:
                 network = ip_network(prefix.strip(), strict=False)
             except ValueError:

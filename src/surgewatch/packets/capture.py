@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -97,7 +97,11 @@ class Captures:
         return 0
 
     def __iter__(self) -> Iterator[Records]:
-        return in_background(self._batches(), ahead=4)
+        return self.map(lambda packets: packets)
+
+    def map(self, step: Callable[[Records], Records]) -> Iterator[Records]:
+        """The batches after a further step, which runs in the reader's thread."""
+        return in_background(map(step, self._batches()), ahead=4)
 
     def _batches(self) -> Iterator[Records]:
         batch, filled = np.empty(BATCH_PACKETS + _FRAMES_AT_ONCE, PACKET), 0
@@ -165,6 +169,10 @@ class Captures:
             end += added
         if any_frames and not any_supported:
             raise InputError(f"{source.name}: {_unsupported(container.link_types)}")
+
+
+def is_capture(head: bytes) -> bool:
+    return head[:4] in (*pcap.MAGICS, pcapng.MAGIC)
 
 
 def _container_of(magic: bytes, name: str) -> Container:

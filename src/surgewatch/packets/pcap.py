@@ -17,6 +17,8 @@ MAGICS = {
 _FILE_HEADER, _RECORD_HEADER = 24, 16
 # Twice the largest offloaded segment that Linux makes.
 _MAX_CAPTURED = 1 << 20
+# Some writers leave a link's own header out of the length on the wire, or give that length as 0.
+_SLACK = 1024
 
 
 class Pcap:
@@ -46,7 +48,8 @@ def _find(
     count = 0
     while count < len(frames) and at + _RECORD_HEADER <= len(data):
         captured = ordered_u32(data, at + 8, big_endian)
-        if captured > _MAX_CAPTURED:
+        on_wire = ordered_u32(data, at + 12, big_endian)
+        if captured > min(on_wire + _SLACK if on_wire else 0xFFFF, _MAX_CAPTURED):
             return at, count, captured
         if at + _RECORD_HEADER + captured > len(data):
             break
@@ -54,7 +57,7 @@ def _find(
         seconds, ticks = ordered_u32(data, at, big_endian), ordered_u32(data, at + 4, big_endian)
         frame.time_ns = seconds * NANOSECONDS + ticks * tick_ns
         frame.start, frame.captured = at + _RECORD_HEADER, captured
-        frame.on_wire, frame.link = ordered_u32(data, at + 12, big_endian), link
+        frame.on_wire, frame.link = on_wire, link
         at += _RECORD_HEADER + captured
         count += 1
     return at, count, 0

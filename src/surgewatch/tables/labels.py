@@ -12,21 +12,24 @@ import polars as pl
 from numpy.typing import NDArray
 
 from surgewatch.errors import InputError
-from surgewatch.wording import some_of
+from surgewatch.wording import listed, some_of
 
 log = logging.getLogger(__name__)
 
 NO_LABEL = "(no label)"
 MAX_LABELS = 1000
 _UNLABELLED = {"", "nolabel", "needmanuallabel", "nan", "null", "na"}
-_BENIGN = {"benign", "normal", "legitimate", "0", "false"}
+_BENIGN, _BENIGN_WORDS = {"0", "false"}, {"benign", "normal", "legitimate"}
+_ATTACK = {"attack", "malicious", "1", "true"}
 # CIC-DDoS2019 names the attacks of its second day by their vector alone.
-_ATTACK = {"attack", "malicious", "1", "true", "syn", "udp", "udplag", "tftp", "portmap", "ldap"}
-_ATTACK |= {"mssql", "netbios", "ntp", "dns", "snmp", "ssdp"}
+_VECTORS = {"syn", "udp", "udplag", "tftp", "portmap", "ldap", "mssql", "netbios", "ntp", "dns"}
+_VECTORS |= {"snmp", "ssdp"}
 _ATTACK_WORD = re.compile(
-    r"(?<![a-z])(dr|d|webd)?dos(?![a-z])|flood|amplification|slowloris|slowhttp|goldeneye|hulk"
-    r"|(?<![a-z])[lh]oic"
+    r"(?:^|\s)(dr|d|webd)?dos(attacks?)?(?:$|\s)|drdos|ddos|flood|amplification|slowloris|slowhttp"
+    r"|goldeneye|hulk|(?:^|\s)[lh]oic"
 )
+# The corrected CIC-IDS2017 marks flows that carried no attack as attempted.
+_DENIALS = {"no", "non", "not", "anti", "attempted", "noddos", "nonddos", "notddos"}
 
 
 class Kind(IntEnum):
@@ -45,7 +48,7 @@ class LabelCount:
 def _key(label: str) -> str:
     """Labels that differ only in case, spacing or punctuation are one label."""
     label = re.sub(r"^(\d+)[.,]0*$", r"\1", label.strip())
-    key = re.sub(r"(?<=.)[\W_]", "", label.casefold())
+    key = re.sub(r"(?!^-\d)[\W_]", "", label.casefold())
     return "" if key in _UNLABELLED else key
 
 
@@ -53,8 +56,8 @@ class Labels:
     """Numbers the labels of a job as they appear, and counts their rows."""
 
     def __init__(self, benign: Sequence[str] = (), attack: Sequence[str] = ()) -> None:
-        self._chosen = {_key(label): Kind.BENIGN for label in benign}
-        for label in attack:
+        self._chosen = {_key(label): Kind.BENIGN for label in listed(benign)}
+        for label in listed(attack):
             if self._chosen.setdefault(_key(label), Kind.ATTACK) != Kind.ATTACK:
                 raise InputError(f"the label '{label}' is given as both benign and attack")
         self._codes: dict[str, int] = {}
@@ -115,11 +118,12 @@ class Labels:
     def _kind(self, label: str, key: str) -> Kind:
         if key in self._chosen:
             return self._chosen[key]
-        if key in _BENIGN:
-            return Kind.BENIGN
-        # The corrected CIC-IDS2017 marks flows that carried no attack as attempted.
-        if "attempted" in key or key.startswith("no"):
+        words = re.findall(r"[a-z]+", label.casefold())
+        if _DENIALS.intersection(words):
             return Kind.LEFT_OUT
-        if key in _ATTACK or _ATTACK_WORD.search(label.casefold()):
-            return Kind.ATTACK
-        return Kind.LEFT_OUT
+        is_benign = key in _BENIGN or bool(_BENIGN_WORDS.intersection(words))
+        is_attack = key in _ATTACK or key.removesuffix("attack") in _VECTORS
+        is_attack |= bool(_ATTACK_WORD.search(" ".join(words)))
+        if is_benign == is_attack:
+            return Kind.LEFT_OUT
+        return Kind.BENIGN if is_benign else Kind.ATTACK

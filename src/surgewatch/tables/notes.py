@@ -11,6 +11,8 @@ from surgewatch.wording import counted
 LINE = "line"
 """The column that says where a row stands in its file."""
 
+CUT_SHORT = "cut short"
+
 log = logging.getLogger(__name__)
 
 

@@ -22,16 +22,18 @@ from surgewatch.tables.header import (
     is_flow_header,
     positions_of,
 )
-from surgewatch.tables.notes import LINE, Reading, TableNotes
+from surgewatch.tables.notes import CUT_SHORT, LINE, Reading, TableNotes
 from surgewatch.tables.overlap import FlowSample, overlapping_pairs
 from surgewatch.tables.text_numbers import to_numbers
 from surgewatch.wording import some_of
 
+TableInputs = Inputs | pl.DataFrame
+
+_IN_MEMORY = Path("the data frame")
 NOT_FINITE = "a missing or infinite value"
 NEGATIVE_DURATION = "a negative duration"
 _PARQUET_MAGIC = b"PAR1"
 _PARQUET_BATCH_ROWS = 1 << 15
-_TABLE_SUFFIXES = {".csv", ".parquet", ".pq"}
 
 
 @dataclass(frozen=True)
@@ -42,29 +44,42 @@ class Table:
     spellings: dict[str, str]
     """Standard name to the file's own name, in file order."""
     batches: Iterator[pl.DataFrame]
-    source: Source
+    source: Source | None = None
+    """Of text, which is read front to back."""
 
 
 class Tables:
     """The tables of a job. Headers are checked at once, so that a faulty last file fails early."""
 
     def __init__(
-        self, inputs: Inputs, required: Sequence[str], progress: Progress | None = None
+        self, inputs: TableInputs, required: Sequence[str], progress: Progress | None = None
     ) -> None:
         self.reading = Reading()
         self.paths: list[Path] = []
         self.spellings: dict[str, str] = {}
         """The columns of all tables, each as the first table that has it spells it."""
+        self.columns: dict[str, set[str]] = {}
+        """Of each table, by its name."""
         self._required = required
         self._progress = progress
-        self._pipes: dict[Path, Table] = {}
+        self._open_tables: dict[Path, Table] = {}
         self._open_pipes = ExitStack()
+        if isinstance(inputs, pl.DataFrame):
+            self._add(
+                _IN_MEMORY, _table_of(inputs.lazy(), TableNotes(str(_IN_MEMORY))), is_open=True
+            )
+            return
         passed_over: list[NotATableError] = []
         for path, named in find_files(inputs):
+            if path in self._open_tables:
+                raise InputError(f"{path}: a pipe can be read only once")
             try:
-                self._inspect(path)
+                with ExitStack() as stack:
+                    self._add(path, stack.enter_context(_open_table(path)), not path.is_file())
+                    if not path.is_file():
+                        self._open_pipes.push(stack.pop_all())
             except NotATableError as error:
-                if named or _TABLE_SUFFIXES & set(path.suffixes):
+                if named:
                     raise
                 passed_over.append(error)
         if not self.paths:
@@ -72,19 +87,14 @@ class Tables:
         for passed in passed_over:
             self.reading.remark(f"Passed over {passed}.")
 
-    def _inspect(self, path: Path) -> None:
-        if path in self._pipes:
-            raise InputError(f"{path}: a pipe can be read only once")
-        with ExitStack() as stack:
-            table = stack.enter_context(_open_table(path))
-            missing = [f"'{name}'" for name in self._required if name not in table.spellings]
-            if missing:
-                noun = "column" if len(missing) == 1 else "columns"
-                raise InputError(f"{table.notes.name}: missing {noun} {some_of(missing, 12)}")
-            if not path.is_file():
-                self._pipes[path] = table
-                self._open_pipes.push(stack.pop_all())
+    def _add(self, path: Path, table: Table, is_open: bool) -> None:
+        if missing := [f"'{name}'" for name in self._required if name not in table.spellings]:
+            noun = "column" if len(missing) == 1 else "columns"
+            raise InputError(f"{table.notes.name}: missing {noun} {some_of(missing, 12)}")
+        if is_open:
+            self._open_tables[path] = table
         self.paths.append(path)
+        self.columns[table.notes.name] = set(table.spellings)
         self.spellings = table.spellings | self.spellings
 
     def __iter__(self) -> Iterator[Table]:
@@ -93,14 +103,14 @@ class Tables:
         with self._open_pipes:
             for path in self.paths:
                 with ExitStack() as stack:
-                    table = self._pipes.get(path) or stack.enter_context(_open_table(path))
+                    table = self._open_tables.get(path) or stack.enter_context(_open_table(path))
                     self.reading.tables.append(table.notes)
                     samples.append(FlowSample())
                     sample = samples[-1] if len(self.paths) > 1 else None
                     batches = self._reported(_checked(table, sample), table.source, done, total)
                     yield replace(table, batches=batches)
                 done += total_size([path])
-                if table.source.cut:
+                if table.source and table.source.cut:
                     self.reading.remark(f"{table.notes.name} is cut short; its end is missing.")
         names = [notes.name for notes in self.reading.tables]
         if pairs := [f"{names[a]} with {names[b]}" for a, b in overlapping_pairs(samples)]:
@@ -112,11 +122,11 @@ class Tables:
             raise InputError(f"{some_of(names)}: no flows below the header ({reasons or 'empty'})")
 
     def _reported(
-        self, batches: Iterator[pl.DataFrame], source: Source, done: int, total: int
+        self, batches: Iterator[pl.DataFrame], source: Source | None, done: int, total: int
     ) -> Iterator[pl.DataFrame]:
         for frame in batches:
             if self._progress:
-                self._progress(done + source.position, total)
+                self._progress(done + (source.position if source else 0), total)
             yield frame
 
 
@@ -127,16 +137,24 @@ def _open_table(path: Path) -> Iterator[Table]:
         head = bytes(source.read(HEAD_BYTES))
         if head.startswith(_PARQUET_MAGIC):
             scan = pl.scan_parquet(stack.enter_context(_seekable(source, head)), glob=False)
-            with _parquet_errors(source.name):
-                names = scan.collect_schema().names()
-            if not is_flow_header(names):
-                raise NotATableError(f"{source.name}: none of its columns are CICFlowMeter's")
-            batches = _parquet_batches(scan, names, notes)
+            yield _table_of(scan, notes)
         else:
             header = find_csv_header(head, source.name)
-            names, batches = header.names, csv_batches(source, head, header, notes)
-        spellings = {name: names[at].strip() for name, at in positions_of(names).items()}
-        yield Table(notes, spellings, batches, source)
+            yield Table(
+                notes, _spellings(header.names), csv_batches(source, head, header, notes), source
+            )
+
+
+def _table_of(scan: pl.LazyFrame, notes: TableNotes) -> Table:
+    with _parquet_errors(notes.name):
+        names = scan.collect_schema().names()
+    if not is_flow_header(names):
+        raise NotATableError(f"{notes.name}: none of its columns are CICFlowMeter's")
+    return Table(notes, _spellings(names), _parquet_batches(scan, names, notes))
+
+
+def _spellings(names: list[str]) -> dict[str, str]:
+    return {name: names[at].strip() for name, at in positions_of(names).items()}
 
 
 @contextmanager
@@ -166,6 +184,7 @@ def _parquet_batches(
     scan: pl.LazyFrame, names: list[str], notes: TableNotes
 ) -> Iterator[pl.DataFrame]:
     scan = scan.select(pl.nth(at).alias(name) for name, at in positions_of(names).items())
+    scan = scan.with_columns(pl.selectors.duration().dt.total_microseconds())
     schema = scan.collect_schema()
     numeric = [name for name in schema if name in NUMBERS and schema[name].is_numeric()]
     as_text = [name for name in schema if name in NUMBERS and name not in numeric]
@@ -199,8 +218,9 @@ def _checked(table: Table, sample: FlowSample | None) -> Iterator[pl.DataFrame]:
 def _drop_non_flows(frame: pl.DataFrame, measured: list[str], notes: TableNotes) -> pl.DataFrame:
     absent = pl.sum_horizontal(pl.col(measured).is_null())
     frame = notes.drop(frame, absent == len(measured), "empty, or a remark without numbers")
-    cut = pl.all_horizontal(pl.col(measured[-2:]).is_null()) | (absent > len(measured) / 2)
-    return notes.drop(frame, cut, "cut short")
+    tail = frame.columns[frame.columns.index(measured[-2]) :]
+    cut = pl.all_horizontal(pl.col(tail).is_null()) | (absent > len(measured) / 2)
+    return notes.drop(frame, cut, CUT_SHORT)
 
 
 def _count_faulty_values(frame: pl.DataFrame, measured: list[str], notes: TableNotes) -> None:

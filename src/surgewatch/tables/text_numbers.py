@@ -9,7 +9,12 @@ _MISSING = ["", "na", "n/a", "#n/a", "null", "none", "nil", "-", "--", "?", "<na
 
 
 def _parse(column: str, decimal_comma: bool) -> pl.Expr:
-    text = pl.col(column).str.strip_chars().str.replace("\N{MINUS SIGN}", "-", literal=True)
+    text = (
+        pl.col(column)
+        .str.strip_chars()
+        .str.strip_chars('"')
+        .str.replace("\N{MINUS SIGN}", "-", literal=True)
+    )
     group, mark = (".", ",") if decimal_comma else (",", ".")
     groups = f"[{group}'\N{RIGHT SINGLE QUOTATION MARK}\\s]"
     grouped = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark}]\d*)?$")
@@ -17,6 +22,12 @@ def _parse(column: str, decimal_comma: bool) -> pl.Expr:
     if decimal_comma:
         plain = plain.str.replace(",", ".", literal=True)
     return plain.cast(pl.Float32, strict=False)
+
+
+def protocol_number(protocol: pl.Expr) -> pl.Expr:
+    text = protocol.str.strip_chars().str.to_uppercase()
+    number = text.replace({"ICMP": "1", "TCP": "6", "UDP": "17"}).cast(pl.Float32, strict=False)
+    return number.cast(pl.Int32, strict=False)
 
 
 def to_numbers(

@@ -1,8 +1,11 @@
 """Batches to a CSV or Parquet file, in bounded memory."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Semaphore
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -37,22 +40,34 @@ def _write_csv(batches: Iterator[pl.DataFrame], path: Path) -> None:
 
 
 def _write_parquet(batches: Iterator[pl.DataFrame], path: Path) -> None:
+    """Polars pulls its batches, and in its own thread our errors and signals would be lost."""
     first = next(batches)
-    failures: list[BaseException] = []
+    waiting: SimpleQueue[pl.DataFrame | None] = SimpleQueue()
+    room = Semaphore(2)
 
     def source(*_pushdowns: object) -> Iterator[pl.DataFrame]:
-        # Polars would wrap our errors in its own, and lose their type.
-        try:
-            yield from chain([first], batches)
-        except BaseException as failure:
-            failures.append(failure)
+        while (frame := waiting.get()) is not None:
+            room.release()
+            yield frame
 
+    with ThreadPoolExecutor(1) as pool:
+        # Statistics of every page would stay in memory until the end, and grow with the input.
+        sink = pool.submit(
+            register_io_source(source, schema=first.schema).sink_parquet, path, statistics=False
+        )
+        sink.add_done_callback(lambda _: room.release())
+        try:
+            for frame in chain([first], batches):
+                room.acquire()
+                if sink.done():
+                    break
+                waiting.put(frame)
+        finally:
+            waiting.put(None)
     try:
-        register_io_source(source, schema=first.schema).sink_parquet(path)
+        sink.result()
     except pl.exceptions.ComputeError as error:
         raise OSError(str(error)) from error
-    if failures:
-        raise failures[0]
 
 
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
