@@ -1,0 +1,1 @@
+"""What goes into the detector (`flow`) and what comes out of it (`incident`)."""

@@ -1,0 +1,54 @@
+"""The one record that the detector takes, made for the worst source.
+
+It is one direction of a flow over an interval: a single packet, a router's record, or half a
+table row. Counters are as observed, and `weight` says how many packets each one stands for.
+"""
+
+import numpy as np
+
+from surgewatch.jit import Records, kernel, record
+
+FLOW = record(
+    arrival_ns=np.int64,  # when it reached us, which drives the detector's clock
+    end_ns=np.int64,  # its last packet, by the same clock
+    source_high=np.uint64,
+    source_low=np.uint64,
+    destination_high=np.uint64,
+    destination_low=np.uint64,
+    seconds=np.float32,  # from its first packet to its last
+    weight=np.float32,
+    packets=np.float32,
+    ip_bytes=np.float32,
+    payload_bytes=np.float32,
+    source_port=np.uint16,
+    destination_port=np.uint16,
+    window=np.uint16,
+    protocol=np.uint8,
+    flags=np.uint8,
+    traits=np.uint8,
+    icmp_type=np.uint8,
+    tag=np.uint8,  # for the caller: it comes back in the samples, and no feature reads it
+)
+MERGED = 32
+"""A further bit of `traits`: flags are ORed over the packets, and the TCP window is unknown."""
+
+
+def flows_of(packets: Records, sampling_rate: float = 1) -> Records:
+    flows = np.empty(len(packets), FLOW)
+    _convert(packets, flows, float(sampling_rate))
+    return flows
+
+
+@kernel
+def _convert(packets: Records, flows: Records, weight: float) -> None:
+    for index in range(len(packets)):
+        packet, flow = packets[index], flows[index]
+        flow.arrival_ns = flow.end_ns = packet.time_ns
+        flow.source_high, flow.source_low = packet.source_high, packet.source_low
+        flow.destination_high = packet.destination_high
+        flow.destination_low = packet.destination_low
+        flow.seconds, flow.weight, flow.packets = 0, weight, 1
+        flow.ip_bytes, flow.payload_bytes = packet.ip_bytes, packet.payload_bytes
+        flow.source_port, flow.destination_port = packet.source_port, packet.destination_port
+        flow.window, flow.protocol, flow.flags = packet.window, packet.protocol, packet.flags
+        flow.traits, flow.icmp_type, flow.tag = packet.traits, packet.icmp_type, 0

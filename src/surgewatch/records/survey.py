@@ -1,0 +1,46 @@
+"""What a run of the detector looked at."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from surgewatch.jit import Records
+from surgewatch.records.timeline import Timeline
+from surgewatch.wording import counted, duration
+
+
+@dataclass
+class Survey:
+    sampling_rate: int
+    floor_pps: float
+    """Slower traffic to a target is never judged."""
+    inputs: list[Path] = field(default_factory=list)
+    packets: int = 0
+    """As observed, before any sampling is undone."""
+    first_ns: int | None = None
+    last_ns: int | None = None
+    windows_judged: int = 0
+    incidents: int = 0
+    remarks: list[str] = field(default_factory=list)
+    timeline: Timeline = field(default_factory=Timeline)
+
+    def add(self, flows: Records, with_timeline: bool) -> None:
+        if not len(flows):
+            return
+        self.packets += int(flows["packets"].sum(dtype=float))
+        first, last = (int(flows["arrival_ns"][at]) for at in (0, -1))
+        self.first_ns = first if self.first_ns is None else min(self.first_ns, first)
+        self.last_ns = max(self.last_ns or 0, last)
+        if with_timeline:
+            self.timeline.add_instants(flows["arrival_ns"], flows["packets"] * flows["weight"])
+
+    def conclusion(self) -> str:
+        seconds = ((self.last_ns or 0) - (self.first_ns or 0)) / 1e9
+        looked_at = f"{counted(self.packets, 'packet')} over {duration(seconds)}"
+        floor = f"{self.floor_pps:,.0f} packets/s"
+        if self.sampling_rate > 1:
+            looked_at += f", sampled 1:{self.sampling_rate} (detection floor: {floor})"
+        if self.incidents:
+            return f"{counted(self.incidents, 'incident')} in {looked_at}."
+        if self.windows_judged:
+            return f"No attack in {looked_at}."
+        return f"Too little evidence in {looked_at}: no target got enough traffic to judge."

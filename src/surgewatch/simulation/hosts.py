@@ -1,0 +1,117 @@
+"""The ordinary traffic of one host, or of a whole network."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from surgewatch.simulation import legitimate
+from surgewatch.simulation.dice import Dice
+from surgewatch.simulation.parties import Draw, always, among, any_of, anyone, counting, crowd
+from surgewatch.simulation.sessions import SESSION_KINDS, SESSION_LIMITS, sessions
+from surgewatch.simulation.stream import Stream, packets_per_start, pulses, ramp
+from surgewatch.simulation.wire import Activity
+
+_ROLES = {"tcp server": 8, "tcp client": 2.5, "udp server": 3, "udp client": 2.5, "sessions": 8}
+_ROLES |= {"monitor": 0.5}
+
+
+@dataclass(frozen=True)
+class Load:
+    """Streams of a given number of packets a second, in a capture of `seconds`.
+
+    One simulated packet may stand for `boost` real ones, which lets a sampled view show rates far
+    above what can be simulated. Traffic that is only ordinary while it is slow is thinned to match.
+    """
+
+    dice: Dice
+    seconds: float
+    boost: float = 1
+
+    def stream(self, activity: Activity, pps: float, most_pps: float = math.inf) -> Stream:
+        cost = packets_per_start(self.dice, activity)
+        # Begun early, so that the capture starts in the middle of things.
+        warm_up = min(self.seconds, 10)
+        return Stream(activity, min(pps, most_pps / self.boost) / cost, cost, -warm_up)
+
+    def role(self, hosts: Draw, pps: float, role: str | None = None) -> Stream:
+        dice = self.dice
+        role = role or dice.weighted(_ROLES)
+        others = crowd(dice, *dice.weighted({(1, 1): 2, (2, 30): 2, (30, 50_000): 5}))
+        largest = min(max(pps * self.seconds * 30, 500), 3e5)
+        if role == "tcp server":
+            return self.stream(legitimate.connections(dice, others, hosts, largest=largest), pps)
+        if role == "tcp client":
+            activity = legitimate.connections(dice, hosts, others, outbound=True, largest=largest)
+            return self.stream(activity, pps)
+        if role == "udp server":
+            return self.stream(legitimate.queries(dice, others, hosts), pps)
+        if role == "udp client":
+            return self.stream(legitimate.queries(dice, hosts, others, outbound=True), pps)
+        if role == "monitor":
+            return self.stream(legitimate.pings(dice, hosts, crowd(dice, 200, 5000)), pps, 100)
+        kind = dice.pick(*SESSION_KINDS) if role == "sessions" else role
+        ends = (anyone(dice), hosts) if dice.chance(0.7) else (others, hosts)
+        if dice.chance(0.35):
+            ends = ends[::-1]
+        opened_at = dice.between(0, self.seconds / 2) if dice.chance(0.4) else None
+        activity = sessions(dice, kind, *ends, opens=opened_at is not None)
+        stream = self.stream(activity, pps, SESSION_LIMITS.get(kind, math.inf))
+        return replace(stream, start=opened_at or -0.3, paced=dice.chance(0.5))
+
+    def varied(self, stream: Stream) -> Stream:
+        """Sometimes a flash crowd, a sudden start, or bursts."""
+        dice = self.dice
+        style = dice.weighted({"steady": 5, "crowd": 2, "sudden": 1.5, "bursts": 1.5})
+        if style == "bursts":
+            return replace(stream, shape=pulses(dice.scale(0.05, 3), dice.scale(0.1, 5)))
+        if style == "steady":
+            return stream
+        start = max(stream.start, dice.between(0.1, 0.8) * self.seconds)
+        if style == "sudden":
+            return replace(stream, start=start)
+        rise, before = ramp(dice.scale(0.01, 0.5) * self.seconds), dice.scale(0.003, 0.2)
+        delay = start - stream.start
+        return replace(stream, shape=lambda seconds: np.maximum(rise(seconds - delay), before))
+
+    def noise(self, host: int) -> list[Stream]:
+        """What reaches a host unasked, and is no attack."""
+        dice, streams = self.dice, []
+        if dice.chance(0.5):
+            streams.append(
+                self.stream(legitimate.background_scans(dice, always(host)), dice.scale(0.1, 8), 8)
+            )
+        if dice.chance(0.15):
+            pings = legitimate.pings(dice, crowd(dice, 1, 30), always(host))
+            streams.append(self.stream(pings, dice.scale(2, 50), 50))
+        if dice.chance(0.15):
+            checks = self.stream(legitimate.checks(dice, crowd(dice, 1, 6), always(host)), 1)
+            streams.append(replace(checks, rate=dice.scale(0.3, 4) / self.boost))
+        if dice.chance(0.08):
+            group = dice.pick(0xE00000FB, 0xEFFFFFFA, 0xFFFFFFFF, host | 255)
+            streams.append(
+                self.stream(legitimate.announcements(dice, group), dice.scale(3, 60), 60)
+            )
+        if dice.chance(0.03) and self.boost == 1:
+            scan = self.stream(legitimate.sweep(dice, always(host), 1000), dice.scale(10, 2000))
+            start = dice.between(0, self.seconds)
+            streams.append(replace(scan, start=start, end=start + 1000 / scan.rate))
+        return streams
+
+    def network(self, first: int, hosts: int, pps: float, services: int) -> list[Stream]:
+        """Many hosts with a few roles each, under the scans that every prefix gets."""
+        dice, streams = self.dice, []
+        addresses = first + np.arange(hosts)
+        for share in dice.rng.dirichlet(np.ones(services)):
+            members = dice.rng.permutation(addresses)[: dice.count(1, hosts)]
+            streams.append(self.role(among(dice, members), pps * share))
+        scanned = legitimate.background_scans(dice, any_of(dice, first, first + hosts))
+        streams.append(self.stream(scanned, hosts * dice.scale(0.01, 0.5), hosts / 2))
+        if dice.chance(0.5) and self.boost == 1:
+            scan = self.stream(
+                legitimate.sweep(dice, counting(dice, first, first + hosts), 1),
+                dice.scale(100, 5000),
+            )
+            start = dice.between(0, self.seconds)
+            streams.append(replace(scan, start=start, end=start + 2 * hosts / scan.rate))
+        return streams

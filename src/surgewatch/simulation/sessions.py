@@ -1,0 +1,83 @@
+"""Ordinary traffic in standing sessions: transfers, streams, calls, games and tunnels."""
+
+from typing import Any
+
+import numpy as np
+
+from surgewatch.packets.records import ACK, PSH, TCP, UDP
+from surgewatch.simulation.dice import Dice
+from surgewatch.simulation.parties import Draw, always, any_of, client_ports, service_port
+from surgewatch.simulation.wire import Activity, Parties, Path, Times, Wire
+
+_GRE, _ESP = 47, 50
+_FULL_PAYLOAD, _FRAGMENTED_PAYLOAD = 1150, 2000
+
+# Protocol, usual ports, most members, payloads up and down, and packets up and down in an exchange.
+_SESSIONS: dict[str, tuple[int, tuple[int, ...], int, Any, Any, Any, Any]] = {
+    "download": (TCP, (443, 80, 445, 22), 16, (0, 0), (1200, 1460), (1, 3), (2, 12)),
+    "upload": (TCP, (443, 22, 873, 5201, 1935), 16, (1200, 1460), (0, 0), (2, 12), (1, 3)),
+    "viewers": (TCP, (443, 80), 3000, (0, 0), (1200, 1460), (1, 4), (2, 10)),
+    "chat": (TCP, (443, 5222, 8883, 22, 3389, 80), 5000, (20, 600), (20, 900), (1, 2), (1, 2)),
+    "polling": (TCP, (502, 102, 20000, 3306, 6379), 1000, (1, 200), (1, 400), (1, 1), (1, 1)),
+    "telemetry": (TCP, (514, 2003, 1883, 5044), 30, (20, 900), (0, 0), (1, 2), (1, 1)),
+    "game": (UDP, (27015, 3074, 7777, 19132, 30120), 500, (20, 200), (40, 900), (1, 1), (1, 2)),
+    "voice": (UDP, (10000, 3478, 8801, 5004), 300, (32, 260), (32, 260), (1, 1), (1, 1)),
+    "call": (UDP, (3478, 8801, 19305, 443), 50, (100, 1200), (100, 1200), (1, 3), (1, 3)),
+    "quic": (UDP, (443,), 3000, (25, 90), (1200, 1400), (1, 2), (2, 10)),
+    "quic upload": (UDP, (443, 51413), 10, (1200, 1400), (25, 60), (2, 10), (1, 1)),
+    "vpn": (UDP, (1194, 4500, 51820, 443), 300, (60, 1400), (60, 1400), (1, 4), (1, 4)),
+    "tunnel": (_ESP, (0,), 20, (60, 1400), (60, 1400), (1, 4), (1, 4)),
+    "gre": (_GRE, (0,), 4, (60, 1400), (60, 1400), (1, 4), (1, 4)),
+    "video feed": (UDP, (5004, 1234, 5001, 5201), 4, (300, 1900), (0, 0), (1, 7), (0, 0)),
+    "large datagrams": (UDP, (2049, 5001, 3956), 2, (2000, 9000), (0, 0), (1, 1), (0, 0)),
+    "audio feed": (UDP, (5004, 10000), 3, (60, 400), (0, 0), (1, 1), (0, 0)),
+    "logs": (UDP, (514, 2055, 6343, 8125, 162), 30, (60, 1400), (0, 0), (1, 3), (0, 0)),
+    "keep-alive": (TCP, (443, 80, 993), 12, (0, 1), (0, 0), (1, 1), (1, 1)),
+}
+SESSION_KINDS = tuple(_SESSIONS)
+# Exchanges a second that one member stays under, where it is not a matter of bandwidth.
+SESSION_LIMITS = {"audio feed": 200, "logs": 600, "keep-alive": 8, "telemetry": 1000}
+
+
+def sessions(dice: Dice, kind: str, clients: Draw, servers: Draw, opens: bool = False) -> Activity:
+    """Each start is one exchange. The sessions are older than the capture, unless it `opens` them."""
+    protocol, usual, most, *ranges = _SESSIONS[kind]
+    ports = always(dice.pick(*usual) if kind == "logs" else service_port(dice, *usual))
+    if kind in ("voice", "call", "audio feed", "video feed") and dice.chance(0.5):
+        ports = any_of(dice, 10_000, 65536)
+    own_ports = client_ports(dice)
+    if protocol not in (TCP, UDP):
+        ports = own_ports = always(0)
+    begin = Parties(clients, servers, own_ports, ports, protocol, path := Path.random(dice))
+    members = begin(Wire(dice), np.zeros(dice.count(1, most)))
+    if protocol == UDP and dice.chance(0.15):
+        members.client_port = members.server_port
+    sizes = [dice.between(*bounds) for bounds in ranges[:2]]
+    counts = [round(dice.between(*bounds)) for bounds in ranges[2:]]
+    spread = 0 if dice.chance(0.4) and kind != "logs" else dice.between(0.1, 0.8)
+    gap, skew, acknowledges = dice.scale(1e-6, 2e-3), dice.between(1, 3), dice.chance(0.6)
+    is_open = not opens or protocol != TCP
+    client_leads = sizes[0] * counts[0] >= sizes[1] * counts[1] or 0 not in sizes
+
+    def act(wire: Wire, times: Times) -> None:
+        nonlocal is_open
+        members.wire = wire
+        if not is_open and times[0] > 0:
+            members.time = np.full(len(members), times[0])
+            members.handshake()
+            times, is_open = times + 2 * (path.client_delay + path.server_delay), True
+        talks = members.only((dice.rng.random(len(times)) ** skew * len(members)).astype(int))
+        talks.time = times
+        for up in (client_leads, not client_leads):
+            size, count = sizes[not up], counts[not up]
+            payload = dice.around(len(talks), size, spread if size < _FULL_PAYLOAD else 0)
+            if size > _FRAGMENTED_PAYLOAD:
+                talks.datagram(up, payload)
+            else:
+                flags = ACK | (PSH if 1 <= size < _FULL_PAYLOAD else 0)
+                talks.send(up, flags, np.minimum(payload, 1460), count, gap)
+            talks.wait(path.server_delay if up else path.client_delay)
+        if protocol == TCP and acknowledges and 0 not in sizes:
+            talks.send(client_leads, ACK)
+
+    return act
