@@ -1,16 +1,20 @@
 """The two benchmark captures, made by seed from real packets.
 
-python benchmarks/captures.py mixed|flood PACKETS > FILE
+python -m benchmarks.captures mixed|flood|spray PACKETS > FILE
 """
 
 import struct
+import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import dpkt
 import numpy as np
-from common import DATA, WORK
+
+from benchmarks.common import DATA, WORK
 
 _FILE_HEADER = struct.pack("<IHHIIII", 0xA1B2C3D4, 2, 4, 0, 0, 262_144, 1)
 _START_US = 1_800_000_000 * 10**6
@@ -70,7 +74,7 @@ def mixed(packets: int) -> Iterator[memoryview]:
         yield tile.stamped(times + number * _TILE_SECONDS * 10**6, packets - done)
 
 
-def flood(packets: int) -> Iterator[memoryview]:
+def flood(packets: int, varied: int = _SOURCE) -> Iterator[memoryview]:
     """SYN and SNMP amplification frames, three to one, 50,000 a second, each from a new source."""
     rng = np.random.default_rng(0)
     attacks = DATA / "captures/attack"
@@ -81,11 +85,11 @@ def flood(packets: int) -> Iterator[memoryview]:
     tile = _Tile([kind[rng.integers(len(kind))] for kind in kinds])
     for done in range(0, packets, size):
         numbers = done + np.arange(size)
-        tile.put(_SOURCE, (numbers * 2_654_435_761 + 12_345) % 2**32, ">u4")  # never repeats
+        tile.put(varied, (numbers * 2_654_435_761 + 12_345) % 2**32, ">u4")  # never repeats
         yield tile.stamped(numbers * 20, packets - done)
 
 
-KINDS = {"mixed": mixed, "flood": flood}
+KINDS = {"mixed": mixed, "flood": flood, "spray": partial(flood, varied=_DESTINATION)}
 
 
 def write(kind: str, packets: int, file) -> None:
@@ -100,6 +104,13 @@ def capture(kind: str, packets: int) -> Path:
             write(kind, packets, file)
         path.with_suffix(".part").rename(path)
     return path
+
+
+@contextmanager
+def piped(kind: str, packets: int):
+    maker = [sys.executable, "-m", "benchmarks.captures", kind, str(packets)]
+    with subprocess.Popen(maker, stdout=subprocess.PIPE) as process:
+        yield process.stdout
 
 
 if __name__ == "__main__":

@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from captures import capture
-from common import DATA, SURGEWATCH, WORK, cached, heading, median_run, row, run
+from benchmarks.captures import capture, piped
+from benchmarks.common import DATA, SURGEWATCH, WORK, cached, heading, median_run, row, run
 
 NFSTREAM = (
     "import sys; from nfstream import NFStreamer; NFStreamer(source=sys.argv[1], "
@@ -64,9 +63,8 @@ def against_peers() -> None:
 def memory_at_ten_times() -> None:
     heading("Flood through a pipe", "Peak memory")
     for packets in (5_000_000, 50_000_000):
-        maker = [sys.executable, Path(__file__).with_name("captures.py"), "flood", str(packets)]
-        with subprocess.Popen(maker, stdout=subprocess.PIPE) as made:
-            result = run(SURGEWATCH, "flows", "-", "-o", WORK / "flows.parquet", stdin=made.stdout)
+        with piped("flood", packets) as pipe:
+            result = run(SURGEWATCH, "flows", "-", "-o", WORK / "flows.parquet", stdin=pipe)
         row(f"{packets // 10**6}M packets", f"{result.peak_mib:.0f} MiB")
 
 

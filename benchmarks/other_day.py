@@ -1,6 +1,6 @@
 """A table model on 03-11, the day that no training sees, beside LightGBM on the same rows.
 
-python benchmarks/other_day.py [MODEL]
+python -m benchmarks.other_day [MODEL]
 """
 
 import sys
@@ -9,8 +9,8 @@ from pathlib import Path
 import lightgbm
 import numpy as np
 import polars as pl
-from common import DATA, heading, row
 
+from benchmarks.common import DATA, heading, row
 from surgewatch.columns import LABEL, MEASUREMENTS, PROTOCOL
 from surgewatch.learning.dataset import fingerprints
 from surgewatch.model.encoding import values_of

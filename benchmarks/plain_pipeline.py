@@ -1,6 +1,6 @@
 """Scoring as a notebook would do it: pandas, and the paper's model in eager PyTorch.
 
-python benchmarks/plain_pipeline.py TABLE.csv SCORES.csv
+python -m benchmarks.plain_pipeline TABLE.csv SCORES.csv
 
 The weights are untrained, which costs the same time.
 """

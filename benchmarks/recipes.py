@@ -1,13 +1,13 @@
 """Both recipes on the 01-12 slices, with the paper's split, over three seeds.
 
-python benchmarks/recipes.py [RECIPE...]
+python -m benchmarks.recipes [RECIPE...]
 """
 
 import json
 import statistics
 import sys
 
-from common import DATA, SURGEWATCH, WORK, heading, row, run
+from benchmarks.common import DATA, SURGEWATCH, WORK, heading, row, run
 
 
 def errors(results: list[dict], kind: str, wrong: str) -> str:

@@ -4,7 +4,7 @@ import itertools
 import sys
 from pathlib import Path
 
-from common import DATA, SURGEWATCH, WORK, cached, heading, median_run, row, run
+from benchmarks.common import DATA, SURGEWATCH, WORK, cached, heading, median_run, row, run
 
 ROWS = 2_000_000
 

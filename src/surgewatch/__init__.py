@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING
 from surgewatch.errors import InputError
 
 if TYPE_CHECKING:
+    from surgewatch.api.detection import detect
     from surgewatch.api.metering import flows
     from surgewatch.api.scoring import evaluate, score
+    from surgewatch.api.simulation import simulate
     from surgewatch.api.training import train
 
-__all__ = ["InputError", "evaluate", "flows", "score", "train"]
+__all__ = ["InputError", "detect", "evaluate", "flows", "score", "simulate", "train"]
 
 # The jobs' libraries take about a second to import, so each is loaded on first use.
-_JOBS = {"evaluate": "scoring", "flows": "metering", "score": "scoring", "train": "training"}
+_JOBS = {
+    "detect": "detection",
+    "simulate": "simulation",
+    "evaluate": "scoring",
+    "flows": "metering",
+    "score": "scoring",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> object:

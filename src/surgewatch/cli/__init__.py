@@ -4,11 +4,14 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from surgewatch.cli import capture_commands, table_commands
+from surgewatch.cli.capture_commands import flows
+from surgewatch.cli.detection_commands import demo, detect, simulate
+from surgewatch.cli.table_commands import evaluate, score, train
 from surgewatch.cli.terminal import show_diagnostics
 from surgewatch.errors import InputError
 
@@ -21,13 +24,9 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative_iterable=(), show_default=False),
 )
-for command in (
-    capture_commands.flows,
-    table_commands.score,
-    table_commands.evaluate,
-    table_commands.train,
-):
-    app.command(command)
+COMMANDS: list[Callable[..., None]] = [detect, demo, flows, score, evaluate, train, simulate]
+for place, command in enumerate(COMMANDS):
+    app.command(command, sort_key=place)
 
 
 def run(arguments: list[str]) -> int:
@@ -36,7 +35,7 @@ def run(arguments: list[str]) -> int:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         with show_diagnostics():
             command(*bound.args, **bound.kwargs)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except BrokenPipeError:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -52,7 +51,9 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     # Ending by exception removes half-written files.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
     # The libraries make a million lasting objects as they load. Searching those for garbage, as
     # they pile up and again at exit, would be a third of a short run.
     gc.set_threshold(500_000)

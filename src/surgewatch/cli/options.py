@@ -10,3 +10,8 @@ Output = Annotated[Path, Parameter(alias="-o")]
 Switch = Annotated[bool, Parameter(negative=())]
 Json = Annotated[Switch, Parameter(help="Print the result as JSON.")]
 Report = Annotated[Path | None, Parameter(help="Write a self-contained HTML report to this file.")]
+Model = Annotated[Path | None, Parameter(help="A model file; the bundled model if not given.")]
+TimeFormat = Annotated[
+    str | None,
+    Parameter(help="How to read a table's times that are unclear, such as '%d/%m/%Y %H:%M:%S'."),
+]

@@ -3,19 +3,17 @@
 import logging
 from collections.abc import Sequence
 from json import dumps
-from pathlib import Path
 from typing import Annotated, Unpack
 
 from cyclopts import Parameter
 
 import surgewatch
-from surgewatch.cli.options import Inputs, Json, Output, Report
+from surgewatch.cli.options import Inputs, Json, Model, Output, Report, TimeFormat
 from surgewatch.cli.terminal import progress_bar
 from surgewatch.learning.settings import Recipe, Settings
 
 log = logging.getLogger(__name__)
 
-Model = Annotated[Path | None, Parameter(help="A model file; the bundled model if not given.")]
 BenignLabels = Annotated[Sequence[str], Parameter(help="A label to read as benign; repeatable.")]
 AttackLabels = Annotated[Sequence[str], Parameter(help="A label to read as attack; repeatable.")]
 
@@ -78,7 +76,7 @@ def train(
     report: Report = None,
     benign_label: BenignLabels = (),
     attack_label: AttackLabels = (),
-    time_format: str | None = None,
+    time_format: TimeFormat = None,
     **settings: Unpack[Settings],
 ) -> None:
     """Train a table model and test it on held-out rows.
@@ -90,7 +88,6 @@ def train(
         output: The model file to write.
         recipe: The paper's recipe, or the faster and more accurate default.
         seed: Decides the split and all else that is random; 0 if not given.
-        time_format: How to read times that could mean two things, such as '%d/%m/%Y %H:%M:%S'.
     """
     with progress_bar("Training") as progress:
         training = surgewatch.train(

@@ -27,7 +27,7 @@ Batch = tuple[Tensor, Tensor]
 
 _WARM_UP = 0.05
 # Below this many activations in a batch, threads cost more than they save.
-_SMALL_BATCH = 1 << 15
+_SMALL_BATCH = 1 << 16
 
 
 class Lessons(Protocol):
@@ -37,6 +37,8 @@ class Lessons(Protocol):
     """Batches in an epoch."""
     state: Tensor
     """What carries over from one epoch to the next."""
+    position_weights: Tensor
+    """How much the verdict at each position counts in the loss, or one weight for all."""
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]: ...
 
@@ -145,7 +147,8 @@ class Trainer:
                 reduction="none",
             )
             self._optimizer.zero_grad()
-            loss.mean().backward()  # type: ignore[no-untyped-call]
+            weighted = loss.view(len(windows), -1) * self._lessons.position_weights
+            weighted.mean().backward()  # type: ignore[no-untyped-call]
             if self.settings["anneal"]:
                 self._anneal(step, total)
             self._optimizer.step()

@@ -5,6 +5,7 @@ from typing import Literal, TypedDict
 
 from surgewatch import columns
 from surgewatch.errors import InputError
+from surgewatch.wording import listed
 
 Recipe = Literal["default", "paper"]
 
@@ -181,6 +182,8 @@ def resolve(recipe: str, changes: Settings) -> Settings:
     for name, value in settings.items():
         if name in _LIMITS:
             low, high = _LIMITS[name]
+            if Settings.__annotations__[name] is int and not isinstance(value, int):
+                raise InputError(f"{name} must be a whole number, not {value!r}")
             if not (isinstance(value, int | float) and low <= value <= high):
                 raise InputError(f"{name} must lie between {low:,} and {high:,}, not {value}")
     if settings["width"] % settings["heads"]:
@@ -193,6 +196,7 @@ def resolve(recipe: str, changes: Settings) -> Settings:
 
 
 def features_of(recipe: str, dropped: Sequence[str]) -> list[str]:
+    dropped = listed(dropped)
     if unknown := [name for name in dropped if columns.standard_name(name) not in columns.NUMBERS]:
         raise InputError(f"cannot drop '{unknown[0]}': it is not a feature column")
     standard = {columns.standard_name(name) for name in dropped}

@@ -67,6 +67,7 @@ class SlidingLessons:
     def __init__(self, training: Examples, validation: Examples, settings: Settings) -> None:
         self.steps = math.ceil(len(training.inputs) / settings["batch_size"])
         self.state = torch.empty(0)
+        self.position_weights = torch.ones(1, device=best_device())
         self._settings = settings
         self._training = _Rows(training, settings["pooled"])
         self._validation = _Rows(validation, settings["pooled"])

@@ -2,10 +2,6 @@ const { methods, labels, history: epochs } = JSON.parse(
   document.getElementById("chart-data").textContent,
 );
 const colors = ["#2f7ed8", "#d9822b"];
-Chart.defaults.animation = false;
-Chart.defaults.maintainAspectRatio = false;
-Chart.defaults.color = getComputedStyle(document.querySelector("header p")).color;
-Chart.defaults.borderColor = "#8884";
 
 function draw(id, type, names, series, options) {
   const canvas = document.getElementById(id);

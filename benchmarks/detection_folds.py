@@ -1,0 +1,158 @@
+"""The traffic model on real captures from networks left out of its training, beside baselines."""
+
+import pickle
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
+
+import numpy as np
+
+from benchmarks.common import WORK, heading, row
+from surgewatch.detection.detector import Detector
+from surgewatch.detection.features import COLUMN, NAMES, has_sample
+from surgewatch.detection.watcher import Watcher
+from surgewatch.learning.traffic_examples import TrafficExamples
+from surgewatch.model.traffic_model import TrafficModel
+from surgewatch.packets.addresses import network_of, text_of
+from surgewatch.packets.hashing import new_key
+from surgewatch.simulation.dice import Dice
+from surgewatch.simulation.scenarios import View
+from training import traffic_model
+from training.corpus import Capture, public_captures, recorded_captures
+from training.traffic_model import FOLDS, fold_of
+
+VIEWS = {
+    "as captured": View(),
+    "inbound only": View(inbound_only=True),
+    "sampled 1:10": View(one_in=10),
+    "sampled 1:100": View(one_in=100),
+    "sampled 1:1000": View(one_in=1000),
+    "exported records": View(is_exported=True),
+}
+
+
+def seen(capture: Capture, view: View) -> np.ndarray:
+    return view.of(Dice(0), capture.flows, capture.inbound())
+
+
+def incidents_in(judge, flows: np.ndarray) -> list:
+    detector = Detector(judge, new_key(0), targets=4096)
+    return [e.incident for e in detector.add(flows) + detector.finish() if e.kind == "end"]
+
+
+def _summaries(windows: np.ndarray) -> np.ndarray:
+    """For trees: a window's context, and the mean and the maximum of its samples' features."""
+    windows = windows.astype(np.float32)
+    present = has_sample(windows).sum(axis=1)
+    own = windows[:, 1:, : COLUMN["span"]]
+    return np.hstack([windows[:, 0, COLUMN["span"] :], own.sum(1) / present[:, None], own.max(1)])
+
+
+class Trees:
+    """LightGBM in the Transformer's place: one model for windows, and one for their samples."""
+
+    ordinary = np.zeros(len(NAMES), np.float32)
+
+    def __init__(self, examples: TrafficExamples) -> None:
+        import lightgbm
+
+        def fit(inputs: np.ndarray, labels: np.ndarray):
+            settings = {"objective": "binary", "num_leaves": 63, "lambda_l2": 1, "verbose": -1}
+            return lightgbm.train(
+                settings | {"num_threads": 1}, lightgbm.Dataset(inputs, labels), 300
+            )
+
+        parts = range(0, len(examples.labels), 10_000)
+        summaries = np.vstack([_summaries(examples.features[at : at + 10_000]) for at in parts])
+        self._windows = fit(summaries, examples.labels[:, 0])
+        some = examples[np.flatnonzero(examples.labels[:, 0] == 1)[::12]]
+        known = some.labels[:, 1:] >= 0
+        self._samples = fit(
+            some.features[:, 1:][known].astype(np.float32), some.labels[:, 1:][known]
+        )
+
+    def log_odds(self, windows: np.ndarray) -> np.ndarray:
+        log_odds = self._samples.predict(
+            windows.reshape(-1, len(NAMES)), raw_score=True, num_threads=1
+        )
+        log_odds = log_odds.reshape(len(windows), -1)
+        log_odds[:, 0] = self._windows.predict(_summaries(windows), raw_score=True, num_threads=1)
+        return log_odds
+
+
+def _train_without(fold: int) -> None:
+    examples = pickle.loads((WORK / "examples.pickle").read_bytes())
+    kept = {network: part for network, part in examples.items() if network not in FOLDS[fold]}
+    traffic_model.train(kept, WORK / f"fold-{fold}.onnx")
+    trees = Trees(TrafficExamples.joined(list(kept.values())))
+    (WORK / f"fold-{fold}.trees").write_bytes(pickle.dumps(trees))
+
+
+def train_folds() -> None:
+    (WORK / "examples.pickle").write_bytes(pickle.dumps(traffic_model.all_examples(), protocol=5))
+    with ProcessPoolExecutor(2) as pool:
+        list(pool.map(_train_without, range(len(FOLDS))))
+
+
+def score(judges: list, captures: list[Capture], view: View) -> tuple[Counter, list[str]]:
+    counts, errors = Counter(), []
+    for capture in captures:
+        incidents = incidents_in(judges[fold_of(capture.network)], seen(capture, view))
+        on_victim = [each for each in incidents if each.target == capture.victim]
+        others = [each for each in incidents if each.target != capture.victim]
+        named = any(each.vectors[0].name == capture.vector for each in on_victim)
+        counts.update(caught=bool(on_victim), named=named)
+        counts["others" if capture.victim else "false"] += len(others)
+        if capture.victim and not named:
+            errors.append(f"{'misnamed' if on_victim else 'missed'} {capture.path.name}")
+        errors += [
+            f"false {e.vectors[0].name} on {e.target} in {capture.path.name}" for e in others
+        ]
+    return counts, errors
+
+
+def _rates(flows: np.ndarray) -> list[tuple[str, float, float]]:
+    """For each window of a host: the host, its packets a second, and its normal."""
+    watcher, found = Watcher(new_key(0), targets=4096), []
+    for windows in chain(watcher.add(flows), watcher.finish()):
+        for place, summary in zip(windows.places, windows.features[:, 0], strict=True):
+            if not (target := windows.state.targets[place])["level"]:
+                host = text_of(network_of(target["high"], target["low"]))
+                normal = windows.state.counters[place]["normal_pps"].sum()
+                found.append((host, np.expm1(4 * summary[COLUMN["pps"]]), normal))
+    return found
+
+
+def thresholds(captures: list[Capture], view: View) -> tuple[int, int]:
+    """Attacks caught by a fixed and by an adaptive threshold, each set with hindsight as low as no
+    false alarm allows. The adaptive one is a multiple of the host's normal, plus a constant."""
+    rates = [(capture, _rates(seen(capture, view))) for capture in captures]
+
+    def caught(statistic) -> int:
+        ordinary = [statistic(*r[1:]) for c, windows in rates for r in windows if r[0] != c.victim]
+        limit = max(ordinary, default=0)
+        return sum(any(r[0] == c.victim and statistic(*r[1:]) > limit for r in w) for c, w in rates)
+
+    adaptive = (lambda pps, normal, k=k: pps - k * normal for k in (1, 2, 3, 5, 10))
+    return caught(lambda pps, _: pps), max(map(caught, adaptive))
+
+
+def report() -> None:
+    folds = range(len(FOLDS))
+    judges = {
+        "surgewatch": [TrafficModel(WORK / f"fold-{fold}.onnx", NAMES) for fold in folds],
+        "LightGBM": [pickle.loads((WORK / f"fold-{fold}.trees").read_bytes()) for fold in folds],
+    }
+    captures, notes = public_captures(), []
+    heading(
+        "View", "Method", "Caught, of 9", "With its main vector", "Other addresses", "False, in 158"
+    )
+    for name, view in VIEWS.items():
+        for method, by_fold in judges.items():
+            counts, errors = score(by_fold, captures, view)
+            row(name, method, *(counts[key] for key in ("caught", "named", "others", "false")))
+            notes += [f"{name}: {error}" for error in errors if method == "surgewatch"]
+        for method, count in zip(("fixed", "adaptive"), thresholds(captures, view), strict=True):
+            row(name, f"best {method} threshold", count, "", 0, 0)
+    counts, errors = score(judges["surgewatch"], recorded_captures(), View())
+    print(f"\nRecorded programs, left out of training: {dict(counts)}", *errors, *notes, sep="\n")

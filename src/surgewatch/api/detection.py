@@ -1,0 +1,138 @@
+"""`detect`."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from surgewatch.detection.detector import Detector
+from surgewatch.detection.features import NAMES
+from surgewatch.detection.windows import floor_pps
+from surgewatch.errors import InputError
+from surgewatch.files import Inputs, StrPath, as_paths, check_output, find_files, first_bytes
+from surgewatch.jit import Records
+from surgewatch.model.traffic_model import TrafficModel
+from surgewatch.packets.addresses import Prefixes
+from surgewatch.packets.capture import Captures, is_capture
+from surgewatch.packets.hashing import new_key
+from surgewatch.progress import Progress
+from surgewatch.records.flow import flows_of
+from surgewatch.records.incident import Event, Incident
+from surgewatch.records.survey import Survey
+from surgewatch.wording import counted
+
+log = logging.getLogger(__name__)
+
+_MOST_SAMPLING = 1 << 20
+# Files get the same verdict every time. No table slows down under collisions, so nothing is risked.
+_SEED = 0
+
+
+class Detection(Iterator[Incident]):
+    """Yields each incident as it ends. `survey` is complete when the last has been taken."""
+
+    def __init__(self, incidents: Iterator[Incident], survey: Survey) -> None:
+        self._incidents = incidents
+        self.survey = survey
+
+    def __next__(self) -> Incident:
+        return next(self._incidents)
+
+
+def detect(
+    inputs: Inputs,
+    *,
+    protect: Sequence[str] = (),
+    model: StrPath | None = None,
+    sampling_rate: int = 1,
+    time_format: str | None = None,
+    report: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Detection:
+    """Find the attacks in captures, or in flow tables that have addresses and times.
+
+    `protect` limits the targets to these prefixes. `sampling_rate` says that the input holds one
+    packet in that many. The `report` is written once the last incident has been taken.
+    """
+    if not 1 <= sampling_rate <= _MOST_SAMPLING:
+        raise InputError(f"the sampling rate must lie between 1 and {_MOST_SAMPLING:,}")
+    prefixes = Prefixes(protect)
+    given = as_paths(inputs)
+    files = [path for path, _ in find_files(given)]
+    if report is not None:
+        check_output(Path(report), [*files, *([Path(model)] if model else [])])
+    survey = Survey(sampling_rate, floor_pps(sampling_rate))
+    if any(is_capture(first_bytes(path)) for path in files):
+        batches = _capture_flows(Captures(given, progress), survey)
+    else:
+        batches = _table_flows(given, survey, time_format, progress)
+    detector = Detector(TrafficModel(model, NAMES), new_key(_SEED), prefixes)
+    return Detection(_incidents(detector, batches, survey, report), survey)
+
+
+def _capture_flows(captures: Captures, survey: Survey) -> Iterator[Records]:
+    survey.inputs = captures.paths
+    yield from captures.map(lambda packets: flows_of(packets, survey.sampling_rate))
+    captures.notes.log_counts()
+    survey.remarks += captures.notes.remarks
+
+
+def _table_flows(
+    given: list[Path], survey: Survey, time_format: str | None, progress: Progress | None
+) -> Iterator[Records]:
+    from surgewatch.tables.flow_records import check_columns, flow_records
+    from surgewatch.tables.header import NotATableError
+    from surgewatch.tables.reader import Tables
+
+    try:
+        tables = Tables(given, (), progress)
+    except NotATableError as error:
+        raise InputError(f"{error}; nor is it a pcap or pcapng capture") from None
+    check_columns(tables)
+    survey.inputs = tables.paths
+    for flows in flow_records(tables, time_format):
+        flows["weight"] = survey.sampling_rate
+        yield flows
+    tables.reading.log_counts()
+    survey.remarks += tables.reading.remarks
+
+
+def _incidents(
+    detector: Detector, batches: Iterator[Records], survey: Survey, report: StrPath | None
+) -> Iterator[Incident]:
+    def events() -> Iterator[Event]:
+        for flows in batches:
+            survey.add(flows, with_timeline=report is not None)
+            yield from detector.add(flows)
+        yield from detector.finish()
+
+    reported = []
+    for event in events():
+        if event.kind == "end":
+            survey.incidents += 1
+            if report is not None:
+                reported.append(event.incident)
+            yield event.incident
+    _remark_on_limits(detector, survey)
+    if report is not None:
+        from surgewatch.report.incidents import write_incident_report
+
+        write_incident_report(reported, survey, Path(report))
+
+
+def _remark_on_limits(detector: Detector, survey: Survey) -> None:
+    counts = detector.counts
+    survey.windows_judged = counts.windows_judged
+    for count, remark in (
+        (
+            counts.windows_too_thin,
+            "Too little evidence for {}: sampling left too few packets to judge.",
+        ),
+        (
+            counts.windows_over_budget,
+            "Passed over {} for more suspect ones, as the model's time ran out.",
+        ),
+        (counts.targets_displaced, "Dropped {} of quiet targets, to make room for busier ones."),
+    ):
+        if count:
+            survey.remarks.append(remark.format(counted(count, "window")))
+            log.warning("%s", survey.remarks[-1])

@@ -1,0 +1,120 @@
+"""`detect`, `simulate` and `demo`."""
+
+import logging
+from collections.abc import Sequence
+from json import dumps
+from pathlib import Path
+from typing import Literal
+
+import surgewatch
+from surgewatch.cli.options import Inputs, Json, Model, Output, Report, Switch, TimeFormat
+from surgewatch.cli.terminal import progress_bar
+
+log = logging.getLogger(__name__)
+
+
+def detect(
+    inputs: Inputs,
+    /,
+    *,
+    json: Json = False,
+    report: Report = None,
+    protect: Sequence[str] = (),
+    model: Model = None,
+    sampling_rate: int = 1,
+    time_format: TimeFormat = None,
+) -> None:
+    """Find the attacks in captures or flow tables.
+
+    Args:
+        inputs: Captures or tables with addresses: files, folders, or - for standard input.
+        protect: Look only at targets in this prefix; repeatable.
+        sampling_rate: The input holds one packet in this many.
+    """
+    from surgewatch.report.incident_text import facts_of
+
+    with progress_bar("Detecting") as progress:
+        detection = surgewatch.detect(
+            inputs,
+            protect=protect,
+            model=model,
+            sampling_rate=sampling_rate,
+            time_format=time_format,
+            report=report,
+            progress=progress,
+        )
+        for incident in detection:
+            if json:
+                print(dumps(incident.as_dict()), flush=True)
+            else:
+                facts = (f"  {name:<9}{text}" for name, text in facts_of(incident).items())
+                heading = f"{incident.severity.upper()}: attack on {incident.target}"
+                print(heading, *facts, "", sep="\n", flush=True)
+    if json:
+        log.info("%s", detection.survey.conclusion())
+    else:
+        print(detection.survey.conclusion())
+    if report:
+        log.info("Wrote %s.", report)
+
+
+def simulate(
+    *,
+    output: Output,
+    vector: Sequence[str] = (),
+    rate: float = 20_000,
+    shape: Literal["steady", "ramped", "pulsed"] = "steady",
+    carpet: Switch = False,
+    seconds: float = 60,
+    attack_start: float | None = None,
+    attack_seconds: float | None = None,
+    hosts: int = 256,
+    flow_rate: float = 500,
+    ipv6: Switch = False,
+    seed: int = 0,
+) -> None:
+    """Write a capture of a made-up network and print its label. Nothing is transmitted.
+
+    Args:
+        output: The pcap file to write. It holds headers only.
+        vector: An attack, such as syn_flood or udp_amplification; repeatable. None if not given.
+        rate: Attack packets a second, over all vectors; 20,000 if not given.
+        shape: How the attack's rate changes over time.
+        carpet: Attack a whole subnet instead of one host.
+        seconds: Length of the capture; 60 if not given.
+        attack_start: Seconds before the attack; half of the capture if not given.
+        attack_seconds: Length of the attack; a quarter of the capture if not given.
+        hosts: Size of the network; 256 if not given.
+        flow_rate: Legitimate new flows a second; 500 if not given.
+        ipv6: Use IPv6 addresses.
+        seed: Decides every habit of the network and the attack; 0 if not given.
+    """
+    simulation = surgewatch.simulate(
+        output,
+        vectors=vector,
+        rate=rate,
+        shape=shape,
+        carpet=carpet,
+        seconds=seconds,
+        attack_start=attack_start,
+        attack_seconds=attack_seconds,
+        hosts=hosts,
+        flow_rate=flow_rate,
+        ipv6=ipv6,
+        seed=seed,
+    )
+    print(dumps(simulation.as_dict()))
+
+
+def demo(*, output: Output = Path("surgewatch-demo")) -> None:
+    """Simulate an attack on a busy network, detect it, and write the report.
+
+    Args:
+        output: The folder for the capture and the report; surgewatch-demo if not given.
+    """
+    output.mkdir(parents=True, exist_ok=True)
+    capture = output / "capture.pcap"
+    vectors = ["udp_amplification", "syn_flood"]
+    made = surgewatch.simulate(capture, vectors=vectors, rate=30_000, flow_rate=1000, seed=1)
+    log.info("Simulated a flash crowd, then an attack on %s, in %s.", made.target, capture)
+    detect([capture], report=output / "report.html")

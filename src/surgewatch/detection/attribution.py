@@ -1,0 +1,164 @@
+"""From the flows that the model marked to named, counted attack traffic.
+
+The counters of each kind of traffic are exact. The samples only say what share of a kind is
+attack, and what to call it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.detection import kinds
+from surgewatch.detection.features import COLUMN, has_sample
+from surgewatch.detection.targets import BY_FLOW, BY_PACKET, IPV4_HOST_BITS, IPV6_HOST_BITS
+from surgewatch.detection.watcher import Windows
+from surgewatch.jit import Record, Records
+from surgewatch.packets.addresses import Network, is_ipv4, network_of
+from surgewatch.records.incident import VectorName
+
+NAMES = list(VectorName)
+# The sample by flow stands in only for a kind that the sample by packet missed.
+_SLOT_WEIGHTS = np.array([1.0] * BY_PACKET + [0.02] * BY_FLOW)
+_FRESH = slice(1, 1 + BY_PACKET + BY_FLOW)
+_HELD_SECONDS = 2
+_SPREAD_HOSTS = 4
+# What reflection brings with it: refusals from reflectors, and the tails of large answers.
+_COMPANIONS = [kinds.TCP_RESET, kinds.ICMP_ERROR, kinds.FRAGMENT]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The attack traffic of one window."""
+
+    target: Network
+    now_ns: int
+    log_odds: float
+    start_ns: int
+    end_ns: int
+    ip_bytes: float
+    new_sources: float
+    estimated: bool
+    flows: Records
+    """The marked samples, and for each the packets that it stands for and its vector."""
+    packets: NDArray[np.float64]
+    vectors: NDArray[np.intp]
+    held_connections: int
+    ended_connections: int
+    features: NDArray[np.float32]
+    counters: Records
+    has_history: bool
+    span: float
+
+
+def target_of(target: Record) -> Network:
+    host_bits = IPV4_HOST_BITS if is_ipv4(target["high"], target["low"]) else IPV6_HOST_BITS
+    return network_of(target["high"], target["low"], host_bits[target["level"]])
+
+
+def findings_of(
+    windows: Windows, log_odds: NDArray[np.float32], chosen: NDArray[np.intp]
+) -> list[Finding]:
+    places, features = windows.places[chosen], windows.features[chosen]
+    targets, counters = windows.state.targets[places], windows.state.counters[places]
+    samples = windows.state.samples[places, : BY_PACKET + BY_FLOW]
+    is_present = has_sample(features)
+    is_marked = (log_odds[chosen] > 0) & is_present
+
+    # [windows, samples, kinds]: the share of each kind's traffic that each marked sample stands for
+    of_kind = samples["kind"][..., None] == np.arange(len(kinds.KINDS))
+    weights = of_kind * (_SLOT_WEIGHTS * is_present[:, _FRESH])[..., None]
+    sampled = weights.sum(axis=1, keepdims=True)
+    shares = weights / np.maximum(sampled, 1e-9) * is_marked[:, _FRESH, None]
+    vectors = _vectors(samples["kind"], features[:, _FRESH])
+    _add_companions(shares, sampled[:, 0], samples["kind"], counters["packets"])
+    packets = np.einsum("wsk,wk->ws", shares, counters["packets"])
+    attack_share = shares.sum(axis=1)
+    held, ended = _connections(features, is_marked)
+
+    findings = []
+    for at, (target, row) in enumerate(zip(targets, counters, strict=True)):
+        marked = packets[at] > 0
+        attacking = attack_share[at] * row["packets"] > 0
+        if not marked.any() or (target["level"] and not _is_spread(samples["flow"][at, marked])):
+            continue
+        summary = features[at, 0]
+        findings.append(
+            Finding(
+                target=target_of(target),
+                now_ns=windows.now_ns,
+                log_odds=float(log_odds[chosen[at], 0]),
+                start_ns=int(row["first_ns"][attacking].min()),
+                end_ns=int(row["last_ns"][attacking].max()),
+                ip_bytes=float(attack_share[at] @ row["ip_bytes"]),
+                new_sources=float(attack_share[at] @ row["new_peers"]),
+                estimated=bool(summary[COLUMN["merged"]] or summary[COLUMN["sampling"]] > 0.01),
+                flows=samples["flow"][at, marked],
+                packets=packets[at, marked],
+                vectors=vectors[at, marked],
+                held_connections=int(held[at]),
+                ended_connections=int(ended[at]),
+                features=features[at].copy(),
+                counters=row.copy(),
+                has_history=bool(target["history_seconds"] >= 2),
+                span=float(np.exp(4 * summary[COLUMN["span"]])),
+            )
+        )
+    return findings
+
+
+def _is_spread(flows: Records) -> bool:
+    """The first packets to a single victim reach its prefix too."""
+    counts = np.unique(flows["destination_low"], return_counts=True)[1]
+    return bool(len(counts) >= _SPREAD_HOSTS and counts.max() <= len(flows) / 2)
+
+
+def _vectors(kind: NDArray[np.uint8], features: NDArray[np.float32]) -> NDArray[np.intp]:
+    def has(name: str) -> NDArray[np.bool_]:
+        return features[..., COLUMN[name]] > 0
+
+    tcp, name = has("tcp"), VectorName
+    # The server acknowledges it, so its handshake came before the capture.
+    is_held = has("ack_out") & ~has("rst_out") & has("ack_in")
+    rules = {
+        name.FRAGMENT_FLOOD: kind == kinds.FRAGMENT,
+        name.ICMP_FLOOD: has("icmp"),
+        name.UDP_AMPLIFICATION: has("udp") & has("from_reflector"),
+        name.UDP_FLOOD: has("udp"),
+        name.SYNACK_FLOOD: kind == kinds.TCP_SYNACK,
+        name.CONNECTION_FLOOD: tcp & (has("syn_in") & has("ack_in") | is_held),
+        name.SYN_FLOOD: tcp & has("syn_in"),
+        name.RST_FLOOD: tcp & has("rst"),
+        name.ACK_FLOOD: tcp & has("ack"),
+    }
+    codes = [NAMES.index(each) for each in rules]
+    return np.select(list(rules.values()), codes, NAMES.index(name.OTHER))
+
+
+def _add_companions(
+    shares: NDArray[np.float64],
+    sampled: NDArray[np.float64],
+    kind: NDArray[np.uint8],
+    packets: NDArray[np.float64],
+) -> None:
+    """Give a reflection's companions to its samples, where they were too few to be sampled."""
+    is_reflected = (kind == kinds.TCP_SYNACK) | (kind == kinds.UDP_REFLECTED)
+    reflected = np.einsum("wsk,wk->ws", shares, packets) * is_reflected
+    reflected /= np.maximum(packets.sum(axis=1, keepdims=True), 1e-9)
+    dominant = reflected * (reflected.sum(axis=1, keepdims=True) > 0.5)
+    dominant /= np.maximum(dominant.sum(axis=1, keepdims=True), 1e-9)
+    for companion in _COMPANIONS:
+        shares[:, :, companion] += dominant * (sampled[:, companion, None] == 0)
+
+
+def _connections(
+    features: NDArray[np.float32], is_marked: NDArray[np.bool_]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """How many marked connections are held open, and how many ended soon after they began."""
+    closing = [COLUMN[name] for name in ("fin_in", "rst_in", "fin_out", "rst_out")]
+    is_ended = features[..., closing].any(axis=2)
+    age, idle = (np.expm1(4 * features[..., COLUMN[name]]) / 20 for name in ("age", "idle"))
+    has_lasted = age - idle * is_ended > _HELD_SECONDS
+    is_held = has_lasted | (~is_ended & (features[..., COLUMN["syn_in"]] == 0))
+    is_connection = is_marked & (features[..., COLUMN["ack_in"]] > 0)
+    return (is_connection & is_held).sum(axis=1), (is_connection & is_ended & ~is_held).sum(axis=1)

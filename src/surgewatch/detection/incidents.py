@@ -1,0 +1,168 @@
+"""Verdicts over time become incidents."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from ipaddress import ip_network
+
+from surgewatch.detection.attribution import Finding
+from surgewatch.detection.tally import Tally
+from surgewatch.packets.addresses import Network
+from surgewatch.packets.container import NANOSECONDS
+from surgewatch.records.incident import VectorName
+
+# Evidence is a cumulative sum of log-odds (Page's CUSUM): one clear window raises the alarm, and
+# doubtful ones must follow each other.
+ALARM_EVIDENCE = 5.0
+_DOUBT = 1.5
+_MIN_PACKETS, _MIN_PACKETS_IF_SHORT = 80, 500
+_SUSPICION_NS = 20 * NANOSECONDS
+# Pulses with shorter pauses are one incident. Routers may hold a record back for a minute.
+PAUSE_NS, _PAUSE_IF_ESTIMATED_NS = 30 * NANOSECONDS, 90 * NANOSECONDS
+_CARPET_HOSTS = 4
+_BACKSCATTER = (VectorName.SYNACK_FLOOD, VectorName.RST_FLOOD, VectorName.ICMP_FLOOD)
+
+
+@dataclass
+class Suspect:
+    tally: Tally
+    evidence: float = 0
+
+
+@dataclass(frozen=True)
+class Change:
+    """An incident that began or grew, and the earlier ones that it took in."""
+
+    tally: Tally
+    is_new: bool
+    absorbed: tuple[str, ...] = ()
+
+
+def _subnet(target: Network) -> Network:
+    return target.supernet(new_prefix=min(24 if target.version == 4 else 64, target.prefixlen))
+
+
+def _neighbourhood(target: Network) -> Network:
+    return target.supernet(new_prefix=min(16 if target.version == 4 else 48, target.prefixlen))
+
+
+def _covering(targets: list[Network]) -> Network:
+    first = min(int(target.network_address) for target in targets)
+    last = max(int(target.broadcast_address) for target in targets)
+    length = targets[0].max_prefixlen - (first ^ last).bit_length()
+    return ip_network((targets[0].network_address, length), strict=False)
+
+
+def _contains(outer: Network, inner: Network) -> bool:
+    return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
+
+
+class Incidents:
+    def __init__(self) -> None:
+        self._suspects: dict[Network, Suspect] = {}
+        self._open: defaultdict[Network, list[Tally]] = defaultdict(list)
+        """By neighbourhood."""
+
+    def add(self, findings: list[Finding], origin_ns: int) -> list[Change]:
+        grown: dict[int, Tally] = {}
+        alarms = []
+        for finding in findings:
+            if tally := self._covering(finding.target):
+                if suspect := self._suspects.pop(finding.target, None):
+                    tally.absorb(suspect.tally)
+                tally.add(finding, origin_ns)
+                grown[id(tally)] = tally
+            elif tally := self._suspect(finding, origin_ns):
+                alarms.append(tally)
+        changes = [Change(tally, is_new=False) for tally in grown.values()]
+        raised = self._raise(alarms)
+        absorbed = {name for change in raised for name in change.absorbed}
+        return [change for change in changes if change.tally.id not in absorbed] + raised
+
+    def conclude(self) -> list[Change]:
+        """For an input too short for evidence to add up: likely suspects must do."""
+        likely = [suspect.tally for suspect in self._suspects.values() if suspect.evidence > 0]
+        return self._raise([tally for tally in likely if tally.packets >= _MIN_PACKETS_IF_SHORT])
+
+    def acquit(self, target: Network, log_odds: float) -> None:
+        if suspect := self._suspects.get(target):
+            suspect.evidence += log_odds - _DOUBT
+            if suspect.evidence <= 0:
+                del self._suspects[target]
+
+    def _covering(self, target: Network) -> Tally | None:
+        nearby = self._open.get(_neighbourhood(target), [])
+        return next((tally for tally in nearby if _contains(tally.target, target)), None)
+
+    def _suspect(self, finding: Finding, origin_ns: int) -> Tally | None:
+        suspect = self._suspects.setdefault(finding.target, Suspect(Tally(finding)))
+        suspect.tally.add(finding, origin_ns)
+        suspect.tally.detected_ns = finding.now_ns
+        suspect.evidence = max(suspect.evidence + finding.log_odds - _DOUBT, 0)
+        if suspect.evidence < ALARM_EVIDENCE or suspect.tally.packets < _MIN_PACKETS:
+            return None
+
+        return self._suspects.pop(finding.target).tally
+
+    def _raise(self, alarms: list[Tally]) -> list[Change]:
+        touched = {}
+        for tally in sorted(alarms, key=lambda tally: -tally.packets):
+            if not self._is_backscatter(tally):
+                area = _neighbourhood(tally.target)
+                touched[area] = self._open[area]
+                touched[area].append(tally)
+        return [change for nearby in touched.values() for change in self._gather(nearby)]
+
+    def _is_backscatter(self, tally: Tally) -> bool:
+        """A victim's replies make no victims of the addresses that they go to."""
+        source = tally.main_source()
+        return bool(source and self._covering(source) and tally.vectors()[0].name in _BACKSCATTER)
+
+    def _gather(self, nearby: list[Tally]) -> list[Change]:
+        """Join a neighbourhood's incidents into one for a prefix, where it is carpet-bombed."""
+        by_subnet = defaultdict(list)
+        for tally in nearby:
+            by_subnet[_subnet(tally.target)].append(tally)
+        carpeted = [
+            tally.target
+            for tallies in by_subnet.values()
+            for tally in tallies
+            if len(tallies) >= _CARPET_HOSTS or tally.target.num_addresses > 1
+        ]
+        if len(nearby) >= 4 * _CARPET_HOSTS and not carpeted:  # a few hosts in each of many subnets
+            carpeted = [tally.target for tally in nearby]
+        changes = []
+        if carpeted:
+            prefix = _covering(carpeted)
+            parts = [tally for tally in nearby if _contains(prefix, tally.target)]
+            whole, *others = sorted(parts, key=lambda tally: (not tally.id, tally.start_ns))
+            whole.target = prefix
+            for other in others:
+                whole.absorb(other)
+            nearby[:] = [whole, *(tally for tally in nearby if not _contains(prefix, tally.target))]
+            absorbed = tuple(other.id for other in others if other.id)
+            changes.append(Change(whole, not whole.id, absorbed))
+        changes += [Change(tally, True) for tally in nearby[len(changes) :] if not tally.id]
+        for change in changes:
+            if change.is_new:
+                change.tally.name()
+        return changes
+
+    def expire(self, now_ns: int | None) -> list[Tally]:
+        """The incidents that are over by `now_ns`, or all of them if it is None."""
+
+        def is_over(tally: Tally, pause_ns: int) -> bool:
+            pause_ns = _PAUSE_IF_ESTIMATED_NS if tally.estimated else pause_ns
+            return now_ns is None or abs(now_ns - tally.last_finding_ns) > pause_ns
+
+        self._suspects = {
+            target: suspect
+            for target, suspect in self._suspects.items()
+            if not is_over(suspect.tally, _SUSPICION_NS)
+        }
+        ended = []
+        for area, nearby in list(self._open.items()):
+            ended += [tally for tally in nearby if is_over(tally, PAUSE_NS)]
+            nearby[:] = [tally for tally in nearby if not is_over(tally, PAUSE_NS)]
+            if not nearby:
+                del self._open[area]
+        return ended

@@ -1,0 +1,81 @@
+"""Flow records in, windows out, tick by tick. Training and detection both come through here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.detection.features import features_of
+from surgewatch.detection.sensor import CLOCK_RESET_NS, HASHES, hash_records, observe
+from surgewatch.detection.state import TICK_NS, State, new_state
+from surgewatch.detection.windows import find_due, settle
+from surgewatch.jit import Records
+from surgewatch.packets.addresses import Prefixes
+from surgewatch.packets.hashing import Key
+
+MAX_TARGETS = 1 << 15
+WINDOWS_PER_TICK = 1024
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Those due at one tick. Before taking the next, mark the suspect ones: the rest is history."""
+
+    now_ns: int
+    features: NDArray[np.float32]
+    suspect: NDArray[np.bool_]
+    places: NDArray[np.int32]
+    """Their rows in the arrays of `state`."""
+    state: State
+
+
+class Watcher:
+    def __init__(self, key: Key, protected: Prefixes | None = None, targets: int = MAX_TARGETS):
+        self._state = new_state(key, targets)
+        self._protected = protected
+        self._due, self._suspicion = np.empty(targets, np.int32), np.empty(targets)
+        self.clock = self._state.clock[0]
+
+    def add(self, flows: Records) -> Iterator[Windows]:
+        hashes = np.empty(len(flows), HASHES)
+        hash_records(flows, self._state.key, hashes)
+        if self._protected:
+            protected = self._protected.contain(flows["destination_high"], flows["destination_low"])
+        else:
+            protected = np.ones(len(flows), bool)
+        done = 0
+        while (done := observe(self._state, flows, hashes, protected, done)) < len(flows):
+            yield from self.advance(int(flows["arrival_ns"][done]))
+
+    def advance(self, now_ns: int) -> Iterator[Windows]:
+        clock = self.clock
+        if clock["tick_end_ns"] and now_ns < clock["now_ns"] - CLOCK_RESET_NS:
+            yield from self.finish()
+            for table in (self._state.conversations, self._state.fingerprints, self._state.targets):
+                table.view(np.uint8).fill(0)
+            clock["tick_end_ns"] = clock["open_windows"] = 0
+        if not clock["tick_end_ns"]:
+            clock["started_ns"] = clock["now_ns"] = now_ns
+            clock["tick_end_ns"] = now_ns + TICK_NS
+        while (tick_end := int(clock["tick_end_ns"])) <= now_ns:
+            yield from self._tick(tick_end, is_last=False)
+            quiet_ticks = 0 if clock["open_windows"] else (now_ns - tick_end) // TICK_NS
+            clock["now_ns"] = tick_end + quiet_ticks * TICK_NS
+            clock["tick_end_ns"] = clock["now_ns"] + TICK_NS
+
+    def finish(self) -> Iterator[Windows]:
+        """Judge what is left, as of the last record."""
+        yield from self._tick(int(self.clock["now_ns"]), is_last=True)
+
+    def _tick(self, now: int, is_last: bool) -> Iterator[Windows]:
+        count = find_due(self._state, now, is_last, self._due, self._suspicion)
+        due = self._due[:count]
+        if count > WINDOWS_PER_TICK:
+            due = due[np.argsort(-self._suspicion[:count], kind="stable")]
+        # There is no later tick for the last windows to wait for.
+        for start in range(0, count if is_last else min(count, 1), WINDOWS_PER_TICK):
+            places = due[start : start + WINDOWS_PER_TICK]
+            suspect = np.zeros(len(places), bool)
+            yield Windows(now, features_of(self._state, places, now), suspect, places, self._state)
+            settle(self._state, places, suspect, now)

@@ -1,0 +1,151 @@
+"""When a target's window is judged, and what it leaves in the target's history.
+
+A busy target is judged every tick. A quiet one's window stays open until it holds enough, so thin
+evidence adds up and the model's work follows the traffic, not the number of addresses.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.detection.state import TICK_NS, State
+from surgewatch.jit import Record, helper, kernel
+from surgewatch.packets.container import NANOSECONDS
+
+MIN_OBSERVED = 10
+LONGEST_WINDOW_SECONDS = 16
+MIN_PPS = 6
+# For hosts, subnets and networks: every address draws some stray traffic.
+_FLOOR_FACTORS = (1, 25, 600)
+_FULL_WINDOW_PACKETS = 150
+_SLOW_WINDOW_SECONDS = 4
+_NOTABLE_PPS = 100
+HISTORY_SECONDS = 60
+_RECENT_FLOW_SECONDS, _CONNECTION_SECONDS, _LINK_SECONDS = 5, 30, 30
+_SHORTEST_SPAN = 0.001
+
+
+def floor_pps(sampling_rate: float) -> float:
+    """The least traffic to a host that is judged: twice the samples that a window needs."""
+    return max(MIN_PPS, 2 * MIN_OBSERVED * sampling_rate / LONGEST_WINDOW_SECONDS)
+
+
+@helper
+def open_window(state: State, place: int) -> None:
+    clock, target = state.clock[0], state.targets[place]
+    idle = (clock.now_ns - target.closed_ns) / NANOSECONDS
+    _remember(state, place, idle, 0)
+    _fade(target, idle)
+    target.window = state.scratch[0].window
+    target.is_open, target.is_busy = True, target.is_busy and idle < _SLOW_WINDOW_SECONDS
+    target.window.opened_ns, target.window.earliest_end_ns = clock.now_ns, 1 << 62
+    for counters in state.counters[place]:
+        counters.packets = counters.ip_bytes = counters.last_ns = counters.brief_packets = 0
+        counters.lasting_pps = counters.new_flows = counters.new_peers = 0
+    if not target.is_listed:
+        target.is_listed = True
+        state.open_targets[clock.open_windows] = place
+        clock.open_windows += 1
+
+
+@helper
+def span_of(window: Record, now: int) -> float:
+    """Routers export in bursts, so the records' own times can span more than their arrival."""
+    spread = window.latest_end_ns - window.earliest_end_ns
+    return float(max(max(now - window.opened_ns, spread) / NANOSECONDS, _SHORTEST_SPAN))
+
+
+@helper
+def pps_of(counters: Record, span: float) -> float:
+    return float(counters.brief_packets / span + counters.lasting_pps)
+
+
+@kernel
+def find_due(
+    state: State, now: int, is_last: bool, due: NDArray[np.int32], suspicion: NDArray[np.float64]
+) -> int:
+    """List the windows to judge at `now`, and close those that will never hold enough."""
+    clock = state.clock[0]
+    fading = 1 - TICK_NS / NANOSECONDS / _LINK_SECONDS
+    clock.flows_begun *= fading
+    clock.flows_answered *= fading
+    kept = count = 0
+    for place in state.open_targets[: clock.open_windows]:
+        target = state.targets[place]
+        if target.is_open and _is_due(state, place, now, is_last):
+            window = target.window
+            # It grows while a window waits, so every target's turn comes.
+            suspicion[count] = (window.unanswered + window.packets / 16) / _FLOOR_FACTORS[
+                target.level
+            ]
+            due[count] = place
+            count += 1
+        target.is_listed = target.is_open
+        if target.is_open:
+            state.open_targets[kept] = place
+            kept += 1
+    clock.open_windows = kept
+    return count
+
+
+@helper
+def _is_due(state: State, place: int, now: int, is_last: bool) -> bool:
+    clock, target = state.clock[0], state.targets[place]
+    window, seconds = target.window, (now - target.window.opened_ns) / NANOSECONDS
+    packets = window.packets / _FLOOR_FACTORS[target.level]
+    is_enough = window.observed >= MIN_OBSERVED
+    is_full = packets >= _FULL_WINDOW_PACKETS and seconds >= TICK_NS / NANOSECONDS / 2
+    is_old = seconds >= _SLOW_WINDOW_SECONDS or is_last
+    is_active = packets >= MIN_PPS * max(seconds, _SLOW_WINDOW_SECONDS)
+    is_expired = seconds > LONGEST_WINDOW_SECONDS + 1
+    if is_enough and is_active and (is_full or is_old) and not is_expired:
+        return True
+    if is_old and (is_expired or is_last or not is_active):
+        clock.windows_over_budget += is_enough and is_active
+        clock.windows_too_thin += not is_enough and packets >= _NOTABLE_PPS * max(seconds, 1)
+        _close(state, place, now, False)
+        target.is_busy = False
+    return False
+
+
+@kernel
+def settle(state: State, places: NDArray[np.int32], suspect: NDArray[np.bool_], now: int) -> None:
+    """Close judged windows."""
+    for index in range(len(places)):
+        _close(state, places[index], now, suspect[index])
+        state.targets[places[index]].is_busy = True
+
+
+@helper
+def _close(state: State, place: int, now: int, is_suspect: bool) -> None:
+    target = state.targets[place]
+    seconds, span = (now - target.window.opened_ns) / NANOSECONDS, span_of(target.window, now)
+    # An attack must not become the target's normal.
+    if not is_suspect:
+        _remember(state, place, seconds, span)
+    _fade(target, seconds)
+    target.is_open, target.is_suspect, target.closed_ns = False, is_suspect, now
+    target.last_pps = target.window.packets / span
+    target.window.packets = 0
+
+
+@helper
+def _remember(state: State, place: int, seconds: float, span: float) -> None:
+    """Average the window's rates, or silence if `span` is 0, into the history."""
+    target = state.targets[place]
+    if seconds <= 0:
+        return
+    weight = seconds / (target.history_seconds + seconds)
+    target.history_seconds = min(target.history_seconds + seconds, HISTORY_SECONDS)
+    for counters in state.counters[place]:
+        pps, flow_rate = (pps_of(counters, span), counters.new_flows / span) if span else (0.0, 0.0)
+        counters.normal_pps += weight * (pps - counters.normal_pps)
+        counters.normal_flow_rate += weight * (flow_rate - counters.normal_flow_rate)
+
+
+@helper
+def _fade(target: Record, seconds: float) -> None:
+    target.recent_flows /= 1 + seconds / _RECENT_FLOW_SECONDS
+    fading = 1 / (1 + seconds / _CONNECTION_SECONDS)
+    target.connections_opened *= fading
+    target.connections_served *= fading
+    target.connections_closed *= fading

@@ -1,0 +1,107 @@
+"""Tagged flow records as labelled windows, through the same watcher that detection uses."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.detection.features import COLUMN, NAMES, POSITIONS, has_sample
+from surgewatch.detection.targets import BY_FLOW, BY_PACKET
+from surgewatch.detection.watcher import Watcher, Windows
+from surgewatch.jit import Records
+from surgewatch.model.traffic_model import Judge
+from surgewatch.packets.hashing import new_key
+from surgewatch.simulation.dice import Dice
+
+UNLABELLED = -100
+"""PyTorch's loss passes over this label."""
+_FRESH = BY_PACKET + BY_FLOW
+_MIN_TAGGED = 3
+_HARD_MARGIN = -3
+
+
+@dataclass(frozen=True)
+class TrafficExamples:
+    features: NDArray[np.float16]
+    labels: NDArray[np.int8]
+    """[windows, positions]"""
+
+    @classmethod
+    def joined(cls, parts: list["TrafficExamples"]) -> "TrafficExamples":
+        nothing = cls(
+            np.empty((0, POSITIONS, len(NAMES)), np.float16), np.empty((0, POSITIONS), np.int8)
+        )
+        parts = [nothing, *parts]
+        return cls(
+            *(np.concatenate([vars(part)[name] for part in parts]) for name in vars(nothing))
+        )
+
+    def __getitem__(self, chosen: NDArray[np.intp] | slice) -> "TrafficExamples":
+        return TrafficExamples(self.features[chosen], self.labels[chosen])
+
+
+def examples_of(
+    dice: Dice,
+    batches: Iterable[Records],
+    most: int,
+    *,
+    least_pps: float = 0,
+    is_carpet: bool = False,
+    critic: Judge | None = None,
+    targets: int = 2048,
+) -> TrafficExamples:
+    """`most` windows of each class, and up to three times as many that the critic finds hard.
+
+    An attack below `least_pps` is left unlabelled.
+    """
+    watcher = Watcher(new_key(int(dice.rng.integers(1 << 62))), targets=targets)
+    parts = []
+    for windows in chain(chain.from_iterable(map(watcher.add, batches)), watcher.finish()):
+        labels = _labels(windows, least_pps, is_carpet)
+        windows.suspect[:] = labels[:, 0] == 1
+        parts.append(TrafficExamples(windows.features.astype(np.float16), labels))
+    examples = TrafficExamples.joined(parts)
+    verdicts, summaries = examples.labels[:, 0], examples.features[:, 0].astype(np.float32)
+    # The first windows decide how soon an alarm comes, and unanswered ones cause the false alarms.
+    weights = 1 + 4 * summaries[:, COLUMN["unanswered"]] + 2 * summaries[:, COLUMN["pps"]]
+    lots = dice.rng.exponential(size=len(weights)) / weights
+    doubt = np.full(len(verdicts), -np.inf)
+    if critic and len(verdicts):
+        doubt = critic.log_odds(examples.features.astype(np.float32))[:, 0] * (1 - 2 * verdicts)
+    chosen = []
+    for label in (0, 1):
+        of_class = np.flatnonzero(verdicts == label)
+        lots[of_class[:1]] = 0
+        hard = of_class[doubt[of_class] > _HARD_MARGIN]
+        chosen += [
+            of_class[np.argsort(lots[of_class])[:most]],
+            dice.rng.permutation(hard)[: 3 * most],
+        ]
+    return examples[np.unique(np.concatenate(chosen))]
+
+
+def _labels(windows: Windows, least_pps: float, is_carpet: bool) -> NDArray[np.int8]:
+    samples, features = windows.state.samples, windows.features
+    is_present = has_sample(features)[:, 1:]
+    is_tagged = (samples["flow"]["tag"][windows.places] > 0) & is_present
+    labels = np.full(features.shape[:2], UNLABELLED, np.int8)
+    labels[:, 0] = 0
+    labels[:, 1:][is_present] = is_tagged[is_present]
+    if not is_tagged.any():
+        return labels
+    kind = samples["kind"][windows.places, :_FRESH]
+    alike = (kind[:, :, None] == kind[:, None, :]) & is_present[:, None, :_FRESH]
+    kind_pps = np.expm1(4 * features[:, 1 : 1 + _FRESH, COLUMN["kind_pps"]])
+    pps = (is_tagged[:, :_FRESH] * kind_pps / np.maximum(alike.sum(axis=2), 1)).sum(axis=1)
+    is_prefix = features[:, 0, COLUMN["subnet"]] > 0
+    # One exported record can be a whole flood.
+    needed = np.where(features[:, 0, COLUMN["merged"]] > 0, 1, _MIN_TAGGED)
+    is_clear = (is_tagged[:, :_FRESH].sum(axis=1) >= needed) & (pps >= least_pps)
+    labels[is_tagged.any(axis=1), 0] = UNLABELLED
+    labels[is_clear, 0] = 1
+    if not is_carpet:  # the first packets to a victim reach its prefix too
+        labels[is_prefix & is_tagged.any(axis=1)] = UNLABELLED
+        labels[is_prefix, 0] = 0
+    return labels

@@ -1,0 +1,116 @@
+"""Train a traffic model on labelled windows."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from surgewatch.detection.features import COLUMN, NAMES, POSITIONS
+from surgewatch.files import whole_file
+from surgewatch.learning.checkpoint import Checkpoint
+from surgewatch.learning.export import to_graph
+from surgewatch.learning.fit import Batch, Trainer, best_device
+from surgewatch.learning.network import Network, Shape
+from surgewatch.learning.settings import Settings, resolve
+from surgewatch.learning.traffic_examples import TrafficExamples
+from surgewatch.model.file import seal
+from surgewatch.model.traffic_model import KIND
+
+SETTINGS = resolve(
+    "default",
+    Settings(
+        window=POSITIONS,
+        width=48,
+        feed_forward=96,
+        heads=2,
+        batch_size=32,
+        steps_per_epoch=2000,
+        epochs=12,
+        learning_rate=4e-3,
+        weight_decay=0.02,
+        input_noise=0.02,
+        input_dropout=0.0,
+        label_smoothing=0.0,
+    ),
+)
+_HARD_SHARE = 0.35
+_SUMMARY_WEIGHT = 16
+
+
+class TrafficLessons:
+    """Draws windows evenly, and more often those whose verdict was wrong when last seen."""
+
+    def __init__(self, training: TrafficExamples, validation: TrafficExamples, settings: Settings):
+        self.steps = settings["steps_per_epoch"]
+        self.state = torch.full([len(training.labels)], 0.05, dtype=torch.float64)
+        self.position_weights = torch.ones(POSITIONS, device=best_device())
+        self.position_weights[0] = _SUMMARY_WEIGHT
+        self._training, self._validation = training, validation
+        self._batch_size = settings["batch_size"]
+        self._drawn = np.empty(0, np.intp)
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        difficulty = self.state.numpy()
+        chances = (1 - _HARD_SHARE) / len(difficulty) + _HARD_SHARE * difficulty / difficulty.sum()
+        self._drawn = rng.choice(len(chances), self.steps * self._batch_size, p=chances)
+        for chosen in self._drawn.reshape(self.steps, -1):
+            yield _batch(self._training[chosen])
+
+    def learn(self, losses: Tensor) -> None:
+        error = 1 - torch.exp(-losses.view(-1, POSITIONS)[:, 0])
+        self.state[torch.from_numpy(self._drawn)] = error.clamp(1e-4, 0.5).double()
+
+    def validation_batches(self) -> Iterator[Batch]:
+        for start in range(0, len(self._validation.labels), 256):
+            yield _batch(self._validation[start : start + 256])
+
+
+def _batch(examples: TrafficExamples) -> Batch:
+    windows, labels = torch.from_numpy(examples.features), torch.from_numpy(examples.labels)
+    return windows.to(best_device(), torch.float32), labels.flatten().to(best_device(), torch.long)
+
+
+def train_traffic_model(
+    training: TrafficExamples,
+    validation: TrafficExamples,
+    output: Path,
+    sources: list[str],
+    seed: int = 0,
+    settings: Settings = SETTINGS,
+) -> None:
+    torch.manual_seed(seed)
+    shape = Shape.of(settings, len(NAMES))
+    trainer = Trainer(Network(shape), settings, TrafficLessons(training, validation, settings))
+    job = hashlib.sha256(repr((settings, seed)).encode() + training.features[::97].tobytes())
+    checkpoint = Checkpoint(output.with_name(f"{output.name}.checkpoint"), job.hexdigest())
+    trainer.fit(seed, checkpoint)
+    description = {
+        "network": asdict(shape),
+        "features": NAMES,
+        "ordinary": _ordinary(training).tolist(),
+        "provenance": {
+            "surgewatch": version("surgewatch"),
+            "seed": seed,
+            "settings": settings,
+            "sources": sources,
+            "training_windows": len(training.labels),
+        },
+    }
+    with whole_file(output) as scratch:
+        scratch.write_bytes(seal(to_graph(trainer.network), KIND, description))
+    checkpoint.path.unlink()
+
+
+def _ordinary(examples: TrafficExamples) -> NDArray[np.float64]:
+    """The mean sample of legitimate traffic that was seen whole, in both directions."""
+    some = examples[:: max(len(examples.labels) // 20_000, 1)]
+    samples = some.features[(some.labels[:, :1] == 0) & (some.labels == 0)].astype(np.float32)
+    is_answered = (samples[:, COLUMN["packets_out"]] > 0) & (samples[:, COLUMN["sampling"]] == 0)
+    mean: NDArray[np.float64] = samples[is_answered].mean(axis=0, dtype=np.float64).round(4)
+    return mean

@@ -1,0 +1,42 @@
+"""The traffic model: is this target under attack now, and by which of its flows?"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.errors import InputError
+from surgewatch.files import StrPath
+from surgewatch.model.file import BUNDLED, read_model
+
+KIND = "traffic"
+_WINDOWS_PER_RUN = 32
+
+
+class Judge(Protocol):
+    ordinary: NDArray[np.float32]
+    """The mean features of legitimate flows."""
+
+    def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
+        """[windows, positions]: of an attack on the target, then of each flow being part of it."""
+        ...
+
+
+class TrafficModel:
+    def __init__(self, path: StrPath | None, features: Sequence[str]) -> None:
+        self.file = read_model(BUNDLED / "traffic.onnx" if path is None else Path(path), KIND)
+        if self.file.description.get("features") != list(features):
+            raise InputError(
+                f"{self.file.name}: the model needs other features than surgewatch has"
+            )
+        self.ordinary = np.array(self.file.description["ordinary"], np.float32)
+
+    def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
+        starts = range(0, len(windows), _WINDOWS_PER_RUN)
+        chances = np.concatenate(
+            [self.file.run(windows[at : at + _WINDOWS_PER_RUN]) for at in starts]
+        )
+        chances = chances.clip(1e-6, 1 - 1e-6)
+        return np.asarray(np.log(chances / (1 - chances)), np.float32)

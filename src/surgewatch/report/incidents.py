@@ -1,0 +1,37 @@
+"""The report of `detect`."""
+
+from pathlib import Path
+
+from surgewatch.files import display_name
+from surgewatch.records.incident import Incident
+from surgewatch.records.survey import Survey
+from surgewatch.report.incident_text import facts_of, vector_name
+from surgewatch.report.page import write_page
+from surgewatch.wording import some_of
+
+MOST_DETAILED = 100
+
+
+def _points(points: list[tuple[int, float]]) -> list[dict[str, float]]:
+    return [{"x": time_ns / 1e6, "y": round(pps, 1)} for time_ns, pps in points]
+
+
+def write_incident_report(incidents: list[Incident], survey: Survey, path: Path) -> None:
+    by_size = sorted(incidents, key=lambda incident: -incident.peak_pps)
+    detailed = sorted(by_size[:MOST_DETAILED], key=lambda incident: incident.start)
+    write_page(
+        "incidents.html",
+        path,
+        title=some_of([display_name(Path(source.name)) for source in survey.inputs], 2),
+        survey=survey,
+        incidents=sorted(incidents, key=lambda incident: incident.start),
+        detailed=detailed,
+        charts={
+            "traffic": _points(survey.timeline.points()),
+            "attacks": [
+                {"target": each.target, "points": _points(each.timeline)} for each in detailed
+            ],
+        },
+        facts_of=facts_of,
+        vector_name=vector_name,
+    )

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+
+from surgewatch.detection import watcher
+from surgewatch.detection.detector import Detector
+from surgewatch.detection.windows import floor_pps
+from surgewatch.packets.hashing import new_key
+from surgewatch.records.flow import FLOW
+from surgewatch.simulation.dice import Dice
+from surgewatch.simulation.views import exported, sampled
+from tests.traffic_builders import MODEL, START_NS, Traffic, events_in, incidents_in
+
+HOST, VICTIM = 0x7107, "203.0.113.7"
+
+
+def attacked_server(rate=8000, seconds=6):
+    traffic = Traffic()
+    traffic.web(0, 5.2 + seconds, 100, HOST)
+    traffic.syn_flood(5.2, 5.2 + seconds, rate, HOST)
+    return traffic.flows()
+
+
+def test_a_clear_flood_is_announced_within_a_second_with_true_times():
+    start, end = events_in(attacked_server())
+    assert (start.kind, end.kind, start.incident.id) == ("start", "end", end.incident.id)
+    incident = end.incident
+    assert (incident.detected_at - incident.start).total_seconds() <= 1
+    assert incident.start.timestamp() - START_NS / 1e9 == pytest.approx(5.2, abs=0.5)
+    assert (incident.packets, incident.peak_pps) == pytest.approx((48_000, 8000), rel=0.05)
+    assert incident.sources == pytest.approx(48_000, rel=0.05)
+    assert incident.reasons
+
+
+def test_twenty_milliseconds_give_true_rates():
+    traffic = Traffic()
+    traffic.amplification(0, 0.02, 200_000, HOST, port=161, payload=1000)
+    (incident,) = incidents_in(traffic.flows())
+    assert (incident.peak_pps, incident.peak_bps) == pytest.approx((2e5, 2e5 * 1028 * 8), rel=0.01)
+    assert (incident.severity, incident.against_normal[0].normal_pps) == ("high", None)
+
+
+@pytest.mark.parametrize("batch", [7, 1000])
+def test_batches_change_nothing(batch):
+    flows = attacked_server(seconds=2)
+    assert events_in(flows, batch) == events_in(flows)
+
+
+def test_an_incident_ends_by_the_clock_without_further_records():
+    detector = Detector(MODEL, new_key(0))
+    detector.add(attacked_server())
+    assert detector.advance(START_NS + 30 * 10**9) == []
+    assert [event.kind for event in detector.advance(START_NS + 50 * 10**9)] == ["end"]
+
+
+def test_a_long_attack_does_not_become_normal():
+    traffic = Traffic()
+    traffic.web(0, 640, 5, HOST)
+    traffic.syn_flood(20, 580, 200, HOST)
+    traffic.syn_flood(630, 640, 200, HOST)
+    first, second = incidents_in(traffic.flows())
+    assert first.packets == pytest.approx(112_000, rel=0.05)
+    assert second.against_normal[0].normal_pps < 20
+
+
+def test_a_second_recording_that_starts_earlier_is_judged_on_its_own():
+    later, earlier = attacked_server(), attacked_server()
+    for field in ("arrival_ns", "end_ns"):
+        later[field] += 3600 * 10**9
+    first, second = incidents_in(np.concatenate([later, earlier]))
+    assert (first.start - second.start).total_seconds() == pytest.approx(3600, abs=1)
+    assert first.peak_pps == pytest.approx(second.peak_pps, rel=0.05)
+
+
+def test_protect_narrows_the_targets():
+    assert incidents_in(attacked_server(), protect=["198.51.100.0/24"]) == []
+    assert incidents_in(attacked_server(), protect=["203.0.113.0/24"])[0].target == VICTIM
+
+
+@pytest.mark.parametrize("one_in", [10, 100, 1000])
+def test_a_sampled_flood_at_the_stated_floor_is_found(one_in):
+    traffic, rate = Traffic(), max(floor_pps(one_in), 100)
+    traffic.amplification(0, 60, rate, HOST)
+    (incident,) = incidents_in(sampled(Dice(0), traffic.flows(), one_in))
+    assert (incident.target, incident.estimated) == (VICTIM, True)
+    assert incident.packets == pytest.approx(60 * rate, rel=0.4)
+
+
+def test_late_and_merged_records_give_the_attacks_own_times():
+    (incident,) = incidents_in(exported(attacked_server(), idle=15, active=60, sweep=1))
+    assert (incident.target, incident.vectors[0].name, incident.estimated) == (
+        VICTIM,
+        "syn_flood",
+        True,
+    )
+    assert incident.start.timestamp() - START_NS / 1e9 == pytest.approx(5.2, abs=1)
+    assert incident.peak_pps == pytest.approx(8000, rel=0.2)
+
+
+def test_decoys_cannot_starve_a_victim_of_room_or_of_the_models_time(monkeypatch):
+    monkeypatch.setattr(watcher, "WINDOWS_PER_TICK", 8)
+    traffic = Traffic()
+    decoys = traffic.outsiders(1000)
+    traffic.syn_flood(0, 8, 30_000, lambda count: traffic.rng.choice(decoys, count))
+    traffic.amplification(5, 8, 2000, HOST)
+    (incident,) = (e for e in incidents_in(traffic.flows(), targets=256) if e.target == VICTIM)
+    assert (incident.detected_at - incident.start).total_seconds() <= 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_arbitrary_headers_stay_in_bounds(seed):
+    rng = np.random.default_rng(seed)
+    flows = np.frombuffer(rng.bytes(20_000 * FLOW.itemsize), FLOW).copy()
+    flows["arrival_ns"] = flows["end_ns"] = START_NS + rng.normal(2e6, 4e7, len(flows)).cumsum()
+    flows["destination_high"], flows["destination_low"] = 0, rng.integers(3, size=len(flows))
+    flows["protocol"] = rng.choice([1, 6, 17, 58, 200], len(flows))
+    flows["packets"], flows["seconds"] = 10 ** rng.uniform(0, 6, (2, len(flows))) // 1
+    flows["ip_bytes"], flows["payload_bytes"] = rng.integers(1 << 24, size=(2, len(flows)))
+    flows["weight"] = 10**seed
+    for incident in incidents_in(flows):
+        assert incident.start <= incident.end
+        assert 0 < sum(vector.share for vector in incident.vectors) <= 1.01

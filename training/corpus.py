@@ -1,0 +1,106 @@
+"""The real captures that the traffic model is trained and validated on, with their labels."""
+
+import csv
+import logging
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+import surgewatch
+from benchmarks.common import DATA, WORK
+from surgewatch.packets.addresses import Prefixes
+from surgewatch.packets.capture import Captures
+from surgewatch.packets.records import LATER_FRAGMENT, PACKET, UDP
+from surgewatch.records.flow import flows_of
+from surgewatch.tables.flow_records import flow_records
+from surgewatch.tables.reader import Tables
+from training.record import SERVER
+
+# From the descriptions in labels.tsv.
+_ATTACKERS = {
+    "cic2019-syn-flood.pcap": "172.16.0.5",
+    "cic2019-syn-flood-with-lan.pcap": "172.16.0.5",
+    "syn-flood-one-source-a.pcap": "11.0.0.210",
+    "syn-flood-one-source-b.pcap": "10.0.1.2",
+}
+_FRAGMENTED_DNS = "dns-amplification-fragmented.pcap"
+RECORDED = "loopback"
+
+for part in ("packets", "api"):
+    logging.getLogger(f"surgewatch.{part}").setLevel(logging.ERROR)
+
+
+def is_at(flows: np.ndarray, side: str, address: str) -> np.ndarray:
+    return Prefixes([address]).contain(flows[f"{side}_high"], flows[f"{side}_low"])
+
+
+@dataclass(frozen=True)
+class Capture:
+    path: Path
+    network: str
+    victim: str | None = None
+    vector: str | None = None
+
+    @cached_property
+    def flows(self) -> np.ndarray:
+        """Attack packets have the tag 1."""
+        return self._tagged(flows_of(np.concatenate([np.empty(0, PACKET), *Captures(self.path)])))
+
+    def table_flows(self, dialect: str) -> list[np.ndarray]:
+        """The capture as `detect` would get it from a flow table."""
+        table = surgewatch.flows(self.path, dialect=dialect).collect()
+        batches = flow_records(Tables(table, ()), None) if table.height else []
+        return [self._tagged(flows) for flows in batches]
+
+    def _tagged(self, flows: np.ndarray) -> np.ndarray:
+        if self.victim:
+            is_attack = is_at(flows, "destination", self.victim)
+            if self.path.name in _ATTACKERS:
+                is_attack &= is_at(flows, "source", _ATTACKERS[self.path.name])
+            if self.path.name == _FRAGMENTED_DNS:
+                to_ssh = (flows["source_port"] == 53) & (flows["destination_port"] == 22)
+                is_attack &= (flows["protocol"] == UDP) & (
+                    to_ssh | (flows["traits"] & LATER_FRAGMENT > 0)
+                )
+            flows["tag"] = is_attack
+        return flows
+
+    def inbound(self, rank: int = 0) -> np.ndarray:
+        """Which packets go to the victim, or else to the busiest address (or the next busiest)."""
+        if self.victim:
+            return is_at(self.flows, "destination", self.victim)
+        addresses, counts = np.unique(self.flows["destination_low"], return_counts=True)
+        busiest = addresses[np.argsort(-counts, kind="stable")][: rank + 1][-1:]
+        return np.isin(self.flows["destination_low"], busiest)
+
+
+def public_captures() -> list[Capture]:
+    """Without those where either verdict is fair."""
+    folder = DATA / "captures"
+    with (folder / "attack/labels.tsv").open() as file:
+        attacks = [
+            Capture(
+                folder / "attack" / row["file"], row["network"], row["victim"], row["main_vector"]
+            )
+            for row in csv.DictReader(file, delimiter="\t")
+            if row["alert"] == "must"
+        ]
+    benign = [Capture(path, path.parent.name) for path in sorted(folder.glob("benign/*/*"))]
+    return attacks + benign
+
+
+def recorded_captures() -> list[Capture]:
+    folder = WORK / "recordings"
+    if not folder.exists():
+        script, scratch = Path(__file__).with_name("record.py"), folder.with_suffix(".part")
+        subprocess.run(["unshare", "--net", sys.executable, script, scratch], check=True)
+        scratch.rename(folder)
+    kinds = {path: path.name.split("-")[0] for path in sorted(folder.iterdir())}
+    return [
+        Capture(path, RECORDED) if kind == "benign" else Capture(path, RECORDED, SERVER, kind)
+        for path, kind in kinds.items()
+    ]

@@ -1,0 +1,173 @@
+"""Rebuild the bundled traffic model: python -m training.traffic_model
+
+It needs the public captures, and what training/record.py runs.
+"""
+
+import logging
+import multiprocessing
+import sys
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import WORK
+from surgewatch.detection.features import NAMES
+from surgewatch.learning.traffic_examples import TrafficExamples, examples_of
+from surgewatch.model.file import BUNDLED
+from surgewatch.model.traffic_model import TrafficModel
+from surgewatch.records.flow import flows_of
+from surgewatch.simulation.attacks import LEAST_PPS
+from surgewatch.simulation.dice import Dice
+from surgewatch.simulation.network import BusyNetwork
+from surgewatch.simulation.scenarios import View, random_scenario
+from training.corpus import RECORDED, Capture, public_captures, recorded_captures
+
+_VALIDATION_SCENARIOS, _FIRST_SCENARIOS = range(300), range(300, 10_300)
+_FURTHER_SCENARIOS, _BUSY_NETWORKS = range(10_300, 40_300), 200
+SIMULATED = "simulation"
+
+_VARIANTS_OF_BENIGN, _VARIANTS_OF_ATTACK, _VARIANTS_OF_RECORDING = 16, 120, 40
+_MOST_PACKETS = 60_000
+_ADDRESS = ("source_high", "source_low"), ("destination_high", "destination_low")
+
+
+@cache
+def _captures() -> list[Capture]:
+    return public_captures() + recorded_captures()
+
+
+def _simulated(seeds: range, critic: Path | None = None) -> TrafficExamples:
+    judge, parts = critic and TrafficModel(critic, NAMES), []
+    for seed in seeds:
+        dice = Dice([0, seed], held_out=False)
+        scenario = random_scenario(dice, attacked=dice.chance(0.35 if critic else 0.5))
+        least = 0.6 * min((LEAST_PPS[attack.vector] for attack in scenario.attacks), default=0)
+        options = {"least_pps": least, "is_carpet": scenario.is_carpet, "critic": judge}
+        parts.append(examples_of(dice, [scenario.flows], 2 if critic else 7, **options))
+    return TrafficExamples.joined(parts)
+
+
+def _busy_network(seed: int, critic: Path) -> TrafficExamples:
+    dice = Dice([0, 1, seed], held_out=False)
+    network = BusyNetwork(dice, dice.count(50, 2000), dice.scale(300, 4000), dice.between(20, 45))
+    batches, judge = map(flows_of, network.packets()), TrafficModel(critic, NAMES)
+    return examples_of(dice, batches, 40, critic=judge, targets=8192)
+
+
+def _retimed(flows: np.ndarray, speed: float, start_ns: int) -> np.ndarray:
+    flows = flows.copy()
+    elapsed = (flows["end_ns"] - flows["end_ns"][0]) / speed
+    flows["arrival_ns"] = flows["end_ns"] = start_ns + elapsed.clip(-1e17, 1e17).astype(np.int64)
+    return flows
+
+
+def _readdressed(flows: np.ndarray, old: tuple, new: tuple) -> None:
+    for high, low in _ADDRESS:
+        matches = (flows[high] == old[0]) & (flows[low] == old[1])
+        flows[high][matches], flows[low][matches] = new
+
+
+def _variant(dice: Dice, capture: Capture, hosts: list[Capture]) -> np.ndarray:
+    """A stretch of the capture at another speed, perhaps laid over a benign one, in some view."""
+    inbound = capture.inbound(dice.pick(0, 0, 1))
+    first = int(dice.between(0, 0.7) * len(inbound)) * dice.chance(0.5)
+    flows, host = (
+        capture.flows[first:][:_MOST_PACKETS],
+        capture.flows[inbound][list(_ADDRESS[1])][0].item(),
+    )
+    seconds = max(np.ptp(flows["end_ns"]) / 1e9, 1e-3)
+    is_flood = capture.victim and capture.network != RECORDED
+    # Floods are slowed down to 100 packets a second, and still are floods.
+    slowest = min(100 * seconds / max(flows["tag"].sum(), 1), 0.5) if is_flood else 0.5
+    speed = dice.scale(slowest, 10 if is_flood else 3) if dice.chance(0.75) else 1
+    flows = _retimed(flows, speed, 1 << 60)
+    if dice.chance(0.5 if capture.victim else 0.2):
+        other = dice.pick(*hosts)
+        under = _retimed(other.flows[:_MOST_PACKETS], 1, (1 << 60) - int(dice.between(0, 30e9)))
+        _readdressed(under, other.flows[other.inbound()][list(_ADDRESS[1])][0].item(), host)
+        flows = np.concatenate([flows, under])
+        flows = flows[np.argsort(flows["end_ns"], kind="stable")]
+    elif capture.network == RECORDED and dice.chance(0.3):  # client and server on one address
+        for high, low in _ADDRESS:
+            flows[high], flows[low] = host
+    view = View.random(dice)
+    one_in = 1 if capture.victim and not is_flood else min(view.one_in, max(len(flows) // 100, 1))
+    view = replace(view, one_in=one_in)
+    return view.of(dice, flows, flows["destination_low"] == host[1])
+
+
+def _real(number: int) -> TrafficExamples:
+    """Captures are only ever laid over their own fold's, so that folds stay apart."""
+    capture, dice = _captures()[number], Dice([1, number])
+    if len(capture.flows) < 10:
+        return TrafficExamples.joined([])
+    hosts = [
+        other
+        for other in _captures()
+        if not other.victim
+        and fold_of(other.network) == fold_of(capture.network)
+        and len(other.flows) > 500
+    ]
+    variants = _VARIANTS_OF_ATTACK if capture.victim else _VARIANTS_OF_BENIGN
+    variants = _VARIANTS_OF_RECORDING if capture.network == RECORDED else variants
+    parts = [examples_of(dice, [capture.flows], 200, least_pps=8)]
+    for dialect in ("surgewatch", "cic2019"):
+        parts.append(examples_of(dice, capture.table_flows(dialect), 100, least_pps=15))
+    parts += [
+        examples_of(dice, [_variant(dice, capture, hosts)], 12, least_pps=15)
+        for _ in range(variants)
+    ]
+    return TrafficExamples.joined(parts)
+
+
+FOLDS = (
+    {"StopDDoS", "compactor", "pcapplusplus", "cs642-hw2", "id2t", "packets"},
+    {"doriguzzi", "zeek", "ics-security-tools", "ipfixprobe", "leapsecond", "trex-core"},
+    {"ddosgrid", RECORDED, "ndpi", "mercury", "nfdump", "tcpreplay"},
+)
+
+
+def fold_of(network: str) -> int:
+    return next(number for number, networks in enumerate(FOLDS) if network in networks)
+
+
+def _in_parallel(function, tasks) -> list[TrafficExamples]:
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        return pool.map(function, tasks, chunksize=1)
+
+
+def _chunks(seeds: range) -> list[range]:
+    return [seeds[at : at + 200] for at in range(0, len(seeds), 200)]
+
+
+def all_examples() -> dict[str, TrafficExamples]:
+    """By source network. A first model, from simulation alone, picks out the hard windows of many
+    more scenarios."""
+    captures, critic = _captures(), WORK / "critic.onnx"
+    simulated = _in_parallel(_simulated, _chunks(_FIRST_SCENARIOS))
+    train({SIMULATED: TrafficExamples.joined(simulated)}, critic, epochs=5)
+    simulated += _in_parallel(partial(_simulated, critic=critic), _chunks(_FURTHER_SCENARIOS))
+    simulated += _in_parallel(partial(_busy_network, critic=critic), range(_BUSY_NETWORKS))
+    real = _in_parallel(_real, range(len(captures)))
+    by_network = {SIMULATED: TrafficExamples.joined(simulated)}
+    for network in sorted({capture.network for capture in captures}):
+        parts = [
+            part for part, capture in zip(real, captures, strict=True) if capture.network == network
+        ]
+        by_network[network] = TrafficExamples.joined(parts)
+    return by_network
+
+
+def train(examples: dict[str, TrafficExamples], output: Path, **changes) -> None:
+    from surgewatch.learning.traffic_training import SETTINGS, train_traffic_model
+
+    validation = _simulated(_VALIDATION_SCENARIOS)
+    training = TrafficExamples.joined(list(examples.values()))
+    train_traffic_model(training, validation, output, list(examples), settings=SETTINGS | changes)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    train(all_examples(), Path(sys.argv[1]) if sys.argv[1:] else BUNDLED / "traffic.onnx")
