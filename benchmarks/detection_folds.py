@@ -1,5 +1,6 @@
 """The traffic model on real captures from networks left out of its training, beside baselines."""
 
+import multiprocessing
 import pickle
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -90,7 +91,7 @@ def _train_without(fold: int) -> None:
 
 def train_folds() -> None:
     (WORK / "examples.pickle").write_bytes(pickle.dumps(traffic_model.all_examples(), protocol=5))
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(_train_without, range(len(FOLDS))))
 
 

@@ -25,7 +25,7 @@ from surgewatch.simulation.scenarios import View, random_scenario
 from training.corpus import RECORDED, Capture, public_captures, recorded_captures
 
 _VALIDATION_SCENARIOS, _FIRST_SCENARIOS = range(300), range(300, 10_300)
-_FURTHER_SCENARIOS, _BUSY_NETWORKS = range(10_300, 40_300), 200
+_FURTHER_SCENARIOS, _BUSY_NETWORKS = range(10_300, 44_300), 300
 SIMULATED = "simulation"
 
 _VARIANTS_OF_BENIGN, _VARIANTS_OF_ATTACK, _VARIANTS_OF_RECORDING = 16, 120, 40

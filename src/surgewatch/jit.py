@@ -37,8 +37,8 @@ def record(**fields: Any) -> np.dtype[Any]:
 
 
 def helper(function: Function) -> Function:
-    """A function that only compiled code calls."""
-    return numba.extending.register_jitable(**_OPTIONS)(function)
+    """A function for compiled code. It is inlined, as a call would copy its many arguments."""
+    return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def kernel(function: Function) -> Function:

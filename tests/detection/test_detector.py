@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from surgewatch.detection import watcher
+from surgewatch.detection import incidents, watcher
 from surgewatch.detection.detector import Detector
 from surgewatch.detection.windows import floor_pps
 from surgewatch.packets.hashing import new_key
@@ -119,3 +119,24 @@ def test_arbitrary_headers_stay_in_bounds(seed):
     for incident in incidents_in(flows):
         assert incident.start <= incident.end
         assert 0 < sum(vector.share for vector in incident.vectors) <= 1.01
+
+
+def test_wrong_times_among_right_ones_hide_no_attack():
+    flows = attacked_server()
+    for field in ("arrival_ns", "end_ns"):
+        flows[field][1::50] -= 10 * 86_400 * 10**9
+    (incident,) = incidents_in(flows)
+    assert incident.packets == pytest.approx(48_000, rel=0.05)
+
+
+def test_open_incidents_are_capped_and_the_largest_stays_whole(monkeypatch):
+    monkeypatch.setattr(incidents, "MAX_OPEN", 5)
+    traffic = Traffic()
+    decoys = traffic.outsiders(40)
+    traffic.syn_flood(0, 4, 20_000, lambda count: traffic.rng.choice(decoys, count))
+    traffic.amplification(0, 4, 5000, HOST)
+    found = incidents_in(traffic.flows())
+    assert len(found) > 41
+    assert [each.packets for each in found if each.target == VICTIM] == [
+        pytest.approx(20_000, rel=0.01)
+    ]

@@ -18,6 +18,7 @@ from surgewatch.progress import Progress
 from surgewatch.records.flow import flows_of
 from surgewatch.records.incident import Event, Incident
 from surgewatch.records.survey import Survey
+from surgewatch.records.timeline import Timeline
 from surgewatch.wording import counted
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ def detect(
     files = [path for path, _ in find_files(given)]
     if report is not None:
         check_output(Path(report), [*files, *([Path(model)] if model else [])])
-    survey = Survey(sampling_rate, floor_pps(sampling_rate))
+    survey = Survey(sampling_rate, floor_pps(sampling_rate), None if report is None else Timeline())
     if any(is_capture(first_bytes(path)) for path in files):
         batches = _capture_flows(Captures(given, progress), survey)
     else:
@@ -71,7 +72,7 @@ def detect(
 
 def _capture_flows(captures: Captures, survey: Survey) -> Iterator[Records]:
     survey.inputs = captures.paths
-    yield from captures.map(lambda packets: flows_of(packets, survey.sampling_rate))
+    yield from captures.map(lambda packets: survey.add(flows_of(packets, survey.sampling_rate)))
     captures.notes.log_counts()
     survey.remarks += captures.notes.remarks
 
@@ -91,7 +92,7 @@ def _table_flows(
     survey.inputs = tables.paths
     for flows in flow_records(tables, time_format):
         flows["weight"] = survey.sampling_rate
-        yield flows
+        yield survey.add(flows)
     tables.reading.log_counts()
     survey.remarks += tables.reading.remarks
 
@@ -101,7 +102,6 @@ def _incidents(
 ) -> Iterator[Incident]:
     def events() -> Iterator[Event]:
         for flows in batches:
-            survey.add(flows, with_timeline=report is not None)
             yield from detector.add(flows)
         yield from detector.finish()
 

@@ -15,6 +15,7 @@ from surgewatch.detection.targets import BY_FLOW, BY_PACKET, IPV4_HOST_BITS, IPV
 from surgewatch.detection.watcher import Windows
 from surgewatch.jit import Record, Records
 from surgewatch.packets.addresses import Network, is_ipv4, network_of
+from surgewatch.packets.container import NANOSECONDS
 from surgewatch.records.incident import VectorName
 
 NAMES = list(VectorName)
@@ -22,6 +23,8 @@ NAMES = list(VectorName)
 _SLOT_WEIGHTS = np.array([1.0] * BY_PACKET + [0.02] * BY_FLOW)
 _FRESH = slice(1, 1 + BY_PACKET + BY_FLOW)
 _HELD_SECONDS = 2
+# No window reaches further back; an earlier time is a wrong one.
+_LONGEST_NS = 300 * NANOSECONDS
 _SPREAD_HOSTS = 4
 # What reflection brings with it: refusals from reflectors, and the tails of large answers.
 _COMPANIONS = [kinds.TCP_RESET, kinds.ICMP_ERROR, kinds.FRAGMENT]
@@ -82,14 +85,14 @@ def findings_of(
         attacking = attack_share[at] * row["packets"] > 0
         if not marked.any() or (target["level"] and not _is_spread(samples["flow"][at, marked])):
             continue
-        summary = features[at, 0]
+        summary, end_ns = features[at, 0], int(row["last_ns"][attacking].max())
         findings.append(
             Finding(
                 target=target_of(target),
                 now_ns=windows.now_ns,
                 log_odds=float(log_odds[chosen[at], 0]),
-                start_ns=int(row["first_ns"][attacking].min()),
-                end_ns=int(row["last_ns"][attacking].max()),
+                start_ns=max(int(row["first_ns"][attacking].min()), end_ns - _LONGEST_NS),
+                end_ns=end_ns,
                 ip_bytes=float(attack_share[at] @ row["ip_bytes"]),
                 new_sources=float(attack_share[at] @ row["new_peers"]),
                 estimated=bool(summary[COLUMN["merged"]] or summary[COLUMN["sampling"]] > 0.01),

@@ -1,12 +1,15 @@
 """The detector: batches of flow records and the time go in, events come out."""
 
+import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from surgewatch.detection.attribution import findings_of, target_of
+from surgewatch.detection.explanation import reasons_for
 from surgewatch.detection.incidents import Change, Incidents
+from surgewatch.detection.state import TICK_NS
 from surgewatch.detection.tally import Tally
 from surgewatch.detection.watcher import MAX_TARGETS, Watcher, Windows
 from surgewatch.jit import Records
@@ -17,7 +20,7 @@ from surgewatch.packets.hashing import Key
 from surgewatch.records.incident import Event, Incident
 
 _UPDATE_NS = 60 * NANOSECONDS
-_SHORT_INPUT_NS = 2 * NANOSECONDS
+_EXPLAINED_PER_TICK, _EXPLAINED_AT_END = 8, 100
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,8 @@ class Detector:
         return self._events(self._watcher.advance(now_ns))
 
     def finish(self) -> list[Event]:
-        events, clock = self._events(self._watcher.finish()), self._watcher.clock
-        if clock["now_ns"] - clock["started_ns"] < _SHORT_INPUT_NS:
-            events += self._announced(self._incidents.conclude(), int(clock["now_ns"]))
+        events, now_ns = self._events(self._watcher.finish()), int(self._watcher.clock["now_ns"])
+        events += self._announced(self._incidents.conclude(now_ns - TICK_NS), now_ns)
         return events + self._ended(None)
 
     @property
@@ -80,25 +82,37 @@ class Detector:
         return events + self._announced(changes, windows.now_ns)
 
     def _announced(self, changes: list[Change], now_ns: int) -> list[Event]:
-        events = []
-        for change in changes:
-            reported = self._reported_ns.get(change.tally.id, 0)
-            if change.is_new or change.absorbed or now_ns - reported >= _UPDATE_NS:
-                for absorbed in change.absorbed:
-                    del self._reported_ns[absorbed]
-                self._reported_ns[change.tally.id] = now_ns
-                incident = self._incident(change.tally, now_ns)
-                events.append(
-                    Event("start" if change.is_new else "update", incident, change.absorbed)
-                )
-        return events
+        due = [
+            change
+            for change in changes
+            if change.is_new
+            or change.absorbed
+            or now_ns - self._reported_ns[change.tally.id] >= _UPDATE_NS
+        ]
+        for change in due:
+            for absorbed in change.absorbed:
+                del self._reported_ns[absorbed]
+            self._reported_ns[change.tally.id] = now_ns
+        incidents = self._described([change.tally for change in due], now_ns, _EXPLAINED_PER_TICK)
+        return [
+            Event("start" if change.is_new else "update", incident, change.absorbed)
+            for change, incident in zip(due, incidents, strict=True)
+        ]
 
     def _ended(self, now_ns: int | None) -> list[Event]:
         ended = self._incidents.expire(now_ns)
         for tally in ended:
             del self._reported_ns[tally.id]
-        now_ns = int(self._watcher.clock["now_ns"])
-        return [Event("end", self._incident(tally, max(now_ns, tally.end_ns))) for tally in ended]
+        explained = _EXPLAINED_AT_END if now_ns is None else _EXPLAINED_PER_TICK
+        incidents = self._described(ended, int(self._watcher.clock["now_ns"]), explained)
+        return [Event("end", incident) for incident in incidents]
 
-    def _incident(self, tally: Tally, now_ns: int) -> Incident:
-        return tally.incident(self._judge, now_ns - int(self._watcher.clock["started_ns"]))
+    def _described(self, tallies: list[Tally], now_ns: int, explained: int) -> list[Incident]:
+        """Reasons cost as much as 80 windows, so only the largest incidents get them."""
+        largest = heapq.nlargest(explained, tallies, key=lambda tally: tally.packets)
+        reasons = {tally.id: reasons_for(tally.clearest, self._judge) for tally in largest}
+        started_ns = int(self._watcher.clock["started_ns"])
+        return [
+            tally.incident(reasons.get(tally.id, []), max(now_ns, tally.end_ns) - started_ns)
+            for tally in tallies
+        ]

@@ -29,7 +29,7 @@ from surgewatch.packets.records import (
     URG,
 )
 from surgewatch.records.flow import MERGED
-from surgewatch.records.services import WEB_PORTS
+from surgewatch.records.services import COLLECTOR_PORTS, WEB_PORTS
 
 POSITIONS = 1 + SAMPLES
 _RECENT_SECONDS = 60
@@ -41,7 +41,7 @@ GROUPS = {
     "first_fragment later_fragment icmp_error echo_reply",
     "packet sizes": "length payload no_payload large",
     "ports": "from_reflector from_dns from_ntp from_web from_low from_zero from_high "
-    "to_reflector to_dns to_ntp to_web to_low to_zero to_high to_https same_ports",
+    "to_reflector to_dns to_ntp to_web to_low to_zero to_high to_https to_collector same_ports",
     "whether the target asked or answered": "target_began target_met strangers packets_out "
     "payload_out synack_out ack_out fin_out rst_out",
     "how the connections proceed": "age idle gap packets_in payload_in syn_in ack_in fin_in rst_in "
@@ -213,6 +213,7 @@ def _ports(position: Record, flow: Record) -> None:
         position.to_high,
     ) = _port_classes(flow.destination_port)
     position.to_https = flow.destination_port == 443
+    position.to_collector = flow.destination_port in COLLECTOR_PORTS
     position.same_ports = flow.source_port == flow.destination_port
 
 

@@ -14,10 +14,12 @@ from surgewatch.records.incident import VectorName
 # doubtful ones must follow each other.
 ALARM_EVIDENCE = 5.0
 _DOUBT = 1.5
-_MIN_PACKETS, _MIN_PACKETS_IF_SHORT = 80, 500
+_MIN_PACKETS = 80
+_LAST_EVIDENCE, _LAST_PACKETS = 1.0, 400
 _SUSPICION_NS = 20 * NANOSECONDS
 # Pulses with shorter pauses are one incident. Routers may hold a record back for a minute.
 PAUSE_NS, _PAUSE_IF_ESTIMATED_NS = 30 * NANOSECONDS, 90 * NANOSECONDS
+MAX_OPEN = 2048
 _CARPET_HOSTS = 4
 _BACKSCATTER = (VectorName.SYNACK_FLOOD, VectorName.RST_FLOOD, VectorName.ICMP_FLOOD)
 
@@ -78,10 +80,16 @@ class Incidents:
         absorbed = {name for change in raised for name in change.absorbed}
         return [change for change in changes if change.tally.id not in absorbed] + raised
 
-    def conclude(self) -> list[Change]:
-        """For an input too short for evidence to add up: likely suspects must do."""
-        likely = [suspect.tally for suspect in self._suspects.values() if suspect.evidence > 0]
-        return self._raise([tally for tally in likely if tally.packets >= _MIN_PACKETS_IF_SHORT])
+    def conclude(self, since_ns: int) -> list[Change]:
+        """The input has ended, so evidence cannot add up: likely suspects must do."""
+        likely = [
+            suspect.tally
+            for suspect in self._suspects.values()
+            if suspect.evidence >= _LAST_EVIDENCE
+            and suspect.tally.packets >= _LAST_PACKETS
+            and suspect.tally.last_finding_ns >= since_ns
+        ]
+        return self._raise(likely)
 
     def acquit(self, target: Network, log_odds: float) -> None:
         if suspect := self._suspects.get(target):
@@ -149,20 +157,28 @@ class Incidents:
 
     def expire(self, now_ns: int | None) -> list[Tally]:
         """The incidents that are over by `now_ns`, or all of them if it is None."""
-
-        def is_over(tally: Tally, pause_ns: int) -> bool:
-            pause_ns = _PAUSE_IF_ESTIMATED_NS if tally.estimated else pause_ns
-            return now_ns is None or abs(now_ns - tally.last_finding_ns) > pause_ns
-
-        self._suspects = {
-            target: suspect
-            for target, suspect in self._suspects.items()
-            if not is_over(suspect.tally, _SUSPICION_NS)
-        }
-        ended = []
-        for area, nearby in list(self._open.items()):
-            ended += [tally for tally in nearby if is_over(tally, PAUSE_NS)]
-            nearby[:] = [tally for tally in nearby if not is_over(tally, PAUSE_NS)]
-            if not nearby:
+        suspects = [suspect.tally for suspect in self._suspects.values()]
+        for tally in _expired(suspects, now_ns, _SUSPICION_NS):
+            del self._suspects[tally.target]
+        ended = _expired(
+            [tally for nearby in self._open.values() for tally in nearby], now_ns, PAUSE_NS
+        )
+        for tally in ended:
+            area = _neighbourhood(tally.target)
+            self._open[area].remove(tally)
+            if not self._open[area]:
                 del self._open[area]
         return ended
+
+
+def _expired(tallies: list[Tally], now_ns: int | None, pause_ns: int) -> list[Tally]:
+    """Those that have been silent for too long, and the slowest if too many remain."""
+    over: list[Tally] = []
+    alive: list[Tally] = []
+    for tally in tallies:
+        limit = _PAUSE_IF_ESTIMATED_NS if tally.estimated else pause_ns
+        is_over = now_ns is None or abs(now_ns - tally.last_finding_ns) > limit
+        (over if is_over else alive).append(tally)
+    if len(alive) > MAX_OPEN:
+        over += sorted(alive, key=lambda tally: -tally.mean_pps)[MAX_OPEN:]
+    return sorted(over, key=lambda tally: tally.start_ns)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.detection import conversations, targets
-from surgewatch.detection.kinds import ANSWER, is_icmp_error, is_synack, kind_of
+from surgewatch.detection.kinds import ANSWER, FRAGMENT, is_icmp_error, is_synack, kind_of
 from surgewatch.detection.state import State, draw
 from surgewatch.detection.targets import BY_FLOW, BY_PACKET, HOST, NETWORK, RECENT
 from surgewatch.detection.windows import open_window
@@ -28,10 +28,11 @@ HASHES = record(
     side=np.uint8,
     pair_side=np.uint8,
 )
-# Time that runs back by more than this is another recording, not disorder.
-CLOCK_RESET_NS = 60 * NANOSECONDS
+# So many records in a row, all so far behind the clock, are another recording and not disorder.
+LATE_RUN, _LATE_NS = 64, 2 * NANOSECONDS
 _LOOK_AHEAD = 12
 _LASTING_SECONDS = 2
+_ROUTINE_WEIGHT = 1 / 64
 # Of a record that ran for hours, only the share of its last minutes counts.
 _LONGEST_SECONDS = 120
 # Packets in a window from which on a target is too busy to feed the prefix around it.
@@ -57,7 +58,8 @@ def observe(
     clock = state.clock[0]
     for index in range(start, len(flows)):
         flow, hashed = flows[index], hashes[index]
-        if not clock.now_ns - CLOCK_RESET_NS <= flow.arrival_ns < clock.tick_end_ns:
+        clock.late_run = clock.late_run + 1 if flow.arrival_ns < clock.now_ns - _LATE_NS else 0
+        if flow.arrival_ns >= clock.tick_end_ns or clock.late_run >= LATE_RUN:
             return index
         if index + _LOOK_AHEAD < len(flows):
             _prefetch(state, hashes[index + _LOOK_AHEAD])
@@ -124,6 +126,12 @@ def _received(
 ) -> None:
     side, now = hashed.side, state.clock[0].now_ns
     kind = kind_of(flow, talk.opener != side, talk.flags[side] & SYN != 0)
+    gap = (now - previous_ns) / NANOSECONDS if previous_ns else 0
+    # Transfers that the target takes part in are most of all traffic, and need few verdicts.
+    is_routine = (
+        talk.payload_bytes[1 - side] > 0 and (kind == ANSWER or gap < 1) and kind < FRAGMENT
+    )
+    notable = flow.packets * flow.weight * (_ROUTINE_WEIGHT if is_routine else 1)
     high, low, fingerprint = flow.destination_high, flow.destination_low, hashed.destination
     for level in range(NETWORK + 1):
         if level != HOST:
@@ -138,12 +146,12 @@ def _received(
         if not target.is_open:
             open_window(state, place)
         _count(target.window, state.counters[place, kind], flow, talk, side, is_new)
+        target.window.notable += notable
         is_fresh = previous_ns < target.window.opened_ns
         target.window.flows += is_fresh * flow.weight
         if kind != ANSWER and talk.flags[side] & SYN:
             target.connections_opened += is_new
             target.connections_closed += closes
-        gap = (now - previous_ns) / NANOSECONDS if previous_ns else 0
         _sample(state, place, flow, hashed, kind, gap, is_fresh, is_new)
         if target.is_busy or target.window.observed > _BUSY_PACKETS[level]:
             return
@@ -194,8 +202,9 @@ def _count(
         counters.lasting_pps += flow.packets * flow.weight / flow.seconds
     else:
         counters.brief_packets += packets
-        window.earliest_end_ns = min(window.earliest_end_ns, flow.end_ns)
-        window.latest_end_ns = max(window.latest_end_ns, flow.end_ns)
+        if flow.traits & MERGED:
+            window.earliest_end_ns = min(window.earliest_end_ns, flow.end_ns)
+            window.latest_end_ns = max(window.latest_end_ns, flow.end_ns)
     if is_new:
         counters.new_flows += flow.weight
         counters.new_peers += talk.acquaintance == conversations.STRANGERS

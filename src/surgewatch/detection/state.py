@@ -17,6 +17,7 @@ CLOCK = record(
     started_ns=np.int64,
     now_ns=np.int64,
     tick_end_ns=np.int64,
+    late_run=np.int64,  # records in a row that were stamped long before `now_ns`
     draws=np.uint64,
     open_windows=np.int64,
     # Fading counts that tell a link seen both ways from one seen one way.

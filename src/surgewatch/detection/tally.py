@@ -8,19 +8,26 @@ from typing import Any
 import numpy as np
 
 from surgewatch.detection.attribution import NAMES, Finding
-from surgewatch.detection.explanation import against_normal, reasons_for
+from surgewatch.detection.explanation import against_normal
 from surgewatch.detection.state import TICK_NS
-from surgewatch.model.traffic_model import Judge
 from surgewatch.packets.addresses import Network, network_of, text_of
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.records import LATER_FRAGMENT, TCP, UDP
-from surgewatch.records.incident import Incident, Share, Vector, VectorName, moment, severity_of
+from surgewatch.records.incident import (
+    Incident,
+    Reason,
+    Share,
+    Vector,
+    VectorName,
+    moment,
+    severity_of,
+)
 from surgewatch.records.services import REFLECTORS
 from surgewatch.records.timeline import Timeline, steps_of
 
 _TOP, _MOST_KEPT = 5, 512
 _TICKS_KEPT = 1024
-_MIN_SHARE = 0.02
+_MIN_SHARE = 0.03
 _REFLECTIONS = (VectorName.UDP_AMPLIFICATION, VectorName.SYNACK_FLOOD)
 _SIDE_EFFECTS = {
     VectorName.UDP_AMPLIFICATION: (VectorName.FRAGMENT_FLOOD, VectorName.ICMP_FLOOD),
@@ -123,6 +130,10 @@ class Tally:
         )
         return packets, ip_bytes
 
+    @property
+    def mean_pps(self) -> float:
+        return self.packets / max((self.end_ns - self.start_ns) / NANOSECONDS, 1)
+
     def main_source(self) -> Network | None:
         """The source of most of the packets, if there is one."""
         ((source, packets),) = self._sources.most_common(1)
@@ -150,7 +161,7 @@ class Tally:
     def name(self) -> None:
         self.id = hashlib.sha256(f"{self.target} {self.start_ns}".encode()).hexdigest()[:12]
 
-    def incident(self, judge: Judge, observed_ns: int) -> Incident:
+    def incident(self, reasons: list[Reason], observed_ns: int) -> Incident:
         """`observed_ns` is the length of the whole input so far."""
         seconds = min(max(observed_ns / NANOSECONDS, 0.001), 1)
         packets, ip_bytes = self._peak_second()
@@ -176,7 +187,7 @@ class Tally:
             top_sources=self._top(sources),
             top_source_ports=self._top(self._source_ports),
             top_destination_ports=self._top(self._destination_ports),
-            reasons=reasons_for(self.clearest, judge),
+            reasons=reasons,
             against_normal=against_normal(self.clearest),
             timeline=self._timeline.points(),
         )

@@ -37,12 +37,13 @@ COUNTERS = record(
 )
 WINDOW = record(
     opened_ns=np.int64,
-    earliest_end_ns=np.int64,  # of its short records
+    earliest_end_ns=np.int64,  # of its short exported records
     latest_end_ns=np.int64,
     packets=np.float64,
     observed=np.float32,  # packets, before weighting
     flows=np.float32,
     unanswered=np.float32,
+    notable=np.float32,  # packets, with routine ones counting for little
     merged=np.float32,
     sent_packets=np.float32,
     sent_payload=np.float32,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.detection.features import features_of
-from surgewatch.detection.sensor import CLOCK_RESET_NS, HASHES, hash_records, observe
+from surgewatch.detection.sensor import HASHES, LATE_RUN, hash_records, observe
 from surgewatch.detection.state import TICK_NS, State, new_state
 from surgewatch.detection.windows import find_due, settle
 from surgewatch.jit import Records
@@ -50,11 +50,11 @@ class Watcher:
 
     def advance(self, now_ns: int) -> Iterator[Windows]:
         clock = self.clock
-        if clock["tick_end_ns"] and now_ns < clock["now_ns"] - CLOCK_RESET_NS:
+        if clock["late_run"] >= LATE_RUN:
             yield from self.finish()
             for table in (self._state.conversations, self._state.fingerprints, self._state.targets):
                 table.view(np.uint8).fill(0)
-            clock["tick_end_ns"] = clock["open_windows"] = 0
+            clock["tick_end_ns"] = clock["open_windows"] = clock["late_run"] = 0
         if not clock["tick_end_ns"]:
             clock["started_ns"] = clock["now_ns"] = now_ns
             clock["tick_end_ns"] = now_ns + TICK_NS

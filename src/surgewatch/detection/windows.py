@@ -74,9 +74,7 @@ def find_due(
         if target.is_open and _is_due(state, place, now, is_last):
             window = target.window
             # It grows while a window waits, so every target's turn comes.
-            suspicion[count] = (window.unanswered + window.packets / 16) / _FLOOR_FACTORS[
-                target.level
-            ]
+            suspicion[count] = window.notable / _FLOOR_FACTORS[target.level]
             due[count] = place
             count += 1
         target.is_listed = target.is_open
@@ -91,7 +89,7 @@ def find_due(
 def _is_due(state: State, place: int, now: int, is_last: bool) -> bool:
     clock, target = state.clock[0], state.targets[place]
     window, seconds = target.window, (now - target.window.opened_ns) / NANOSECONDS
-    packets = window.packets / _FLOOR_FACTORS[target.level]
+    packets = window.notable / _FLOOR_FACTORS[target.level]
     is_enough = window.observed >= MIN_OBSERVED
     is_full = packets >= _FULL_WINDOW_PACKETS and seconds >= TICK_NS / NANOSECONDS / 2
     is_old = seconds >= _SLOW_WINDOW_SECONDS or is_last
@@ -102,8 +100,10 @@ def _is_due(state: State, place: int, now: int, is_last: bool) -> bool:
     if is_old and (is_expired or is_last or not is_active):
         clock.windows_over_budget += is_enough and is_active
         clock.windows_too_thin += not is_enough and packets >= _NOTABLE_PPS * max(seconds, 1)
+        target.is_busy = (
+            window.packets / _FLOOR_FACTORS[target.level] >= MIN_PPS * seconds and is_enough
+        )
         _close(state, place, now, False)
-        target.is_busy = False
     return False
 
 

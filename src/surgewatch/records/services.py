@@ -38,4 +38,6 @@ REFLECTORS = {
     37810: "dahua",
     47808: "bacnet",
 }
+# Syslog, SNMP traps, flow exports, StatsD, RTP and iperf: they take a stream and never answer.
+COLLECTOR_PORTS = (514, 162, 2055, 4739, 6343, 9995, 9996, 8125, 1234, 5004, 5001, 5201)
 WEB_PORTS = (80, 443, 8000, 8080, 8443)

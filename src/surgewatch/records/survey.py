@@ -13,6 +13,7 @@ class Survey:
     sampling_rate: int
     floor_pps: float
     """Slower traffic to a target is never judged."""
+    timeline: Timeline | None
     inputs: list[Path] = field(default_factory=list)
     packets: int = 0
     """As observed, before any sampling is undone."""
@@ -21,17 +22,16 @@ class Survey:
     windows_judged: int = 0
     incidents: int = 0
     remarks: list[str] = field(default_factory=list)
-    timeline: Timeline = field(default_factory=Timeline)
 
-    def add(self, flows: Records, with_timeline: bool) -> None:
-        if not len(flows):
-            return
+    def add(self, flows: Records) -> Records:
+        """Count a batch, which is not empty, and pass it on."""
         self.packets += int(flows["packets"].sum(dtype=float))
         first, last = (int(flows["arrival_ns"][at]) for at in (0, -1))
         self.first_ns = first if self.first_ns is None else min(self.first_ns, first)
         self.last_ns = max(self.last_ns or 0, last)
-        if with_timeline:
+        if self.timeline:
             self.timeline.add_instants(flows["arrival_ns"], flows["packets"] * flows["weight"])
+        return flows
 
     def conclusion(self) -> str:
         seconds = ((self.last_ns or 0) - (self.first_ns or 0)) / 1e9

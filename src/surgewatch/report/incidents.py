@@ -27,7 +27,7 @@ def write_incident_report(incidents: list[Incident], survey: Survey, path: Path)
         incidents=sorted(incidents, key=lambda incident: incident.start),
         detailed=detailed,
         charts={
-            "traffic": _points(survey.timeline.points()),
+            "traffic": _points(survey.timeline.points() if survey.timeline else []),
             "attacks": [
                 {"target": each.target, "points": _points(each.timeline)} for each in detailed
             ],

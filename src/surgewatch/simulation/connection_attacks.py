@@ -1,6 +1,5 @@
 """Attacks that finish the TCP handshake."""
 
-
 from surgewatch.packets.records import ACK, FIN, PSH, RST, TCP
 from surgewatch.records.services import WEB_PORTS
 from surgewatch.simulation.dice import Dice
@@ -9,14 +8,16 @@ from surgewatch.simulation.parties import Draw, always, client_ports, crowd, ser
 from surgewatch.simulation.wire import Activity, Parties, Path, Talks, Times, Wire
 
 
-def _attackers(dice: Dice, victims: Draw, port: int) -> Parties:
-    sources = crowd(dice, *dice.weighted({(1, 1): 5, (2, 12): 3, (12, 3000): 2}))
+def _attackers(dice: Dice, victims: Draw, port: int, few: bool = False) -> Parties:
+    sources = crowd(dice, *dice.weighted({(1, 1): 5, (2, 12): 3, (12, 3000): 2 * (not few)}))
     return Parties(sources, victims, client_ports(dice), always(port), TCP, Path.random(dice), True)
 
 
 def connection_flood(dice: Dice, victims: Draw, sees_answers: bool) -> Activity:
     """Connections left empty, requests abandoned, or more requests than the server can serve."""
-    style = dice.weighted({"empty": 2, "abandoned": 3, "reset": 2, "overload": 4 * sees_answers})
+    style = dice.weighted(
+        {"empty": 2, "abandoned": 3, "reset": 2 * sees_answers, "overload": 4 * sees_answers}
+    )
     port = (
         service_port(dice, 80, 443, 22, 25) if style == "empty" else dice.pick(80, 80, *WEB_PORTS)
     )
@@ -90,10 +91,12 @@ def _fail(talks: Talks, failure: str, delay: float, request: int) -> None:
 
 
 def slow_connections(dice: Dice, victims: Draw, hold: float) -> Activity:
-    """Connections kept open for `hold` seconds: idle, dripping a request, or reading slowly."""
-    style = dice.weighted({"drip": 6, "idle": 2, "read": 2})
+    """Connections kept open for `hold` seconds: idle, dripping a request or reading slowly."""
+    style = dice.weighted({"drip": 6, "idle": 2, "read": 2, "served": 2.5})
     port = dice.pick(80, 80, *WEB_PORTS) if style != "idle" else service_port(dice, 80, 443, 22)
-    begin, dropped = _attackers(dice, victims, port), dice.share(0.6)
+    # From a crowd, connections left idle after an answer are ordinary keep-alives.
+    begin, dropped = _attackers(dice, victims, port, few=style == "served"), dice.share(0.6)
+    response = dice.scale(150, 15_000)
     interval, drop = dice.scale(max(hold / 60, 0.1), min(hold / 2, 15)), dice.scale(1, 70)
     opening, pieces = dice.scale(16, 500), dice.pick(1, 1, 2, 4)
     in_step, times_out, has_tls = (
@@ -114,6 +117,9 @@ def slow_connections(dice: Dice, victims: Draw, hold: float) -> Activity:
             for _ in range(pieces):
                 talks.turn(True, PSH | ACK, dice.around(len(talks), opening / pieces, 0.1) + 1)
                 talks.send(False, ACK)
+        if style == "served":
+            transfer(talks, False, dice.around(len(talks), response, 0.05), 1e-4)
+            talks.send(True, ACK)
         if style == "read":
             talks.turn(False, ACK, int(opening))
             talks.send(True, ACK, window=0)

@@ -16,7 +16,7 @@ from surgewatch.packets.records import (
     UDP,
     URG,
 )
-from surgewatch.records.services import REFLECTORS
+from surgewatch.records.services import COLLECTOR_PORTS, REFLECTORS
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.parties import (
     Draw,
@@ -215,7 +215,9 @@ def udp_flood(dice: Dice, victims: Draw) -> Activity:
         _answering(dice) ** 3,
     )
     if dice.chance(0.3):
-        sizes = always(dice.pick(512, 1024, 1024, 1400, 1472))
+        sizes = always(dice.pick(512, 1000, 1024, 1024, 1400, 1472, 1490))
+    if not is_one_flow and dice.chance(0.04):
+        sources, ports = crowd(dice, 500, 20_000), always(dice.pick(*COLLECTOR_PORTS))
     if is_one_flow and dice.chance(0.75):
         # One steady flow to an unknown port is a media stream, unless it is refused or empty.
         if dice.chance(0.35):
@@ -232,7 +234,8 @@ def udp_flood(dice: Dice, victims: Draw) -> Activity:
 
     def act(wire: Wire, times: Times) -> None:
         talks = begin(wire, times)
-        talks.turn(True, payload=sizes(len(talks)))
+        talks.datagram(True, sizes(len(talks)))
+        talks.wait(talks.path.server_delay)
         talks.split(answering)[0].refuse(False)
 
     return act

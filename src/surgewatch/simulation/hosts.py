@@ -37,12 +37,17 @@ class Load:
     def role(self, hosts: Draw, pps: float, role: str | None = None) -> Stream:
         dice = self.dice
         role = role or dice.weighted(_ROLES)
-        others = crowd(dice, *dice.weighted({(1, 1): 2, (2, 30): 2, (30, 50_000): 5}))
+        fewest, most = dice.weighted({(1, 1): 2, (2, 30): 2, (30, 50_000): 5})
+        others, brisk = crowd(dice, fewest, most), most <= 30 and pps > 60
         largest = min(max(pps * self.seconds * 30, 500), 3e5)
         if role == "tcp server":
-            return self.stream(legitimate.connections(dice, others, hosts, largest=largest), pps)
+            return self.stream(
+                legitimate.connections(dice, others, hosts, largest=largest, brisk=brisk), pps
+            )
         if role == "tcp client":
-            activity = legitimate.connections(dice, hosts, others, outbound=True, largest=largest)
+            activity = legitimate.connections(
+                dice, hosts, others, outbound=True, largest=largest, brisk=brisk
+            )
             return self.stream(activity, pps)
         if role == "udp server":
             return self.stream(legitimate.queries(dice, others, hosts), pps)

@@ -59,9 +59,19 @@ def retry(talks: Talks, count: int) -> None:
 
 
 def connections(
-    dice: Dice, clients: Draw, servers: Draw, *, outbound: bool = False, largest: float = 3e5
+    dice: Dice,
+    clients: Draw,
+    servers: Draw,
+    *,
+    outbound: bool = False,
+    largest: float = 3e5,
+    brisk: bool = False,
 ) -> Activity:
-    """Web, mail and other services over TCP, with the failures that every real service has."""
+    """Web, mail and other services over TCP, with the failures that every real service has.
+
+    A few machines that open many connections, like proxies and load tests, are `brisk`: they leave
+    none idle for long.
+    """
     port = service_port(dice, 80, 80, 443, 443, 443, 8080, 25, 22, 993, 53, 445, 3306, 6379, 502)
     is_peer_to_peer = outbound and dice.chance(0.25)
     ports = any_of(dice, 1024, 65536) if is_peer_to_peer else always(port)
@@ -71,10 +81,12 @@ def connections(
         request, response = response, request
     spread, rounds = dice.pick(0, 0.3, 1, 1.5), dice.pick(1, 1, 1, 2, 4, 12, 30)
     think, work, linger = dice.scale(1e-4, 5), dice.scale(5e-5, 0.2), dice.scale(1e-4, 20)
+    if brisk and port in WEB_PORTS:
+        think, linger = min(think, 0.2), min(linger, 0.3)
     gap, has_tls, has_banner = dice.scale(1e-5, 5e-3), dice.chance(0.45), dice.chance(0.12)
     failing = 0.45 if is_peer_to_peer else 0.06
     unanswered, refused, unused = dice.share(failing), dice.share(failing), dice.share(0.15)
-    reset = dice.share(0.25 if port in WEB_PORTS and not outbound else 1)
+    reset = dice.share(0.25 if port in WEB_PORTS and (brisk or not outbound) else 1)
     client_closes, acknowledges = dice.pick(0, 0.5, 1), dice.pick(0, 0.5, 1)
 
     def act(wire: Wire, times: Times) -> None:

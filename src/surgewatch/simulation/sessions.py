@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from surgewatch.packets.records import ACK, PSH, TCP, UDP
+from surgewatch.records.services import COLLECTOR_PORTS
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.parties import Draw, always, any_of, client_ports, service_port
 from surgewatch.simulation.wire import Activity, Parties, Path, Times, Wire
@@ -28,19 +29,19 @@ _SESSIONS: dict[str, tuple[int, tuple[int, ...], int, Any, Any, Any, Any]] = {
     "vpn": (UDP, (1194, 4500, 51820, 443), 300, (60, 1400), (60, 1400), (1, 4), (1, 4)),
     "tunnel": (_ESP, (0,), 20, (60, 1400), (60, 1400), (1, 4), (1, 4)),
     "gre": (_GRE, (0,), 4, (60, 1400), (60, 1400), (1, 4), (1, 4)),
-    "video feed": (UDP, (5004, 1234, 5001, 5201), 4, (300, 1900), (0, 0), (1, 7), (0, 0)),
+    "video feed": (UDP, (5004, 1234, 5001, 5201), 4, (60, 1900), (0, 0), (1, 7), (0, 0)),
     "large datagrams": (UDP, (2049, 5001, 3956), 2, (2000, 9000), (0, 0), (1, 1), (0, 0)),
     "audio feed": (UDP, (5004, 10000), 3, (60, 400), (0, 0), (1, 1), (0, 0)),
-    "logs": (UDP, (514, 2055, 6343, 8125, 162), 30, (60, 1400), (0, 0), (1, 3), (0, 0)),
+    "logs": (UDP, COLLECTOR_PORTS, 30, (60, 1400), (0, 0), (1, 3), (0, 0)),
     "keep-alive": (TCP, (443, 80, 993), 12, (0, 1), (0, 0), (1, 1), (1, 1)),
 }
 SESSION_KINDS = tuple(_SESSIONS)
 # Exchanges a second that one member stays under, where it is not a matter of bandwidth.
-SESSION_LIMITS = {"audio feed": 200, "logs": 600, "keep-alive": 8, "telemetry": 1000}
+SESSION_LIMITS = {"audio feed": 200, "logs": 3000, "keep-alive": 8, "telemetry": 1000}
 
 
 def sessions(dice: Dice, kind: str, clients: Draw, servers: Draw, opens: bool = False) -> Activity:
-    """Each start is one exchange. The sessions are older than the capture, unless it `opens` them."""
+    """Each start is one exchange, in sessions older than the capture unless it `opens` them."""
     protocol, usual, most, *ranges = _SESSIONS[kind]
     ports = always(dice.pick(*usual) if kind == "logs" else service_port(dice, *usual))
     if kind in ("voice", "call", "audio feed", "video feed") and dice.chance(0.5):
