@@ -4,22 +4,20 @@ import multiprocessing
 import pickle
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from itertools import chain
 
 import numpy as np
+import polars as pl
 
 from benchmarks.common import WORK, heading, row
 from surgewatch.detection.detector import Detector
 from surgewatch.detection.features import COLUMN, NAMES, has_sample
-from surgewatch.detection.watcher import Watcher
 from surgewatch.learning.traffic_examples import TrafficExamples
 from surgewatch.model.traffic_model import TrafficModel
-from surgewatch.packets.addresses import network_of, text_of
 from surgewatch.packets.hashing import new_key
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.scenarios import View
 from training import traffic_model
-from training.corpus import Capture, public_captures, recorded_captures
+from training.corpus import Capture, is_at, public_captures, recorded_captures
 from training.traffic_model import FOLDS, fold_of
 
 VIEWS = {
@@ -112,30 +110,37 @@ def score(judges: list, captures: list[Capture], view: View) -> tuple[Counter, l
     return counts, errors
 
 
-def _rates(flows: np.ndarray) -> list[tuple[str, float, float]]:
-    """For each window of a host: the host, its packets a second, and its normal."""
-    watcher, found = Watcher(new_key(0), targets=4096), []
-    for windows in chain(watcher.add(flows), watcher.finish()):
-        for place, summary in zip(windows.places, windows.features[:, 0], strict=True):
-            if not (target := windows.state.targets[place])["level"]:
-                host = text_of(network_of(target["high"], target["low"]))
-                normal = windows.state.counters[place]["normal_pps"].sum()
-                found.append((host, np.expm1(4 * summary[COLUMN["pps"]]), normal))
-    return found
+def _rates(capture: Capture, view: View) -> pl.DataFrame:
+    """Each address's packets a second (over the whole input if shorter), and its last minute's."""
+    flows = seen(capture, view)
+    seconds = (flows["end_ns"] - flows["end_ns"].min(initial=1 << 62)) / 1e9
+    spread = np.maximum(flows["seconds"], np.clip(seconds.max(initial=0), 1e-3, 1))
+    is_victim = is_at(flows, "destination", capture.victim or "::")
+    rows = {"host": flows["destination_low"].copy(), "second": seconds.astype(np.int64)}
+    rows |= {"pps": flows["packets"] * flows["weight"] / spread, "is_victim": is_victim}
+    rates = pl.DataFrame(rows).group_by("host", "is_victim", "second").sum().sort("second")
+    before = pl.col("pps").rolling_sum_by("second", "60i", closed="left").over("host").fill_null(0)
+    return rates.with_columns(normal=before / pl.col("second").clip(1, 60))
 
 
-def thresholds(captures: list[Capture], view: View) -> tuple[int, int]:
-    """Attacks caught by a fixed and by an adaptive threshold, each set with hindsight as low as no
-    false alarm allows. The adaptive one is a multiple of the host's normal, plus a constant."""
-    rates = [(capture, _rates(seen(capture, view))) for capture in captures]
+def thresholds(captures: list[Capture], view: View) -> list[tuple[int, int]]:
+    """Victims and other addresses that a fixed and an adaptive threshold flag.
 
-    def caught(statistic) -> int:
-        ordinary = [statistic(*r[1:]) for c, windows in rates for r in windows if r[0] != c.victim]
-        limit = max(ordinary, default=0)
-        return sum(any(r[0] == c.victim and statistic(*r[1:]) > limit for r in w) for c, w in rates)
+    Each is set with hindsight, as low as the benign captures allow. The adaptive one adds a
+    multiple of the host's normal.
+    """
+    rates = [(capture, _rates(capture, view)) for capture in captures]
 
-    adaptive = (lambda pps, normal, k=k: pps - k * normal for k in (1, 2, 3, 5, 10))
-    return caught(lambda pps, _: pps), max(map(caught, adaptive))
+    def flagged(multiple: float) -> tuple[int, int]:
+        excess = pl.col("pps") - multiple * pl.col("normal")
+        limit = max(r.select(excess.max()).item() or 0 for c, r in rates if not c.victim)
+        over = [r.filter(excess > limit).unique("host")["is_victim"] for c, r in rates if c.victim]
+        return sum(hosts.any() for hosts in over), sum((~hosts).sum() for hosts in over)
+
+    return [
+        flagged(0),
+        max(map(flagged, (1, 2, 3, 5, 10)), key=lambda found: (found[0], -found[1])),
+    ]
 
 
 def report() -> None:
@@ -153,7 +158,9 @@ def report() -> None:
             counts, errors = score(by_fold, captures, view)
             row(name, method, *(counts[key] for key in ("caught", "named", "others", "false")))
             notes += [f"{name}: {error}" for error in errors if method == "surgewatch"]
-        for method, count in zip(("fixed", "adaptive"), thresholds(captures, view), strict=True):
-            row(name, f"best {method} threshold", count, "", 0, 0)
+        for method, (caught, others) in zip(
+            ("fixed", "adaptive"), thresholds(captures, view), strict=True
+        ):
+            row(name, f"best {method} threshold", caught, "", others, 0)
     counts, errors = score(judges["surgewatch"], recorded_captures(), View())
     print(f"\nRecorded programs, left out of training: {dict(counts)}", *errors, *notes, sep="\n")

@@ -4,6 +4,7 @@ import csv
 import logging
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ import surgewatch
 from benchmarks.common import DATA, WORK
 from surgewatch.packets.addresses import Prefixes
 from surgewatch.packets.capture import Captures
-from surgewatch.packets.records import LATER_FRAGMENT, PACKET, UDP
+from surgewatch.packets.records import LATER_FRAGMENT, PACKET, SYN, TCP, UDP
 from surgewatch.records.flow import flows_of
 from surgewatch.tables.flow_records import flow_records
 from surgewatch.tables.reader import Tables
@@ -28,9 +29,9 @@ _ATTACKERS = {
     "syn-flood-one-source-b.pcap": "10.0.1.2",
 }
 _FRAGMENTED_DNS = "dns-amplification-fragmented.pcap"
-RECORDED = "loopback"
+RECORDED, CIC_TABLES = "loopback", "CIC tables"
 
-for part in ("packets", "api"):
+for part in ("packets", "api", "tables"):
     logging.getLogger(f"surgewatch.{part}").setLevel(logging.ERROR)
 
 
@@ -104,3 +105,17 @@ def recorded_captures() -> list[Capture]:
         Capture(path, RECORDED) if kind == "benign" else Capture(path, RECORDED, SERVER, kind)
         for path, kind in kinds.items()
     ]
+
+
+def table_records() -> Iterator[np.ndarray]:
+    """The CIC lab's own tables. Only the attacker's UDP and bare SYNs are attack: the data set also
+    labels its ordinary connections so."""
+    tables = [(path, None) for path in sorted(DATA.glob("tables/cic-ddos2019/01-12/*"))]
+    tables.append((DATA / "tables/other/ids2017-friday-head.csv", "%d/%m/%Y %H:%M"))
+    for path, time_format in tables:
+        flows = np.concatenate(list(flow_records(Tables(path, ()), time_format)))
+        is_flood = (flows["protocol"] != TCP) | (flows["flags"] == SYN)
+        flows["tag"] = (
+            is_at(flows, "source", "172.16.0.5") & is_flood & ("NTP.head" not in path.name)
+        )
+        yield flows

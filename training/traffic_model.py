@@ -22,7 +22,14 @@ from surgewatch.simulation.attacks import LEAST_PPS
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.network import BusyNetwork
 from surgewatch.simulation.scenarios import View, random_scenario
-from training.corpus import RECORDED, Capture, public_captures, recorded_captures
+from training.corpus import (
+    CIC_TABLES,
+    RECORDED,
+    Capture,
+    public_captures,
+    recorded_captures,
+    table_records,
+)
 
 _VALIDATION_SCENARIOS, _FIRST_SCENARIOS = range(300), range(300, 10_300)
 _FURTHER_SCENARIOS, _BUSY_NETWORKS = range(10_300, 44_300), 300
@@ -124,7 +131,15 @@ def _real(number: int) -> TrafficExamples:
 
 FOLDS = (
     {"StopDDoS", "compactor", "pcapplusplus", "cs642-hw2", "id2t", "packets"},
-    {"doriguzzi", "zeek", "ics-security-tools", "ipfixprobe", "leapsecond", "trex-core"},
+    {
+        "doriguzzi",
+        CIC_TABLES,
+        "zeek",
+        "ics-security-tools",
+        "ipfixprobe",
+        "leapsecond",
+        "trex-core",
+    },
     {"ddosgrid", RECORDED, "ndpi", "mercury", "nfdump", "tcpreplay"},
 )
 
@@ -157,6 +172,14 @@ def all_examples() -> dict[str, TrafficExamples]:
             part for part, capture in zip(real, captures, strict=True) if capture.network == network
         ]
         by_network[network] = TrafficExamples.joined(parts)
+    dice = Dice(2)
+    by_network[CIC_TABLES] = TrafficExamples.joined(
+        [
+            examples_of(dice, [flows], 15, least_pps=15)
+            for flows in table_records()
+            for _ in range(4)
+        ]
+    )
     return by_network
 
 

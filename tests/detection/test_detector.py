@@ -140,3 +140,38 @@ def test_open_incidents_are_capped_and_the_largest_stays_whole(monkeypatch):
     assert [each.packets for each in found if each.target == VICTIM] == [
         pytest.approx(20_000, rel=0.01)
     ]
+
+
+def test_one_time_far_ahead_does_not_split_an_attack():
+    flows = attacked_server()
+    flows["arrival_ns"][30_000] = flows["end_ns"][30_000] = START_NS + 86_400 * 10**9
+    (incident,) = incidents_in(flows)
+    assert (incident.end - incident.start).total_seconds() < 7
+
+
+def test_two_recordings_of_one_moment_do_not_add_up():
+    peaks = [each.peak_pps for each in incidents_in(np.concatenate([attacked_server()] * 2))]
+    assert peaks == pytest.approx([8000, 8000], rel=0.06)
+
+
+def test_a_thin_carpet_over_many_subnets_counts_once():
+    traffic = Traffic()
+    times = traffic.times(0, 4, 70_000)
+    targets = traffic.rng.integers(65_536, size=len(times)), traffic.ports(len(times))
+    traffic.send(times, (traffic.outsiders(len(times), 700), 123), targets, None, 440)
+    (incident,) = incidents_in(traffic.flows(), targets=1 << 15)
+    assert incident.target == "203.0.0.0/16"
+    assert (incident.packets, incident.peak_pps) == pytest.approx((280_000, 70_000), rel=0.1)
+
+
+def test_a_carpet_is_no_wider_than_the_attack_or_what_is_protected():
+    traffic = Traffic()
+    for subnet in (0x0100, 0xC800):
+        traffic.syn_flood(
+            0, 5, 1000, lambda n, first=subnet: first + traffic.rng.integers(256, size=n)
+        )
+    traffic.syn_flood(0, 5, 1000, HOST)
+    targets = {each.target for each in incidents_in(traffic.flows())}
+    assert targets == {"203.0.1.0/24", "203.0.200.0/24", VICTIM}
+    (incident,) = incidents_in(traffic.flows(), protect=["203.0.1.0/25"])
+    assert incident.target == "203.0.1.0/25"

@@ -121,7 +121,10 @@ def _incidents(
 
 def _remark_on_limits(detector: Detector, survey: Survey) -> None:
     counts = detector.counts
-    survey.windows_judged = counts.windows_judged
+    survey.windows = counts.windows_judged + counts.windows_routine
+    if survey.packets and not counts.protected_records:
+        survey.remarks.append("No packet went to the protected prefixes.")
+        log.warning("%s", survey.remarks[-1])
     for count, remark in (
         (
             counts.windows_too_thin,

@@ -65,6 +65,8 @@ def simulate(
         (shape in SHAPES, f"the shape must be one of {', '.join(SHAPES)}"),
         (0 < seconds <= 7 * 86_400, "the capture must last more than 0 seconds and at most a week"),
         (0 <= start < end, "the attack must lie within the capture"),
+        (not vectors or rate * (end - start) >= 1, "the attack would not send one packet"),
+        (vectors or not (carpet or shape != "steady"), "a carpet or a shape needs a vector"),
         (1 <= hosts <= 1 << 16, "there must be between 1 and 65,536 hosts"),
         (rate > 0 and flow_rate >= 0 and seed >= 0, "rates and the seed must be positive"),
         (

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.detection import kinds
+from surgewatch.detection.carpets import clipped
 from surgewatch.detection.features import COLUMN, has_sample
 from surgewatch.detection.targets import BY_FLOW, BY_PACKET, IPV4_HOST_BITS, IPV6_HOST_BITS
 from surgewatch.detection.watcher import Windows
@@ -22,10 +23,12 @@ NAMES = list(VectorName)
 # The sample by flow stands in only for a kind that the sample by packet missed.
 _SLOT_WEIGHTS = np.array([1.0] * BY_PACKET + [0.02] * BY_FLOW)
 _FRESH = slice(1, 1 + BY_PACKET + BY_FLOW)
-_HELD_SECONDS = 2
+_HELD_SECONDS, _FASTEST_DRIP_PPS = 2, 1000
 # No window reaches further back; an earlier time is a wrong one.
 _LONGEST_NS = 300 * NANOSECONDS
 _SPREAD_HOSTS = 4
+# A few legitimate flows marked by mistake must not set the attack's times.
+_MAIN_KIND_SHARE = 0.2
 # What reflection brings with it: refusals from reflectors, and the tails of large answers.
 _COMPANIONS = [kinds.TCP_RESET, kinds.ICMP_ERROR, kinds.FRAGMENT]
 
@@ -35,6 +38,7 @@ class Finding:
     """The attack traffic of one window."""
 
     target: Network
+    level: int
     now_ns: int
     log_odds: float
     start_ns: int
@@ -46,6 +50,7 @@ class Finding:
     """The marked samples, and for each the packets that it stands for and its vector."""
     packets: NDArray[np.float64]
     vectors: NDArray[np.intp]
+    new_connections: float
     held_connections: int
     ended_connections: int
     features: NDArray[np.float32]
@@ -54,13 +59,17 @@ class Finding:
     span: float
 
 
-def target_of(target: Record) -> Network:
+def target_of(target: Record, protected: list[Network]) -> Network:
     host_bits = IPV4_HOST_BITS if is_ipv4(target["high"], target["low"]) else IPV6_HOST_BITS
-    return network_of(target["high"], target["low"], host_bits[target["level"]])
+    network = network_of(target["high"], target["low"], host_bits[target["level"]])
+    return clipped(network, protected) if target["level"] else network
 
 
 def findings_of(
-    windows: Windows, log_odds: NDArray[np.float32], chosen: NDArray[np.intp]
+    windows: Windows,
+    log_odds: NDArray[np.float32],
+    chosen: NDArray[np.intp],
+    protected: list[Network],
 ) -> list[Finding]:
     places, features = windows.places[chosen], windows.features[chosen]
     targets, counters = windows.state.targets[places], windows.state.counters[places]
@@ -82,13 +91,15 @@ def findings_of(
     findings = []
     for at, (target, row) in enumerate(zip(targets, counters, strict=True)):
         marked = packets[at] > 0
-        attacking = attack_share[at] * row["packets"] > 0
+        by_kind = attack_share[at] * row["packets"]
+        attacking = by_kind >= by_kind.max() * _MAIN_KIND_SHARE
         if not marked.any() or (target["level"] and not _is_spread(samples["flow"][at, marked])):
             continue
         summary, end_ns = features[at, 0], int(row["last_ns"][attacking].max())
         findings.append(
             Finding(
-                target=target_of(target),
+                target=target_of(target, protected),
+                level=int(target["level"]),
                 now_ns=windows.now_ns,
                 log_odds=float(log_odds[chosen[at], 0]),
                 start_ns=max(int(row["first_ns"][attacking].min()), end_ns - _LONGEST_NS),
@@ -99,6 +110,9 @@ def findings_of(
                 flows=samples["flow"][at, marked],
                 packets=packets[at, marked],
                 vectors=vectors[at, marked],
+                new_connections=float(
+                    attack_share[at, kinds.TCP_SYN] * row["new_flows"][kinds.TCP_SYN]
+                ),
                 held_connections=int(held[at]),
                 ended_connections=int(ended[at]),
                 features=features[at].copy(),
@@ -121,8 +135,10 @@ def _vectors(kind: NDArray[np.uint8], features: NDArray[np.float32]) -> NDArray[
         return features[..., COLUMN[name]] > 0
 
     tcp, name = has("tcp"), VectorName
-    # The server acknowledges it, so its handshake came before the capture.
-    is_held = has("ack_out") & ~has("rst_out") & has("ack_in")
+    # Connections whose handshake came before the capture.
+    drips = has("push") & has("to_web") & (features[..., COLUMN["same_source"]] > 0.5)
+    drips &= features[..., COLUMN["kind_pps"]] < np.log1p(_FASTEST_DRIP_PPS) / 4
+    is_held = (has("ack_out") | drips) & ~has("rst_out") & has("ack_in")
     rules = {
         name.FRAGMENT_FLOOD: kind == kinds.FRAGMENT,
         name.ICMP_FLOOD: has("icmp"),

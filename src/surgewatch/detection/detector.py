@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -26,6 +26,9 @@ _EXPLAINED_PER_TICK, _EXPLAINED_AT_END = 8, 100
 @dataclass(frozen=True)
 class DetectorCounts:
     windows_judged: int
+    windows_routine: int
+    """Never judged, because they held little but transfers that the target took part in."""
+    protected_records: int
     windows_over_budget: int
     """Never judged, because more suspect ones took the model's time."""
     windows_too_thin: int
@@ -42,7 +45,8 @@ class Detector:
         self._judge = judge
         self._watcher = Watcher(key, protected, targets)
         self._incidents = Incidents()
-        self._windows_judged = 0
+        self._protected = protected.networks if protected else []
+        self._started_ns = self._now_ns = 0
         self._reported_ns: dict[str, int] = {}
 
     def add(self, flows: Records) -> list[Event]:
@@ -53,47 +57,53 @@ class Detector:
         return self._events(self._watcher.advance(now_ns))
 
     def finish(self) -> list[Event]:
-        events, now_ns = self._events(self._watcher.finish()), int(self._watcher.clock["now_ns"])
-        events += self._announced(self._incidents.conclude(now_ns - TICK_NS), now_ns)
-        return events + self._ended(None)
+        return self._events(self._watcher.finish()) + self._concluded()
 
     @property
     def counts(self) -> DetectorCounts:
-        names = ("windows_over_budget", "windows_too_thin", "targets_displaced")
-        return DetectorCounts(self._windows_judged, *(int(self._watcher.clock[n]) for n in names))
+        clock = self._watcher.clock
+        return DetectorCounts(*(int(clock[field.name]) for field in fields(DetectorCounts)))
 
     def _events(self, ticks: Iterable[Windows]) -> list[Event]:
         events = [event for windows in ticks for event in self._judged(windows)]
-        return events + self._ended(int(self._watcher.clock["now_ns"]))
+        return events + self._moved_to(int(self._watcher.clock["now_ns"]))
+
+    def _moved_to(self, now_ns: int) -> list[Event]:
+        started_ns = int(self._watcher.clock["started_ns"])
+        events = self._concluded() if started_ns != self._started_ns else []
+        self._started_ns, self._now_ns = started_ns, now_ns
+        return events + self._ended(now_ns)
+
+    def _concluded(self) -> list[Event]:
+        """A recording is over."""
+        return self._announced(self._incidents.conclude(self._now_ns - TICK_NS)) + self._ended(None)
 
     def _judged(self, windows: Windows) -> list[Event]:
-        events = self._ended(windows.now_ns)
+        events = self._moved_to(windows.now_ns)
         log_odds = self._judge.log_odds(windows.features)
-        self._windows_judged += len(log_odds)
         windows.suspect[:] = log_odds[:, 0] > 0
         was_suspect = windows.state.targets["is_suspect"][windows.places]
         for at in np.flatnonzero(was_suspect & ~windows.suspect):
-            target = target_of(windows.state.targets[windows.places[at]])
+            target = target_of(windows.state.targets[windows.places[at]], self._protected)
             self._incidents.acquit(target, float(log_odds[at, 0]))
         if not windows.suspect.any():
             return events
-        findings = findings_of(windows, log_odds, np.flatnonzero(windows.suspect))
-        changes = self._incidents.add(findings, int(self._watcher.clock["started_ns"]))
-        return events + self._announced(changes, windows.now_ns)
+        findings = findings_of(windows, log_odds, np.flatnonzero(windows.suspect), self._protected)
+        return events + self._announced(self._incidents.add(findings, self._started_ns))
 
-    def _announced(self, changes: list[Change], now_ns: int) -> list[Event]:
+    def _announced(self, changes: list[Change]) -> list[Event]:
         due = [
             change
             for change in changes
             if change.is_new
             or change.absorbed
-            or now_ns - self._reported_ns[change.tally.id] >= _UPDATE_NS
+            or self._now_ns - self._reported_ns[change.tally.id] >= _UPDATE_NS
         ]
         for change in due:
             for absorbed in change.absorbed:
                 del self._reported_ns[absorbed]
-            self._reported_ns[change.tally.id] = now_ns
-        incidents = self._described([change.tally for change in due], now_ns, _EXPLAINED_PER_TICK)
+            self._reported_ns[change.tally.id] = self._now_ns
+        incidents = self._described([change.tally for change in due], _EXPLAINED_PER_TICK)
         return [
             Event("start" if change.is_new else "update", incident, change.absorbed)
             for change, incident in zip(due, incidents, strict=True)
@@ -104,15 +114,14 @@ class Detector:
         for tally in ended:
             del self._reported_ns[tally.id]
         explained = _EXPLAINED_AT_END if now_ns is None else _EXPLAINED_PER_TICK
-        incidents = self._described(ended, int(self._watcher.clock["now_ns"]), explained)
+        incidents = self._described(ended, explained)
         return [Event("end", incident) for incident in incidents]
 
-    def _described(self, tallies: list[Tally], now_ns: int, explained: int) -> list[Incident]:
+    def _described(self, tallies: list[Tally], explained: int) -> list[Incident]:
         """Reasons cost as much as 80 windows, so only the largest incidents get them."""
-        largest = heapq.nlargest(explained, tallies, key=lambda tally: tally.packets)
+        largest = heapq.nlargest(explained, tallies, key=lambda tally: tally.volume.packets)
         reasons = {tally.id: reasons_for(tally.clearest, self._judge) for tally in largest}
-        started_ns = int(self._watcher.clock["started_ns"])
         return [
-            tally.incident(reasons.get(tally.id, []), max(now_ns, tally.end_ns) - started_ns)
+            tally.incident(reasons.get(tally.id, []), self._now_ns - self._started_ns)
             for tally in tallies
         ]

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from ipaddress import ip_network
 
 from surgewatch.detection.attribution import Finding
+from surgewatch.detection.carpets import carpets, contains, neighbourhood
 from surgewatch.detection.tally import Tally
 from surgewatch.packets.addresses import Network
 from surgewatch.packets.container import NANOSECONDS
@@ -19,8 +19,9 @@ _LAST_EVIDENCE, _LAST_PACKETS = 1.0, 400
 _SUSPICION_NS = 20 * NANOSECONDS
 # Pulses with shorter pauses are one incident. Routers may hold a record back for a minute.
 PAUSE_NS, _PAUSE_IF_ESTIMATED_NS = 30 * NANOSECONDS, 90 * NANOSECONDS
+# What trickles in after a flood, as a share of its packets a second, does not prolong it.
+_TRICKLE = 0.002
 MAX_OPEN = 2048
-_CARPET_HOSTS = 4
 _BACKSCATTER = (VectorName.SYNACK_FLOOD, VectorName.RST_FLOOD, VectorName.ICMP_FLOOD)
 
 
@@ -39,25 +40,6 @@ class Change:
     absorbed: tuple[str, ...] = ()
 
 
-def _subnet(target: Network) -> Network:
-    return target.supernet(new_prefix=min(24 if target.version == 4 else 64, target.prefixlen))
-
-
-def _neighbourhood(target: Network) -> Network:
-    return target.supernet(new_prefix=min(16 if target.version == 4 else 48, target.prefixlen))
-
-
-def _covering(targets: list[Network]) -> Network:
-    first = min(int(target.network_address) for target in targets)
-    last = max(int(target.broadcast_address) for target in targets)
-    length = targets[0].max_prefixlen - (first ^ last).bit_length()
-    return ip_network((targets[0].network_address, length), strict=False)
-
-
-def _contains(outer: Network, inner: Network) -> bool:
-    return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
-
-
 class Incidents:
     def __init__(self) -> None:
         self._suspects: dict[Network, Suspect] = {}
@@ -69,6 +51,11 @@ class Incidents:
         alarms = []
         for finding in findings:
             if tally := self._covering(finding.target):
+                if (
+                    finding.target == tally.target
+                    and finding.packets.sum() < tally.mean_pps * _TRICKLE
+                ):
+                    continue
                 if suspect := self._suspects.pop(finding.target, None):
                     tally.absorb(suspect.tally)
                 tally.add(finding, origin_ns)
@@ -86,7 +73,7 @@ class Incidents:
             suspect.tally
             for suspect in self._suspects.values()
             if suspect.evidence >= _LAST_EVIDENCE
-            and suspect.tally.packets >= _LAST_PACKETS
+            and suspect.tally.volume.packets >= _LAST_PACKETS
             and suspect.tally.last_finding_ns >= since_ns
         ]
         return self._raise(likely)
@@ -98,24 +85,24 @@ class Incidents:
                 del self._suspects[target]
 
     def _covering(self, target: Network) -> Tally | None:
-        nearby = self._open.get(_neighbourhood(target), [])
-        return next((tally for tally in nearby if _contains(tally.target, target)), None)
+        nearby = self._open.get(neighbourhood(target), [])
+        return next((tally for tally in nearby if contains(tally.target, target)), None)
 
     def _suspect(self, finding: Finding, origin_ns: int) -> Tally | None:
         suspect = self._suspects.setdefault(finding.target, Suspect(Tally(finding)))
         suspect.tally.add(finding, origin_ns)
         suspect.tally.detected_ns = finding.now_ns
         suspect.evidence = max(suspect.evidence + finding.log_odds - _DOUBT, 0)
-        if suspect.evidence < ALARM_EVIDENCE or suspect.tally.packets < _MIN_PACKETS:
+        if suspect.evidence < ALARM_EVIDENCE or suspect.tally.volume.packets < _MIN_PACKETS:
             return None
 
         return self._suspects.pop(finding.target).tally
 
     def _raise(self, alarms: list[Tally]) -> list[Change]:
         touched = {}
-        for tally in sorted(alarms, key=lambda tally: -tally.packets):
+        for tally in sorted(alarms, key=lambda tally: -tally.volume.packets):
             if not self._is_backscatter(tally):
-                area = _neighbourhood(tally.target)
+                area = neighbourhood(tally.target)
                 touched[area] = self._open[area]
                 touched[area].append(tally)
         return [change for nearby in touched.values() for change in self._gather(nearby)]
@@ -127,28 +114,17 @@ class Incidents:
 
     def _gather(self, nearby: list[Tally]) -> list[Change]:
         """Join a neighbourhood's incidents into one for a prefix, where it is carpet-bombed."""
-        by_subnet = defaultdict(list)
-        for tally in nearby:
-            by_subnet[_subnet(tally.target)].append(tally)
-        carpeted = [
-            tally.target
-            for tallies in by_subnet.values()
-            for tally in tallies
-            if len(tallies) >= _CARPET_HOSTS or tally.target.num_addresses > 1
-        ]
-        if len(nearby) >= 4 * _CARPET_HOSTS and not carpeted:  # a few hosts in each of many subnets
-            carpeted = [tally.target for tally in nearby]
         changes = []
-        if carpeted:
-            prefix = _covering(carpeted)
-            parts = [tally for tally in nearby if _contains(prefix, tally.target)]
+        for prefix in carpets([tally.target for tally in nearby]):
+            parts = [tally for tally in nearby if contains(prefix, tally.target)]
             whole, *others = sorted(parts, key=lambda tally: (not tally.id, tally.start_ns))
-            whole.target = prefix
             for other in others:
                 whole.absorb(other)
-            nearby[:] = [whole, *(tally for tally in nearby if not _contains(prefix, tally.target))]
-            absorbed = tuple(other.id for other in others if other.id)
-            changes.append(Change(whole, not whole.id, absorbed))
+            whole.target = prefix
+            nearby[:] = [whole, *(tally for tally in nearby if not contains(prefix, tally.target))]
+            changes.append(
+                Change(whole, not whole.id, tuple(other.id for other in others if other.id))
+            )
         changes += [Change(tally, True) for tally in nearby[len(changes) :] if not tally.id]
         for change in changes:
             if change.is_new:
@@ -164,7 +140,7 @@ class Incidents:
             [tally for nearby in self._open.values() for tally in nearby], now_ns, PAUSE_NS
         )
         for tally in ended:
-            area = _neighbourhood(tally.target)
+            area = neighbourhood(tally.target)
             self._open[area].remove(tally)
             if not self._open[area]:
                 del self._open[area]

@@ -12,7 +12,7 @@ from surgewatch.detection import conversations, targets
 from surgewatch.detection.kinds import ANSWER, FRAGMENT, is_icmp_error, is_synack, kind_of
 from surgewatch.detection.state import State, draw
 from surgewatch.detection.targets import BY_FLOW, BY_PACKET, HOST, NETWORK, RECENT
-from surgewatch.detection.windows import open_window
+from surgewatch.detection.windows import MIN_OBSERVED, open_window
 from surgewatch.jit import Record, Records, helper, kernel, prefetch, record
 from surgewatch.packets.addresses import is_ipv4
 from surgewatch.packets.container import NANOSECONDS
@@ -59,11 +59,15 @@ def observe(
     for index in range(start, len(flows)):
         flow, hashed = flows[index], hashes[index]
         clock.late_run = clock.late_run + 1 if flow.arrival_ns < clock.now_ns - _LATE_NS else 0
-        if flow.arrival_ns >= clock.tick_end_ns or clock.late_run >= LATE_RUN:
+        following = flows[min(index + 1, len(flows) - 1)]
+        is_stray = (
+            flow.arrival_ns > following.arrival_ns + _LATE_NS
+        )  # one time, far ahead of its next
+        if (flow.arrival_ns >= clock.tick_end_ns and not is_stray) or clock.late_run >= LATE_RUN:
             return index
         if index + _LOOK_AHEAD < len(flows):
             _prefetch(state, hashes[index + _LOOK_AHEAD])
-        now = clock.now_ns = max(clock.now_ns, flow.arrival_ns)
+        now = clock.now_ns = clock.now_ns if is_stray else max(clock.now_ns, flow.arrival_ns)
         side = hashed.side
         talk = state.conversations[conversations.find(state.conversations, hashed.flow)]
         is_new = not conversations.continues(talk, hashed.flow, flow, now)
@@ -90,6 +94,7 @@ def observe(
                 )
                 state.targets[place].connections_closed += closes != 0
         if protected[index]:
+            clock.protected_records += 1
             _received(state, flow, hashed, talk, previous_ns, is_new, closes != 0)
     return len(flows)
 
@@ -145,7 +150,7 @@ def _received(
         target = state.targets[place]
         if not target.is_open:
             open_window(state, place)
-        _count(target.window, state.counters[place, kind], flow, talk, side, is_new)
+        _count(target.window, state.counters[place, kind], flow, talk, side, is_new, now)
         target.window.notable += notable
         is_fresh = previous_ns < target.window.opened_ns
         target.window.flows += is_fresh * flow.weight
@@ -173,7 +178,9 @@ def _admit(
     clock = state.clock[0]
     first = targets.set_of(state.fingerprints, fingerprint)
     place = targets.least_active(state.targets, first, clock.now_ns)
-    clock.targets_displaced += state.targets[place].is_open
+    clock.targets_displaced += (
+        state.targets[place].is_open and state.targets[place].window.observed >= MIN_OBSERVED
+    )
     is_listed = state.targets[place].is_listed
     state.targets[place] = state.scratch[0]
     target = state.targets[place]
@@ -189,13 +196,14 @@ def _admit(
 
 @helper
 def _count(
-    window: Record, counters: Record, flow: Record, talk: Record, side: int, is_new: bool
+    window: Record, counters: Record, flow: Record, talk: Record, side: int, is_new: bool, now: int
 ) -> None:
     share = _LONGEST_SECONDS / flow.seconds if flow.seconds > _LONGEST_SECONDS else 1.0
     packets = flow.packets * flow.weight * share
-    start = flow.end_ns - np.int64(flow.seconds * share * NANOSECONDS)
+    end = flow.end_ns if flow.traits & MERGED or abs(flow.end_ns - now) <= _LATE_NS else now
+    start = end - np.int64(flow.seconds * share * NANOSECONDS)
     counters.first_ns = min(counters.first_ns, start) if counters.packets else start
-    counters.last_ns = max(counters.last_ns, flow.end_ns)
+    counters.last_ns = max(counters.last_ns, end)
     counters.packets += packets
     counters.ip_bytes += flow.ip_bytes * flow.weight * share
     if flow.seconds >= _LASTING_SECONDS:

@@ -23,7 +23,10 @@ CLOCK = record(
     # Fading counts that tell a link seen both ways from one seen one way.
     flows_begun=np.float64,
     flows_answered=np.float64,
+    protected_records=np.int64,
     targets_displaced=np.int64,
+    windows_judged=np.int64,
+    windows_routine=np.int64,
     windows_over_budget=np.int64,
     windows_too_thin=np.int64,
 )

@@ -62,6 +62,7 @@ TARGET = record(
     recent_filled=np.uint8,
     closed_ns=np.int64,
     last_sent_ns=np.int64,
+    last_suspect_ns=np.int64,
     history_seconds=np.float32,
     last_pps=np.float32,
     # Fading counts of the flows that others began.

@@ -4,6 +4,8 @@ A busy target is judged every tick. A quiet one's window stays open until it hol
 evidence adds up and the model's work follows the traffic, not the number of addresses.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,12 +23,13 @@ _SLOW_WINDOW_SECONDS = 4
 _NOTABLE_PPS = 100
 HISTORY_SECONDS = 60
 _RECENT_FLOW_SECONDS, _CONNECTION_SECONDS, _LINK_SECONDS = 5, 30, 30
+_HISTORY_FROZEN_NS = 30 * NANOSECONDS
 _SHORTEST_SPAN = 0.001
 
 
 def floor_pps(sampling_rate: float) -> float:
     """The least traffic to a host that is judged: twice the samples that a window needs."""
-    return max(MIN_PPS, 2 * MIN_OBSERVED * sampling_rate / LONGEST_WINDOW_SECONDS)
+    return max(MIN_PPS, math.ceil(2 * MIN_OBSERVED * sampling_rate / LONGEST_WINDOW_SECONDS))
 
 
 @helper
@@ -103,6 +106,7 @@ def _is_due(state: State, place: int, now: int, is_last: bool) -> bool:
         target.is_busy = (
             window.packets / _FLOOR_FACTORS[target.level] >= MIN_PPS * seconds and is_enough
         )
+        clock.windows_routine += target.is_busy and not is_active
         _close(state, place, now, False)
     return False
 
@@ -110,6 +114,7 @@ def _is_due(state: State, place: int, now: int, is_last: bool) -> bool:
 @kernel
 def settle(state: State, places: NDArray[np.int32], suspect: NDArray[np.bool_], now: int) -> None:
     """Close judged windows."""
+    state.clock[0].windows_judged += len(places)
     for index in range(len(places)):
         _close(state, places[index], now, suspect[index])
         state.targets[places[index]].is_busy = True
@@ -119,8 +124,9 @@ def settle(state: State, places: NDArray[np.int32], suspect: NDArray[np.bool_], 
 def _close(state: State, place: int, now: int, is_suspect: bool) -> None:
     target = state.targets[place]
     seconds, span = (now - target.window.opened_ns) / NANOSECONDS, span_of(target.window, now)
-    # An attack must not become the target's normal.
-    if not is_suspect:
+    target.last_suspect_ns = now if is_suspect else target.last_suspect_ns
+    # An attack must not become the target's normal, nor must a window of it that was misjudged.
+    if now - target.last_suspect_ns > _HISTORY_FROZEN_NS:
         _remember(state, place, seconds, span)
     _fade(target, seconds)
     target.is_open, target.is_suspect, target.closed_ns = False, is_suspect, now
@@ -144,8 +150,8 @@ def _remember(state: State, place: int, seconds: float, span: float) -> None:
 
 @helper
 def _fade(target: Record, seconds: float) -> None:
-    target.recent_flows /= 1 + seconds / _RECENT_FLOW_SECONDS
-    fading = 1 / (1 + seconds / _CONNECTION_SECONDS)
+    target.recent_flows *= np.exp(-seconds / _RECENT_FLOW_SECONDS)
+    fading = np.exp(-seconds / _CONNECTION_SECONDS)
     target.connections_opened *= fading
     target.connections_served *= fading
     target.connections_closed *= fading

@@ -57,10 +57,11 @@ def examples_of(
     An attack below `least_pps` is left unlabelled.
     """
     watcher = Watcher(new_key(int(dice.rng.integers(1 << 62))), targets=targets)
-    parts = []
+    # An attack that creeps into the history must still be known by its looks.
+    parts, is_poisoned = [], dice.chance(0.2)
     for windows in chain(chain.from_iterable(map(watcher.add, batches)), watcher.finish()):
         labels = _labels(windows, least_pps, is_carpet)
-        windows.suspect[:] = labels[:, 0] == 1
+        windows.suspect[:] = (labels[:, 0] != 0) & (not is_poisoned)
         parts.append(TrafficExamples(windows.features.astype(np.float16), labels))
     examples = TrafficExamples.joined(parts)
     verdicts, summaries = examples.labels[:, 0], examples.features[:, 0].astype(np.float32)

@@ -18,7 +18,7 @@ from surgewatch.learning.export import to_graph
 from surgewatch.learning.fit import Batch, Trainer, best_device
 from surgewatch.learning.network import Network, Shape
 from surgewatch.learning.settings import Settings, resolve
-from surgewatch.learning.traffic_examples import TrafficExamples
+from surgewatch.learning.traffic_examples import UNLABELLED, TrafficExamples
 from surgewatch.model.file import seal
 from surgewatch.model.traffic_model import KIND
 
@@ -39,7 +39,8 @@ SETTINGS = resolve(
         label_smoothing=0.0,
     ),
 )
-_HARD_SHARE = 0.35
+_HARD_SHARE = 0.3
+_SHIFT, _MOST_LOST = 0.03, 0.3
 _SUMMARY_WEIGHT = 16
 
 
@@ -60,7 +61,7 @@ class TrafficLessons:
         chances = (1 - _HARD_SHARE) / len(difficulty) + _HARD_SHARE * difficulty / difficulty.sum()
         self._drawn = rng.choice(len(chances), self.steps * self._batch_size, p=chances)
         for chosen in self._drawn.reshape(self.steps, -1):
-            yield _batch(self._training[chosen])
+            yield _shaken(*_batch(self._training[chosen]))
 
     def learn(self, losses: Tensor) -> None:
         error = 1 - torch.exp(-losses.view(-1, POSITIONS)[:, 0])
@@ -74,6 +75,20 @@ class TrafficLessons:
 def _batch(examples: TrafficExamples) -> Batch:
     windows, labels = torch.from_numpy(examples.features), torch.from_numpy(examples.labels)
     return windows.to(best_device(), torch.float32), labels.flatten().to(best_device(), torch.long)
+
+
+def _shaken(windows: Tensor, labels: Tensor) -> Batch:
+    """No simulator covers every real window, so no verdict may hang on one value or sample."""
+    count, positions, features = windows.shape
+    shift = _SHIFT * torch.randn(count, 1, features, device=windows.device)
+    shift *= torch.rand(count, 1, 1, device=windows.device) * 2
+    is_kept = (
+        torch.rand(count, positions, device=windows.device)
+        > _MOST_LOST * torch.rand(count, 1, device=windows.device) ** 2
+    )
+    is_kept[:, 0] = True
+    is_kept &= windows[..., COLUMN["observed"]] > 0
+    return (windows + shift) * is_kept[..., None], labels.where(is_kept.flatten(), UNLABELLED)
 
 
 def train_traffic_model(

@@ -86,12 +86,14 @@ def text_of(network: Network) -> str:
 
 class Prefixes:
     def __init__(self, prefixes: Sequence[str]) -> None:
+        self.networks: list[Network] = []
         self._ranges: list[tuple[int, int]] = []
         for prefix in listed(prefixes):
             try:
                 network = ip_network(prefix.strip(), strict=False)
             except ValueError:
                 raise InputError(f"'{prefix}' is not an IP address or prefix") from None
+            self.networks.append(network)
             first = int(network.network_address) | (IPV4_MAPPED if network.version == 4 else 0)
             self._ranges.append((first, (1 << 128) - network.num_addresses))
 

@@ -19,14 +19,15 @@ class Survey:
     """As observed, before any sampling is undone."""
     first_ns: int | None = None
     last_ns: int | None = None
-    windows_judged: int = 0
+    windows: int = 0
+    """Those with enough traffic to tell."""
     incidents: int = 0
     remarks: list[str] = field(default_factory=list)
 
     def add(self, flows: Records) -> Records:
         """Count a batch, which is not empty, and pass it on."""
         self.packets += int(flows["packets"].sum(dtype=float))
-        first, last = (int(flows["arrival_ns"][at]) for at in (0, -1))
+        first, last = int(flows["arrival_ns"].min()), int(flows["arrival_ns"].max())
         self.first_ns = first if self.first_ns is None else min(self.first_ns, first)
         self.last_ns = max(self.last_ns or 0, last)
         if self.timeline:
@@ -41,6 +42,6 @@ class Survey:
             looked_at += f", sampled 1:{self.sampling_rate} (detection floor: {floor})"
         if self.incidents:
             return f"{counted(self.incidents, 'incident')} in {looked_at}."
-        if self.windows_judged:
+        if self.windows:
             return f"No attack in {looked_at}."
         return f"Too little evidence in {looked_at}: no target got enough traffic to judge."

@@ -33,7 +33,7 @@ LEAST_PPS = dict.fromkeys(VectorName, 40.0) | {
     VectorName.SYNACK_FLOOD: 20,
     VectorName.UDP_AMPLIFICATION: 10,
     VectorName.ICMP_FLOOD: 60,
-    VectorName.CONNECTION_FLOOD: 100,
+    VectorName.CONNECTION_FLOOD: 150,
     VectorName.SLOW_CONNECTIONS: 15,
 }
 STATEFUL = (VectorName.CONNECTION_FLOOD, VectorName.SLOW_CONNECTIONS)
@@ -56,6 +56,8 @@ class Attack:
             activity = connection_flood(dice, victims, sees_answers)
         elif self.vector == VectorName.UDP_FLOOD and sees_answers and dice.chance(0.1):
             activity = floods.query_flood(dice, victims)
+        elif self.vector == VectorName.UDP_FLOOD and dice.chance(0.18):
+            activity = floods.socket_flood(dice, victims)
         else:
             activity = _FLOODS[self.vector](dice, victims)
         rate = self.pps / packets_per_start(dice, activity, attack_only=True)

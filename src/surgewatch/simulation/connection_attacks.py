@@ -1,5 +1,7 @@
 """Attacks that finish the TCP handshake."""
 
+import numpy as np
+
 from surgewatch.packets.records import ACK, FIN, PSH, RST, TCP
 from surgewatch.records.services import WEB_PORTS
 from surgewatch.simulation.dice import Dice
@@ -16,7 +18,12 @@ def _attackers(dice: Dice, victims: Draw, port: int, few: bool = False) -> Parti
 def connection_flood(dice: Dice, victims: Draw, sees_answers: bool) -> Activity:
     """Connections left empty, requests abandoned, or more requests than the server can serve."""
     style = dice.weighted(
-        {"empty": 2, "abandoned": 3, "reset": 2 * sees_answers, "overload": 4 * sees_answers}
+        {
+            "empty": 2,
+            "abandoned": 3,
+            "reset": 2 * sees_answers,
+            "overload": 5 if sees_answers else 2,
+        }
     )
     port = (
         service_port(dice, 80, 443, 22, 25) if style == "empty" else dice.pick(80, 80, *WEB_PORTS)
@@ -30,8 +37,13 @@ def connection_flood(dice: Dice, victims: Draw, sees_answers: bool) -> Activity:
     # From one side, only a reset tells an abandoned request from a served one.
     ends_by_reset |= style == "abandoned" and not sees_answers
     server_closes, lingers = dice.chance(0.5), dice.scale(1e-4, 5)
-    unserved, delay = dice.between(0.45, 1), dice.scale(1.5, 30)
-    failure, requests = dice.pick("silence", "silence", "reset", "close"), dice.pick(1, 1, 1, 3, 10)
+    if style == "overload" and not sees_answers:  # it shows only in SYNs sent again and again
+        dropped = dice.between(0.25, 0.8)
+    unserved, delay = dice.between(0.3, 1), dice.scale(1.5, 30)
+    failure, requests = (
+        dice.pick("silence", "silence", "late", "reset", "close"),
+        dice.pick(1, 1, 1, 3, 10),
+    )
 
     def act(wire: Wire, times: Times) -> None:
         lost, talks = begin(wire, times).split(dropped)
@@ -84,6 +96,10 @@ def _fail(talks: Talks, failure: str, delay: float, request: int) -> None:
         talks.wait(delay)
         talks.turn(True, FIN | ACK)
         talks.send(False, ACK)
+    elif failure == "late":
+        talks.wait(delay)
+        transfer(talks, False, np.full(len(talks), 10 * request), 1e-4)
+        close(talks, by_client=False)
     elif failure == "reset":
         talks.send(False, RST | ACK, window=0)
     else:

@@ -225,7 +225,7 @@ def udp_flood(dice: Dice, victims: Draw) -> Activity:
         elif dice.chance(0.3):
             sizes = always(dice.count(1, 25) - 1)
         elif dice.chance(0.5):
-            answering = dice.scale(0.003, 1)
+            answering = dice.scale(0.0005, 1)
         else:
             ports = any_of(dice, 1, 65536)
     elif is_one_flow:
@@ -236,6 +236,25 @@ def udp_flood(dice: Dice, victims: Draw) -> Activity:
         talks = begin(wire, times)
         talks.datagram(True, sizes(len(talks)))
         talks.wait(talks.path.server_delay)
+        talks.split(answering)[0].refuse(False)
+
+    return act
+
+
+def socket_flood(dice: Dice, victims: Draw) -> Activity:
+    """Many bots, each pouring large datagrams of one size from one socket."""
+    ports = _target_ports(dice, 443, 443, 27015, 3074, 80, 53)
+    bots = Parties(anyone(dice), victims, client_ports(dice), ports, UDP, Path.random(dice), True)
+    sockets = bots(Wire(dice), np.zeros(dice.count(25, 3000)))
+    size, answering = (
+        dice.pick(512, 516, 1024, 1250, 1400, dice.count(500, 1472)),
+        _answering(dice) ** 3,
+    )
+
+    def act(wire: Wire, times: Times) -> None:
+        talks = sockets.only(dice.rng.integers(len(sockets), size=len(times)))
+        talks.wire, talks.time = wire, times
+        talks.turn(True, payload=size)
         talks.split(answering)[0].refuse(False)
 
     return act

@@ -59,6 +59,7 @@ class Load:
         ends = (anyone(dice), hosts) if dice.chance(0.7) else (others, hosts)
         if dice.chance(0.35):
             ends = ends[::-1]
+        ends = (anyone(dice), hosts) if kind == "heartbeat" else ends
         opened_at = dice.between(0, self.seconds / 2) if dice.chance(0.4) else None
         activity = sessions(dice, kind, *ends, opens=opened_at is not None)
         stream = self.stream(activity, pps, SESSION_LIMITS.get(kind, math.inf))
@@ -92,7 +93,15 @@ class Load:
         if dice.chance(0.15):
             checks = self.stream(legitimate.checks(dice, crowd(dice, 1, 6), always(host)), 1)
             streams.append(replace(checks, rate=dice.scale(0.3, 4) / self.boost))
-        if dice.chance(0.08):
+        if dice.chance(0.05):  # load balancers, each checking once a second
+            balancers = dice.count(3, 25)
+            members = among(dice, anyone(dice)(balancers), 1)
+            checks = self.stream(legitimate.checks(dice, members, always(host), is_up=True), 1)
+            streams.append(replace(checks, rate=balancers / self.boost))
+        if dice.chance(0.02):  # a landmark that probes from all over measure
+            pings = legitimate.pings(dice, crowd(dice, 500, 10_000), always(host), count=3)
+            streams.append(self.stream(pings, dice.scale(30, 200), 200))
+        if dice.chance(0.12):
             group = dice.pick(0xE00000FB, 0xEFFFFFFA, 0xFFFFFFFF, host | 255)
             streams.append(
                 self.stream(legitimate.announcements(dice, group), dice.scale(3, 60), 60)

@@ -74,6 +74,7 @@ def connections(
     """
     port = service_port(dice, 80, 80, 443, 443, 443, 8080, 25, 22, 993, 53, 445, 3306, 6379, 502)
     is_peer_to_peer = outbound and dice.chance(0.25)
+    servers = crowd(dice, 500, 50_000) if is_peer_to_peer else servers
     ports = any_of(dice, 1024, 65536) if is_peer_to_peer else always(port)
     begin = Parties(clients, servers, client_ports(dice), ports, TCP, Path.random(dice))
     request, response = dice.scale(10, 1500), dice.scale(10, largest)
@@ -135,7 +136,9 @@ def queries(dice: Dice, clients: Draw, servers: Draw, *, outbound: bool = False)
         (dice.pick(0.1, 0.5), dice.pick(0.2, 0.6)),
     )
     among_peers = service == "peers"
-    ports = any_of(dice, 1024, 65536) if among_peers and outbound else always(port)
+    ports = always(port)
+    if among_peers and outbound:
+        servers, ports = crowd(dice, 500, 50_000), any_of(dice, 1024, 65536)
     is_fixed = outbound and dice.chance(0.9 if among_peers else 0.15)
     source_ports = always(service_port(dice, port)) if is_fixed else client_ports(dice)
     unanswered = dice.share(0.6 if among_peers and outbound else 0.12)
@@ -158,18 +161,19 @@ def queries(dice: Dice, clients: Draw, servers: Draw, *, outbound: bool = False)
     return act
 
 
-def pings(dice: Dice, clients: Draw, servers: Draw) -> Activity:
+def pings(dice: Dice, clients: Draw, servers: Draw, count: int = 1) -> Activity:
     begin = Parties(clients, servers, always(0), always(0), ICMP, Path.random(dice))
-    size, lost = dice.pick(56, 56, 32, 8, 1000), dice.share(0.3)
+    size, lost = dice.pick(56, 56, 32, 20, 1000), dice.share(0.3)
+    pause = dice.pick(0.02, 0.5, 1)
     traced = dice.share(0.5)
 
     def act(wire: Wire, times: Times) -> None:
         talks = begin(wire, times)
-        talks.turn(True, payload=size, icmp_type=ECHO)
+        talks.turn(True, payload=size, count=count, gap=pause, icmp_type=ECHO)
         silent, talks = talks.split(lost)
         silent.server = silent.server ^ 0x10000  # a router on the way
         silent.split(traced)[0].refuse(False, TIME_EXCEEDED)
-        talks.send(False, payload=size, icmp_type=ECHO_REPLY)
+        talks.send(False, 0, size, count, pause, icmp_type=ECHO_REPLY)
 
     return act
 
@@ -204,17 +208,20 @@ def sweep(dice: Dice, targets: Draw, ports: int) -> Activity:
     return probes(dice, crowd(dice, 1, 1), targets, tried, always(int(client_ports(dice)(1)[0])))
 
 
-def checks(dice: Dice, clients: Draw, servers: Draw) -> Activity:
+def checks(dice: Dice, clients: Draw, servers: Draw, is_up: bool = False) -> Activity:
     """A few machines that test a port, or that keep trying a service which is down."""
     port = always(service_port(dice, 80, 443, 22, 445))
     begin = Parties(clients, servers, client_ports(dice), port, TCP, Path.random(dice))
-    outcome = dice.pick("open", "half", "refused", "silent")
+    outcome = dice.pick("open", "reset", *(() if is_up else ("half", "refused", "silent")))
 
     def act(wire: Wire, times: Times) -> None:
         talks = begin(wire, times)
         if outcome == "open":
             talks.handshake()
             close(talks, by_client=True)
+        elif outcome == "reset":
+            talks.handshake()
+            talks.send(True, RST | ACK, window=0)
         elif outcome == "silent":
             retry(talks, 3)
         else:
@@ -227,13 +234,15 @@ def checks(dice: Dice, clients: Draw, servers: Draw) -> Activity:
 
 def announcements(dice: Dice, group: int) -> Activity:
     """Discovery on a local network: a few hosts call a group, and no one answers there."""
-    port = dice.pick(5353, 1900, 137, 138, 5355, 67, 3702, 17500, 47808)
-    hosts, size = crowd(dice, 1, 40), dice.scale(30, 450)
+    port = dice.pick(5353, 1900, 1900, 137, 137, 138, 5355, 67, 3702, 17500, 47808)
+    hosts, size = crowd(dice, 1, 400), 50 if port == 137 else dice.scale(30, 450)
     own_ports = always(port) if dice.chance(0.6) else client_ports(dice)
     begin = Parties(hosts, always(group), own_ports, always(port), UDP, Path.random(dice))
     repeats = dice.pick(1, 1, 3, 10)
 
     def act(wire: Wire, times: Times) -> None:
-        begin(wire, times).send(True, 0, dice.around(len(times), size, 0.3), repeats, 0.02)
+        begin(wire, times).send(
+            True, 0, dice.around(len(times), size, 0.3 * (port != 137)), repeats, 0.02
+        )
 
     return act

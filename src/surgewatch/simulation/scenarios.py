@@ -51,7 +51,10 @@ class View:
             flows = sampled(dice, flows, self.one_in / boost)
             flows["weight"] = self.one_in
         if self.is_exported:
-            return exported(flows, dice.scale(1, 30), dice.scale(5, 120), dice.scale(0.01, 5))
+            flows = exported(flows, dice.scale(1, 30), dice.scale(5, 120), dice.scale(0.01, 5))
+            if dice.chance(0.35):  # as in a flow table, where no record is late
+                flows["arrival_ns"] = flows["end_ns"]
+                flows = flows[np.argsort(flows["end_ns"], kind="stable")]
         return flows
 
 

@@ -19,6 +19,7 @@ _SESSIONS: dict[str, tuple[int, tuple[int, ...], int, Any, Any, Any, Any]] = {
     "upload": (TCP, (443, 22, 873, 5201, 1935), 16, (1200, 1460), (0, 0), (2, 12), (1, 3)),
     "viewers": (TCP, (443, 80), 3000, (0, 0), (1200, 1460), (1, 4), (2, 10)),
     "chat": (TCP, (443, 5222, 8883, 22, 3389, 80), 5000, (20, 600), (20, 900), (1, 2), (1, 2)),
+    "heartbeat": (TCP, (1883, 8883, 5223, 5228, 443), 20_000, (2, 40), (2, 40), (1, 1), (1, 1)),
     "polling": (TCP, (502, 102, 20000, 3306, 6379), 1000, (1, 200), (1, 400), (1, 1), (1, 1)),
     "telemetry": (TCP, (514, 2003, 1883, 5044), 30, (20, 900), (0, 0), (1, 2), (1, 1)),
     "game": (UDP, (27015, 3074, 7777, 19132, 30120), 500, (20, 200), (40, 900), (1, 1), (1, 2)),
@@ -37,7 +38,13 @@ _SESSIONS: dict[str, tuple[int, tuple[int, ...], int, Any, Any, Any, Any]] = {
 }
 SESSION_KINDS = tuple(_SESSIONS)
 # Exchanges a second that one member stays under, where it is not a matter of bandwidth.
-SESSION_LIMITS = {"audio feed": 200, "logs": 3000, "keep-alive": 8, "telemetry": 1000}
+SESSION_LIMITS = {
+    "audio feed": 200,
+    "logs": 3000,
+    "keep-alive": 8,
+    "heartbeat": 2000,
+    "telemetry": 1000,
+}
 
 
 def sessions(dice: Dice, kind: str, clients: Draw, servers: Draw, opens: bool = False) -> Activity:
@@ -50,12 +57,18 @@ def sessions(dice: Dice, kind: str, clients: Draw, servers: Draw, opens: bool = 
     if protocol not in (TCP, UDP):
         ports = own_ports = always(0)
     begin = Parties(clients, servers, own_ports, ports, protocol, path := Path.random(dice))
-    members = begin(Wire(dice), np.zeros(dice.count(1, most)))
+    members = begin(
+        Wire(dice), np.zeros(dice.count(most // 40 if kind == "heartbeat" else 1, most))
+    )
     if protocol == UDP and dice.chance(0.15):
         members.client_port = members.server_port
     sizes = [dice.between(*bounds) for bounds in ranges[:2]]
     counts = [round(dice.between(*bounds)) for bounds in ranges[2:]]
-    spread = 0 if dice.chance(0.4) and kind != "logs" else dice.between(0.1, 0.8)
+    spread = (
+        0
+        if dice.chance(0.4) and kind not in ("logs", "vpn", "call", "game")
+        else dice.between(0.1, 0.8)
+    )
     gap, skew, acknowledges = dice.scale(1e-6, 2e-3), dice.between(1, 3), dice.chance(0.6)
     is_open = not opens or protocol != TCP
     client_leads = sizes[0] * counts[0] >= sizes[1] * counts[1] or 0 not in sizes
@@ -71,7 +84,9 @@ def sessions(dice: Dice, kind: str, clients: Draw, servers: Draw, opens: bool = 
         talks.time = times
         for up in (client_leads, not client_leads):
             size, count = sizes[not up], counts[not up]
-            payload = dice.around(len(talks), size, spread if size < _FULL_PAYLOAD else 0)
+            payload = dice.around(
+                len(talks), size, spread if size < _FULL_PAYLOAD or kind == "vpn" else 0
+            )
             if size > _FRAGMENTED_PAYLOAD:
                 talks.datagram(up, payload)
             else:
