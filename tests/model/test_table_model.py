@@ -45,7 +45,9 @@ def test_onnx_agrees_with_pytorch(model, table):
 
 def test_the_bundled_model_agrees_with_pytorch_on_real_rows(data):
     frame, _ = read(data / "tables/cic-ddos2019/01-12")
-    assert largest_gap_to_pytorch(TableModel.load(), frame) < 1e-4
+    gap = largest_gap_to_pytorch(TableModel.load(), frame)
+    print(f"largest difference: {gap:.1e}")
+    assert gap < 1e-4
 
 
 def test_ethernet_padding_changes_nothing():

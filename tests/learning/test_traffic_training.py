@@ -1,0 +1,32 @@
+import numpy as np
+
+from surgewatch.detection.features import NAMES
+from surgewatch.learning.traffic_examples import TrafficExamples, examples_of
+from surgewatch.learning.traffic_training import SETTINGS, train_traffic_model
+from surgewatch.model.traffic_model import TrafficModel
+from surgewatch.simulation.dice import Dice
+from surgewatch.simulation.scenarios import random_scenario
+
+
+def examples(seeds):
+    return TrafficExamples.joined(
+        [examples_of(Dice(s), [random_scenario(Dice(s)).flows], 6) for s in seeds]
+    )
+
+
+def test_a_traffic_model_learns_from_scenarios(tmp_path):
+    training, unseen = examples(range(200)), examples(range(200, 260))
+    settings = SETTINGS | {"epochs": 2, "steps_per_epoch": 250}
+    train_traffic_model(training, unseen, tmp_path / "m", ["simulation"], settings=settings)
+    log_odds = TrafficModel(tmp_path / "m", NAMES).log_odds(unseen.features.astype(np.float32))
+    for label in (0, 1):
+        assert np.mean((log_odds[:, 0] > 0)[unseen.labels[:, 0] == label] == label) > 0.75
+
+
+def test_the_tag_reaches_no_feature():
+    flows = random_scenario(Dice(3), attacked=True).flows
+    relabelled = flows.copy()
+    relabelled["tag"] *= 7
+    first, second = (examples_of(Dice(0), [each], 50) for each in (flows, relabelled))
+    assert first.labels[:, 0].any()
+    np.testing.assert_array_equal(first.features, second.features)
