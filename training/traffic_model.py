@@ -32,7 +32,7 @@ from training.corpus import (
 )
 
 _VALIDATION_SCENARIOS, _FIRST_SCENARIOS = range(300), range(300, 10_300)
-_FURTHER_SCENARIOS, _BUSY_NETWORKS = range(10_300, 44_300), 300
+_FURTHER_SCENARIOS, _BUSY_NETWORKS = range(10_300, 42_300), 250
 SIMULATED = "simulation"
 
 _VARIANTS_OF_BENIGN, _VARIANTS_OF_ATTACK, _VARIANTS_OF_RECORDING = 16, 120, 40
@@ -49,7 +49,7 @@ def _simulated(seeds: range, critic: Path | None = None) -> TrafficExamples:
     judge, parts = critic and TrafficModel(critic, NAMES), []
     for seed in seeds:
         dice = Dice([0, seed], held_out=False)
-        scenario = random_scenario(dice, attacked=dice.chance(0.35 if critic else 0.5))
+        scenario = random_scenario(dice, attacked=dice.chance(0.42 if critic else 0.5))
         least = 0.6 * min((LEAST_PPS[attack.vector] for attack in scenario.attacks), default=0)
         options = {"least_pps": least, "is_carpet": scenario.is_carpet, "critic": judge}
         parts.append(examples_of(dice, [scenario.flows], 2 if critic else 7, **options))

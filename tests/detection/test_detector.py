@@ -175,3 +175,12 @@ def test_a_carpet_is_no_wider_than_the_attack_or_what_is_protected():
     assert targets == {"203.0.1.0/24", "203.0.200.0/24", VICTIM}
     (incident,) = incidents_in(traffic.flows(), protect=["203.0.1.0/25"])
     assert incident.target == "203.0.1.0/25"
+
+
+def test_a_flood_on_a_silent_host_is_counted_from_its_first_window():
+    traffic = Traffic()
+    traffic.web(0, 90, 1, 1)
+    traffic.syn_flood(80, 83, 3000, HOST)
+    (incident,) = incidents_in(traffic.flows())
+    assert incident.packets == pytest.approx(9000, rel=0.01)
+    assert (incident.detected_at - incident.start).total_seconds() <= 1

@@ -37,7 +37,10 @@ class DetectorCounts:
 
 
 class Detector:
-    """Its incidents do not depend on how the records are cut into batches."""
+    """Its incidents do not depend on how the records are cut into batches.
+
+    The one exception: a wrong time on the last record of a batch is believed.
+    """
 
     def __init__(
         self, judge: Judge, key: Key, protected: Prefixes | None = None, targets: int = MAX_TARGETS

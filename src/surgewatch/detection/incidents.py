@@ -76,6 +76,7 @@ class Incidents:
             and suspect.tally.volume.packets >= _LAST_PACKETS
             and suspect.tally.last_finding_ns >= since_ns
         ]
+        self._suspects.clear()
         return self._raise(likely)
 
     def acquit(self, target: Network, log_odds: float) -> None:

@@ -59,10 +59,8 @@ def observe(
     for index in range(start, len(flows)):
         flow, hashed = flows[index], hashes[index]
         clock.late_run = clock.late_run + 1 if flow.arrival_ns < clock.now_ns - _LATE_NS else 0
-        following = flows[min(index + 1, len(flows) - 1)]
-        is_stray = (
-            flow.arrival_ns > following.arrival_ns + _LATE_NS
-        )  # one time, far ahead of its next
+        # A time far ahead of the next record's is wrong, and must not move the clock.
+        is_stray = flow.arrival_ns > flows[min(index + 1, len(flows) - 1)].arrival_ns + _LATE_NS
         if (flow.arrival_ns >= clock.tick_end_ns and not is_stray) or clock.late_run >= LATE_RUN:
             return index
         if index + _LOOK_AHEAD < len(flows):

@@ -49,7 +49,7 @@ class Attack:
 
     def stream(self, dice: Dice, victims: Draw, sees_answers: bool = True) -> Stream:
         shape = shape_of(dice, self.shape, self.end - self.start)
-        hold = dice.scale(12, 120)
+        hold = dice.scale(5, 120)
         if self.vector == VectorName.SLOW_CONNECTIONS:
             activity = slow_connections(dice, victims, hold)
         elif self.vector == VectorName.CONNECTION_FLOOD:
@@ -57,7 +57,7 @@ class Attack:
         elif self.vector == VectorName.UDP_FLOOD and sees_answers and dice.chance(0.1):
             activity = floods.query_flood(dice, victims)
         elif self.vector == VectorName.UDP_FLOOD and dice.chance(0.18):
-            activity = floods.socket_flood(dice, victims)
+            activity = floods.socket_flood(dice, victims, sees_answers)
         else:
             activity = _FLOODS[self.vector](dice, victims)
         rate = self.pps / packets_per_start(dice, activity, attack_only=True)

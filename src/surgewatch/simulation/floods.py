@@ -101,12 +101,12 @@ def _answering(dice: Dice) -> float:
 
 
 def syn_flood(dice: Dice, victims: Draw) -> Activity:
-    ports = _target_ports(dice, 80, 80, 443, 22, 53, 25565, 0)
+    ports = _target_ports(dice, 80, 80, 80, 443, 443, 443, 8080, 22, 53, 25565, 0)
     begin = _opening(dice, TCP, _attackers(dice), victims, _source_ports(dice, 0.12), ports)
     payload = _sizes(dice, 0, 1400) if dice.chance(0.2) else always(0)
     habits = {
         "header": dice.pick(20, 20, 24, 32, 40),
-        "window": dice.pick(0, 512, 1024, 5840, 65535),
+        "window": dice.pick(0, 512, 1024, 5840, 8192, 29200, 65535),
     }
     answering, is_open, resets = _answering(dice), dice.chance(0.65), dice.pick(0, 0, 0.2, 1)
     repeats, attempts = dice.pick(1, 1, 2, 4), dice.pick(1, 1, 1, 1, 3)
@@ -208,7 +208,7 @@ def udp_amplification(dice: Dice, victims: Draw) -> Activity:
 
 
 def udp_flood(dice: Dice, victims: Draw) -> Activity:
-    sources, is_one_flow = _attackers(dice), dice.chance(0.3)
+    sources, is_one_flow = _attackers(dice), dice.chance(0.35)
     ports, sizes, answering = (
         _target_ports(dice, 80, 80, 53, 443, 27015, 123, 0),
         _sizes(dice, 0, 1472),
@@ -220,8 +220,8 @@ def udp_flood(dice: Dice, victims: Draw) -> Activity:
         sources, ports = crowd(dice, 500, 20_000), always(dice.pick(*COLLECTOR_PORTS))
     if is_one_flow and dice.chance(0.75):
         # One steady flow to an unknown port is a media stream, unless it is refused or empty.
-        if dice.chance(0.35):
-            ports = always(dice.pick(80, 80, 22, 53, 21, 8080, 0))
+        if dice.chance(0.45):
+            ports = always(dice.pick(80, 80, 80, 22, 53, 21, 8080, 0))
         elif dice.chance(0.3):
             sizes = always(dice.count(1, 25) - 1)
         elif dice.chance(0.5):
@@ -241,9 +241,15 @@ def udp_flood(dice: Dice, victims: Draw) -> Activity:
     return act
 
 
-def socket_flood(dice: Dice, victims: Draw) -> Activity:
+def socket_flood(dice: Dice, victims: Draw, sees_answers: bool) -> Activity:
     """Many bots, each pouring large datagrams of one size from one socket."""
-    ports = _target_ports(dice, 443, 443, 27015, 3074, 80, 53)
+    # From one side, the same to any other port is a peer-to-peer download.
+    usual = (443, 443, 27015, 80, 53)
+    ports = (
+        _target_ports(dice, *usual)
+        if sees_answers and dice.chance(0.5)
+        else always(dice.pick(*usual))
+    )
     bots = Parties(anyone(dice), victims, client_ports(dice), ports, UDP, Path.random(dice), True)
     sockets = bots(Wire(dice), np.zeros(dice.count(25, 3000)))
     size, answering = (

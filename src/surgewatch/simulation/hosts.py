@@ -8,7 +8,7 @@ import numpy as np
 from surgewatch.simulation import legitimate
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.parties import Draw, always, among, any_of, anyone, counting, crowd
-from surgewatch.simulation.sessions import SESSION_KINDS, SESSION_LIMITS, sessions
+from surgewatch.simulation.sessions import CROWDS, SESSION_KINDS, SESSION_LIMITS, sessions
 from surgewatch.simulation.stream import Stream, packets_per_start, pulses, ramp
 from surgewatch.simulation.wire import Activity
 
@@ -59,7 +59,7 @@ class Load:
         ends = (anyone(dice), hosts) if dice.chance(0.7) else (others, hosts)
         if dice.chance(0.35):
             ends = ends[::-1]
-        ends = (anyone(dice), hosts) if kind == "heartbeat" else ends
+        ends = (anyone(dice), hosts) if kind in CROWDS else ends
         opened_at = dice.between(0, self.seconds / 2) if dice.chance(0.4) else None
         activity = sessions(dice, kind, *ends, opens=opened_at is not None)
         stream = self.stream(activity, pps, SESSION_LIMITS.get(kind, math.inf))

@@ -5,22 +5,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from surgewatch.jit import Records
+from surgewatch.packets.container import NANOSECONDS
 from surgewatch.records.flow import flows_of
 from surgewatch.records.incident import VectorName
+from surgewatch.simulation import legitimate
 from surgewatch.simulation.attacks import LEAST_PPS, STATEFUL, Attack
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.hosts import Load
 from surgewatch.simulation.parties import always, any_of
 from surgewatch.simulation.stream import ShapeName, Stream, packets_of
-from surgewatch.simulation.views import as_packets, exported, sampled
+from surgewatch.simulation.views import START_NS, as_packets, exported, sampled
 from surgewatch.simulation.wire import joined
 
 _PACKET_BUDGET = 60_000
 _MOST_THINNING = 24
 _VECTORS = dict.fromkeys(VectorName, 1.0) | {
-    VectorName.SYN_FLOOD: 3,
+    VectorName.SYN_FLOOD: 4,
     VectorName.UDP_AMPLIFICATION: 3,
-    VectorName.UDP_FLOOD: 3,
+    VectorName.UDP_FLOOD: 4,
     VectorName.ICMP_FLOOD: 1.5,
     VectorName.CONNECTION_FLOOD: 3,
     VectorName.SLOW_CONNECTIONS: 3,
@@ -73,7 +75,7 @@ def random_scenario(dice: Dice, view: View | None = None, attacked: bool | None 
     boost = max(view.one_in / dice.between(8, _MOST_THINNING), 1)
     seconds = dice.scale(0.02, 1) if dice.chance(0.12) else dice.scale(2, 90)
     load, most_pps = Load(dice, seconds, boost), _PACKET_BUDGET / seconds
-    host, is_network = int(dice.rng.integers(1 << 24, 1 << 32)), dice.chance(0.1)
+    host, is_network = int(dice.rng.integers(1 << 24, 1 << 32)), dice.chance(0.12)
     first, hosts = host & ~0xFF, dice.pick(256, 256, 1024) if is_network else 1
     streams: list[Stream] = []
     if is_network:
@@ -88,14 +90,35 @@ def random_scenario(dice: Dice, view: View | None = None, attacked: bool | None 
             )
         streams += load.noise(host)
 
+    if is_network and dice.chance(0.25):
+        first, hosts = host & ~0xFFFF, 1 << 16
+        scans = legitimate.background_scans(dice, any_of(dice, first, first + hosts))
+        streams.append(load.stream(scans, min(dice.scale(500, 6000), most_pps), 6000))
     attacks = _attacks(dice, view, seconds, most_pps, boost, hosts) if attacked else []
     victims = any_of(dice, first, first + hosts) if is_network else always(host)
     streams += [attack.stream(dice, victims, not view.inbound_only) for attack in attacks]
     simulated = joined(list(packets_of(dice, streams, seconds)))
     flows = flows_of(as_packets(simulated, ipv6=dice.chance(0.1)))
     flows["tag"] = simulated["attack"]
-    inbound = simulated["destination"] >> 10 == host >> 10
-    return Scenario(view.of(dice, flows, inbound, boost), attacks, view, is_network)
+    flows = view.of(dice, flows, simulated["destination"] >> 16 == host >> 16, boost)
+    is_underway = any(attack.start < 0 for attack in attacks)
+    if dice.chance(0.15 if is_underway else 0.6):
+        flows = _after_silence(dice, flows, dice.chance(0.4) or is_underway)
+    return Scenario(flows, attacks, view, is_network)
+
+
+def _after_silence(dice: Dice, flows: Records, is_long: bool) -> Records:
+    """On a real link the detector is already running, so a target's silence is its history."""
+    if not len(flows):
+        return flows
+    stranger = flows[:1].copy()
+    stranger["destination_low"] ^= 1 << 30
+    stranger["tag"] = 0
+    began = min(START_NS, int(flows["arrival_ns"][0])) - is_long * int(
+        dice.scale(2, 300) * NANOSECONDS
+    )
+    stranger["arrival_ns"] = stranger["end_ns"] = began
+    return np.concatenate([stranger, flows])
 
 
 def _attacks(
@@ -109,7 +132,9 @@ def _attacks(
     for _ in range(dice.weighted({1: 8, 2: 1.5, 3: 0.5})):
         vector = dice.weighted(vectors)
         least = max(
-            LEAST_PPS[vector] * (1 if hosts == 1 else hosts / 10), 150 / seconds, 2 * view.one_in
+            LEAST_PPS[vector] * (1 if hosts == 1 else min(hosts / 10, 250)),
+            150 / seconds,
+            2 * view.one_in,
         )
         most = most_pps * (6 if dice.chance(0.2) else 1)
         if vector == VectorName.SLOW_CONNECTIONS:

@@ -20,6 +20,8 @@ _SESSIONS: dict[str, tuple[int, tuple[int, ...], int, Any, Any, Any, Any]] = {
     "viewers": (TCP, (443, 80), 3000, (0, 0), (1200, 1460), (1, 4), (2, 10)),
     "chat": (TCP, (443, 5222, 8883, 22, 3389, 80), 5000, (20, 600), (20, 900), (1, 2), (1, 2)),
     "heartbeat": (TCP, (1883, 8883, 5223, 5228, 443), 20_000, (2, 40), (2, 40), (1, 1), (1, 1)),
+    "idle crowd": (TCP, (443, 80, 993), 20_000, (0, 1), (0, 0), (1, 1), (1, 1)),
+    "torrent": (UDP, (6881, 51413, 8999, 40000), 200, (1200, 1440), (20, 26), (1, 6), (1, 2)),
     "polling": (TCP, (502, 102, 20000, 3306, 6379), 1000, (1, 200), (1, 400), (1, 1), (1, 1)),
     "telemetry": (TCP, (514, 2003, 1883, 5044), 30, (20, 900), (0, 0), (1, 2), (1, 1)),
     "game": (UDP, (27015, 3074, 7777, 19132, 30120), 500, (20, 200), (40, 900), (1, 1), (1, 2)),
@@ -36,6 +38,8 @@ _SESSIONS: dict[str, tuple[int, tuple[int, ...], int, Any, Any, Any, Any]] = {
     "logs": (UDP, COLLECTOR_PORTS, 30, (60, 1400), (0, 0), (1, 3), (0, 0)),
     "keep-alive": (TCP, (443, 80, 993), 12, (0, 1), (0, 0), (1, 1), (1, 1)),
 }
+CROWDS = ("heartbeat", "idle crowd")
+"""Kinds that are ordinary only among many clients."""
 SESSION_KINDS = tuple(_SESSIONS)
 # Exchanges a second that one member stays under, where it is not a matter of bandwidth.
 SESSION_LIMITS = {
@@ -43,6 +47,7 @@ SESSION_LIMITS = {
     "logs": 3000,
     "keep-alive": 8,
     "heartbeat": 2000,
+    "idle crowd": 120,
     "telemetry": 1000,
 }
 
@@ -57,9 +62,7 @@ def sessions(dice: Dice, kind: str, clients: Draw, servers: Draw, opens: bool = 
     if protocol not in (TCP, UDP):
         ports = own_ports = always(0)
     begin = Parties(clients, servers, own_ports, ports, protocol, path := Path.random(dice))
-    members = begin(
-        Wire(dice), np.zeros(dice.count(most // 40 if kind == "heartbeat" else 1, most))
-    )
+    members = begin(Wire(dice), np.zeros(dice.count(most // 40 if kind in CROWDS else 1, most)))
     if protocol == UDP and dice.chance(0.15):
         members.client_port = members.server_port
     sizes = [dice.between(*bounds) for bounds in ranges[:2]]
