@@ -34,7 +34,7 @@ def test_a_written_capture_reads_back_as_the_same_packets(tmp_path, program, ipv
 @pytest.mark.parametrize("vector", VectorName)
 def test_each_vector_is_detected_as_labelled(tmp_path, vector):
     options = {
-        "rate": 2000,
+        "rate": 200 if vector == VectorName.SLOW_CONNECTIONS else 2000,
         "seconds": 30,
         "attack_start": 5,
         "attack_seconds": 25,

@@ -27,6 +27,7 @@ _HELD_SECONDS, _FASTEST_DRIP_PPS = 2, 1000
 # No window reaches further back; an earlier time is a wrong one.
 _LONGEST_NS = 300 * NANOSECONDS
 _SPREAD_HOSTS = 4
+_CONFIRMING_MARKS, _SURE_LOG_ODDS = 3, 2
 # A few legitimate flows marked by mistake must not set the attack's times.
 _MAIN_KIND_SHARE = 0.2
 # What reflection brings with it: refusals from reflectors, and the tails of large answers.
@@ -79,6 +80,7 @@ def findings_of(
 
     # [windows, samples, kinds]: the share of each kind's traffic that each marked sample stands for
     of_kind = samples["kind"][..., None] == np.arange(len(kinds.KINDS))
+    is_marked[:, _FRESH] &= _is_confirmed(of_kind, is_marked[:, _FRESH], log_odds[chosen, _FRESH])
     weights = of_kind * (_SLOT_WEIGHTS * is_present[:, _FRESH])[..., None]
     sampled = weights.sum(axis=1, keepdims=True)
     shares = weights / np.maximum(sampled, 1e-9) * is_marked[:, _FRESH, None]
@@ -122,6 +124,16 @@ def findings_of(
             )
         )
     return findings
+
+
+def _is_confirmed(
+    of_kind: NDArray[np.bool_], is_marked: NDArray[np.bool_], log_odds: NDArray[np.float32]
+) -> NDArray[np.bool_]:
+    """One doubtful mark must not make attack of a whole kind that has few samples."""
+    marks = (of_kind & is_marked[..., None]).sum(axis=1, keepdims=True)
+    return np.asarray(
+        ((of_kind * marks).sum(axis=2) >= _CONFIRMING_MARKS) | (log_odds > _SURE_LOG_ODDS)
+    )
 
 
 def _is_spread(flows: Records) -> bool:
