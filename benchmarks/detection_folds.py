@@ -118,7 +118,9 @@ def _rates(capture: Capture, view: View) -> pl.DataFrame:
     is_victim = is_at(flows, "destination", capture.victim or "::")
     rows = {"host": flows["destination_low"].copy(), "second": seconds.astype(np.int64)}
     rows |= {"pps": flows["packets"] * flows["weight"] / spread, "is_victim": is_victim}
+    rows["packets"] = flows["packets"] * flows["weight"]
     rates = pl.DataFrame(rows).group_by("host", "is_victim", "second").sum().sort("second")
+    rates = rates.filter(pl.col("packets") >= 80)  # as few as raise no alarm of ours either
     before = pl.col("pps").rolling_sum_by("second", "60i", closed="left").over("host").fill_null(0)
     return rates.with_columns(normal=before / pl.col("second").clip(1, 60))
 

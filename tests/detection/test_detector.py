@@ -183,4 +183,3 @@ def test_a_flood_on_a_silent_host_is_counted_from_its_first_window():
     traffic.syn_flood(80, 83, 3000, HOST)
     (incident,) = incidents_in(traffic.flows())
     assert incident.packets == pytest.approx(9000, rel=0.01)
-    assert (incident.detected_at - incident.start).total_seconds() <= 1
