@@ -20,6 +20,8 @@ from training import traffic_model
 from training.corpus import Capture, is_at, public_captures, recorded_captures
 from training.traffic_model import FOLDS, fold_of
 
+_MEASURES = ["packets", "bytes", "flows"]
+_FLOW_KEY = ["source_low", "source_port", "destination_port"]
 VIEWS = {
     "as captured": View(),
     "inbound only": View(inbound_only=True),
@@ -111,38 +113,46 @@ def score(judges: list, captures: list[Capture], view: View) -> tuple[Counter, l
 
 
 def _rates(capture: Capture, view: View) -> pl.DataFrame:
-    """Each address's packets a second (over the whole input if shorter), and its last minute's."""
+    """Each address's packets, bytes and flows in each second, and their last minute's means."""
     flows = seen(capture, view)
-    seconds = (flows["end_ns"] - flows["end_ns"].min(initial=1 << 62)) / 1e9
-    spread = np.maximum(flows["seconds"], np.clip(seconds.max(initial=0), 1e-3, 1))
-    is_victim = is_at(flows, "destination", capture.victim or "::")
-    rows = {"host": flows["destination_low"].copy(), "second": seconds.astype(np.int64)}
-    rows |= {"pps": flows["packets"] * flows["weight"] / spread, "is_victim": is_victim}
-    rows["packets"] = flows["packets"] * flows["weight"]
-    rates = pl.DataFrame(rows).group_by("host", "is_victim", "second").sum().sort("second")
-    rates = rates.filter(pl.col("packets") >= 80)  # as few as raise no alarm of ours either
-    before = pl.col("pps").rolling_sum_by("second", "60i", closed="left").over("host").fill_null(0)
-    return rates.with_columns(normal=before / pl.col("second").clip(1, 60))
+    share = flows["weight"] / np.maximum(flows["seconds"], 1)
+    rows = pl.DataFrame(
+        {
+            "host": flows["destination_low"].copy(),
+            "is_victim": is_at(flows, "destination", capture.victim or "::"),
+            "second": (flows["end_ns"] - flows["end_ns"].min(initial=1 << 62)) // 10**9,
+            "packets": flows["packets"] * share,
+            "bytes": flows["ip_bytes"] * share,
+            **{name: flows[name].copy() for name in _FLOW_KEY},
+        }
+    )
+    rates = rows.group_by("host", "is_victim", "second").agg(
+        pl.col("packets", "bytes").sum(), flows=pl.struct(_FLOW_KEY).n_unique().cast(float)
+    )
+    before = pl.col(_MEASURES).rolling_sum_by("second", "60i", closed="left").over("host")
+    normal = before.fill_null(0) / pl.col("second").clip(1, 60)
+    return rates.sort("second").with_columns(normal.name.prefix("normal "))
 
 
 def thresholds(captures: list[Capture], view: View) -> list[tuple[int, int]]:
-    """Victims and other addresses that a fixed and an adaptive threshold flag.
+    """Victims and other addresses that the best fixed and the best adaptive threshold flag.
 
-    Each is set with hindsight, as low as the benign captures allow. The adaptive one adds a
-    multiple of the host's normal.
+    Each is set with hindsight: on the best measure, and as low as the benign captures allow. The
+    adaptive one adds a multiple of the host's normal.
     """
     rates = [(capture, _rates(capture, view)) for capture in captures]
 
-    def flagged(multiple: float) -> tuple[int, int]:
-        excess = pl.col("pps") - multiple * pl.col("normal")
+    def flagged(measure: str, multiple: float) -> tuple[int, int]:
+        excess = pl.col(measure) - multiple * pl.col(f"normal {measure}")
         limit = max(r.select(excess.max()).item() or 0 for c, r in rates if not c.victim)
         over = [r.filter(excess > limit).unique("host")["is_victim"] for c, r in rates if c.victim]
         return sum(hosts.any() for hosts in over), sum((~hosts).sum() for hosts in over)
 
-    return [
-        flagged(0),
-        max(map(flagged, (1, 2, 3, 5, 10)), key=lambda found: (found[0], -found[1])),
-    ]
+    def best(*multiples: float) -> tuple[int, int]:
+        results = (flagged(measure, multiple) for measure in _MEASURES for multiple in multiples)
+        return max(results, key=lambda found: (found[0], -found[1]))
+
+    return [best(0), best(1, 2, 3, 5, 10)]
 
 
 def report() -> None:
