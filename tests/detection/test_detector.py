@@ -183,3 +183,13 @@ def test_a_flood_on_a_silent_host_is_counted_from_its_first_window():
     traffic.syn_flood(80, 83, 3000, HOST)
     (incident,) = incidents_in(traffic.flows())
     assert incident.packets == pytest.approx(9000, rel=0.01)
+
+
+def test_replies_exported_before_their_attack_make_no_victim():
+    traffic = Traffic()
+    times = traffic.times(0, 5, 2000)
+    attacker = traffic.outsiders(1)[0], traffic.ports(len(times))
+    traffic.send(times, attacker, (HOST, 80), "S")
+    traffic.send(times + 1e-4, (HOST, 80), attacker, "RA")
+    found = incidents_in(exported(traffic.flows(), idle=15, active=60, sweep=1))
+    assert [each.target for each in found] == [VICTIM]

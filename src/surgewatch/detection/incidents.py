@@ -1,7 +1,7 @@
 """Verdicts over time become incidents."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from surgewatch.detection.attribution import Finding
 from surgewatch.detection.carpets import carpets, contains, neighbourhood
@@ -102,16 +102,41 @@ class Incidents:
     def _raise(self, alarms: list[Tally]) -> list[Change]:
         touched = {}
         for tally in sorted(alarms, key=lambda tally: -tally.volume.packets):
-            if not self._is_backscatter(tally):
+            if not self._victim_behind(tally):
                 area = neighbourhood(tally.target)
                 touched[area] = self._open[area]
                 touched[area].append(tally)
-        return [change for nearby in touched.values() for change in self._gather(nearby)]
+        changes = [change for nearby in touched.values() for change in self._gather(nearby)]
+        return (
+            self._without_echoes(changes) if any(tally.estimated for tally in alarms) else changes
+        )
 
-    def _is_backscatter(self, tally: Tally) -> bool:
+    def _without_echoes(self, changes: list[Change]) -> list[Change]:
+        """A router may export a victim's replies before the attack that caused them."""
+        by_tally = {change.tally.id: change for change in changes}
+        for echo in [tally for nearby in self._open.values() for tally in nearby]:
+            victim = self._victim_behind(echo)
+            if victim and victim.id in by_tally and victim is not echo:
+                self._close(echo)
+                own = by_tally.pop(echo.id, Change(echo, is_new=False))
+                change = by_tally[victim.id]
+                known = () if own.is_new else (echo.id,)
+                by_tally[victim.id] = replace(
+                    change, absorbed=change.absorbed + own.absorbed + known
+                )
+        return list(by_tally.values())
+
+    def _victim_behind(self, tally: Tally) -> Tally | None:
         """A victim's replies make no victims of the addresses that they go to."""
         source = tally.main_source()
-        return bool(source and self._covering(source) and tally.vectors()[0].name in _BACKSCATTER)
+        victim = self._covering(source) if source else None
+        return victim if victim and tally.vectors()[0].name in _BACKSCATTER else None
+
+    def _close(self, tally: Tally) -> None:
+        area = neighbourhood(tally.target)
+        self._open[area].remove(tally)
+        if not self._open[area]:
+            del self._open[area]
 
     def _gather(self, nearby: list[Tally]) -> list[Change]:
         """Join a neighbourhood's incidents into one for a prefix, where it is carpet-bombed."""
@@ -141,10 +166,7 @@ class Incidents:
             [tally for nearby in self._open.values() for tally in nearby], now_ns, PAUSE_NS
         )
         for tally in ended:
-            area = neighbourhood(tally.target)
-            self._open[area].remove(tally)
-            if not self._open[area]:
-                del self._open[area]
+            self._close(tally)
         return ended
 
 
