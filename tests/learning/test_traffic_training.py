@@ -6,6 +6,7 @@ from surgewatch.learning.traffic_training import SETTINGS, train_traffic_model
 from surgewatch.model.traffic_model import TrafficModel
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.scenarios import random_scenario
+from tests.traffic_builders import Traffic
 
 
 def examples(seeds):
@@ -24,7 +25,10 @@ def test_a_traffic_model_learns_from_scenarios(tmp_path):
 
 
 def test_the_tag_reaches_no_feature():
-    flows = random_scenario(Dice(3), attacked=True).flows
+    traffic = Traffic()
+    traffic.web(0, 4, 100, 1)
+    traffic.amplification(2, 4, 1000, 1, tag=1)
+    flows = traffic.flows()
     relabelled = flows.copy()
     relabelled["tag"] *= 7
     first, second = (examples_of(Dice(0), [each], 50) for each in (flows, relabelled))
