@@ -51,7 +51,7 @@ def _write_parquet(batches: Iterator[pl.DataFrame], path: Path) -> None:
             yield frame
 
     with ThreadPoolExecutor(1) as pool:
-        # Statistics of every page would stay in memory until the end, and grow with the input.
+        # Statistics would add to what the writer keeps of every row group until the end.
         sink = pool.submit(
             register_io_source(source, schema=first.schema).sink_parquet, path, statistics=False
         )
