@@ -31,7 +31,7 @@ _ATTACKERS = {
 _FRAGMENTED_DNS = "dns-amplification-fragmented.pcap"
 RECORDED, CIC_TABLES = "loopback", "CIC tables"
 
-for part in ("packets", "api", "tables"):
+for part in ("packets", "api", "tables", "remarks"):
     logging.getLogger(f"surgewatch.{part}").setLevel(logging.ERROR)
 
 

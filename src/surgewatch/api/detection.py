@@ -1,6 +1,5 @@
 """`detect`."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,8 +19,6 @@ from surgewatch.records.incident import Event, Incident
 from surgewatch.records.survey import Survey
 from surgewatch.records.timeline import Timeline
 from surgewatch.wording import counted
-
-log = logging.getLogger(__name__)
 
 _MOST_SAMPLING = 1 << 20
 # Files get the same verdict every time. No table slows down under collisions, so nothing is risked.
@@ -123,8 +120,7 @@ def _remark_on_limits(detector: Detector, survey: Survey) -> None:
     counts = detector.counts
     survey.windows = counts.windows_judged + counts.windows_routine
     if survey.packets and not counts.protected_records:
-        survey.remarks.append("No packet went to the protected prefixes.")
-        log.warning("%s", survey.remarks[-1])
+        survey.remark("No packet went to the protected prefixes.")
     for count, remark in (
         (
             counts.windows_too_thin,
@@ -137,5 +133,4 @@ def _remark_on_limits(detector: Detector, survey: Survey) -> None:
         (counts.targets_displaced, "Dropped {} of quiet targets, to make room for busier ones."),
     ):
         if count:
-            survey.remarks.append(remark.format(counted(count, "window")))
-            log.warning("%s", survey.remarks[-1])
+            survey.remark(remark.format(counted(count, "window")))

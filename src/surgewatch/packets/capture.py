@@ -18,6 +18,7 @@ from surgewatch.packets.decode import decode_frames
 from surgewatch.packets.links import LINK_LAYERS, UNSUPPORTED
 from surgewatch.packets.records import FRAME, KEPT, PACKET, SKIPPED, Reason
 from surgewatch.progress import Progress
+from surgewatch.remarks import Remarks
 from surgewatch.wording import counted, some_of
 
 log = logging.getLogger(__name__)
@@ -36,19 +37,14 @@ class NotACaptureError(InputError):
 
 
 @dataclass
-class CaptureNotes:
+class CaptureNotes(Remarks):
     frames: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)
-    remarks: list[str] = field(default_factory=list)
 
     @property
     def packets(self) -> int:
         return self.frames - self.skipped.total()
-
-    def remark(self, text: str) -> None:
-        self.remarks.append(text)
-        log.warning("%s", text)
 
     def log_counts(self) -> None:
         for reason, count in self.skipped.items():

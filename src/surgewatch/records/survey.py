@@ -5,11 +5,12 @@ from pathlib import Path
 
 from surgewatch.jit import Records
 from surgewatch.records.timeline import Timeline
+from surgewatch.remarks import Remarks
 from surgewatch.wording import counted, duration
 
 
 @dataclass
-class Survey:
+class Survey(Remarks):
     sampling_rate: int
     floor_pps: float
     """Slower traffic to a target is never judged."""
@@ -22,7 +23,6 @@ class Survey:
     windows: int = 0
     """Those with enough traffic to tell."""
     incidents: int = 0
-    remarks: list[str] = field(default_factory=list)
 
     def add(self, flows: Records) -> Records:
         """Count a batch, which is not empty, and pass it on."""

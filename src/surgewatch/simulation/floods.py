@@ -8,7 +8,6 @@ from surgewatch.packets.records import (
     ACK,
     FIN,
     ICMP,
-    LATER_FRAGMENT,
     PSH,
     RST,
     SYN,
@@ -29,7 +28,17 @@ from surgewatch.simulation.parties import (
     crowd,
     service_port,
 )
-from surgewatch.simulation.wire import ECHO, ECHO_REPLY, Activity, Parties, Path, Talks, Times, Wire
+from surgewatch.simulation.wire import (
+    AS_LATER_FRAGMENT,
+    ECHO,
+    ECHO_REPLY,
+    Activity,
+    Parties,
+    Path,
+    Talks,
+    Times,
+    Wire,
+)
 
 # Payloads of amplified answers, where the service decides them.
 _ANSWER_SIZES = {
@@ -284,14 +293,13 @@ def fragment_flood(dice: Dice, victims: Draw) -> Activity:
     is_whole = protocol != TCP and dice.chance(0.35)
     ports, size = _target_ports(dice, 80, 53, 443), dice.scale(3000, 65_000)
     begin = _opening(dice, protocol, _attackers(dice), victims, _source_ports(dice, 0), ports)
-    later = {"traits": LATER_FRAGMENT, "header": 0, "source_port": 0, "destination_port": 0}
 
     def act(wire: Wire, times: Times) -> None:
         talks = begin(wire, times)
         if is_whole:
             talks.datagram(True, size, icmp_type=ECHO * (protocol == ICMP))
         else:
-            talks.send(True, 0, sizes(len(talks)), **later)
+            talks.send(True, 0, sizes(len(talks)), **AS_LATER_FRAGMENT)
 
     return act
 

@@ -39,6 +39,7 @@ SIMULATED = record(
     attack=np.bool_,
 )
 _OPAQUE = np.dtype((np.void, SIMULATED.itemsize))
+AS_LATER_FRAGMENT = {"traits": LATER_FRAGMENT, "header": 0, "source_port": 0, "destination_port": 0}
 SEGMENT = 1448
 _LARGEST_DATAGRAM = 1472
 UNREACHABLE, ECHO, ECHO_REPLY, TIME_EXCEEDED = 3, 8, 0, 11
@@ -164,11 +165,10 @@ class Talks:
         self.send(up, payload=np.minimum(size, _LARGEST_DATAGRAM), traits=traits, **fields)
         whole, last = np.divmod(size[is_large] - _LARGEST_DATAGRAM, 1480)
         large = self.only(is_large)
-        later = {"traits": LATER_FRAGMENT, "header": 0, "source_port": 0, "destination_port": 0}
         large.wait(1e-5, 0.1)
-        large.send(up, 0, 1480, whole, 1e-5, **later)
+        large.send(up, 0, 1480, whole, 1e-5, **AS_LATER_FRAGMENT)
         large.wait(1e-5 * (whole + 1), 0.1)
-        large.send(up, 0, last + 1, **later)
+        large.send(up, 0, last + 1, **AS_LATER_FRAGMENT)
 
     def refuse(self, up: bool, icmp_type: int = UNREACHABLE, quoted: Any = 36) -> None:
         self.send(up, payload=quoted, protocol=ICMP, icmp_type=icmp_type)

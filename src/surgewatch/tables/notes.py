@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from surgewatch.remarks import Remarks
 from surgewatch.wording import counted
 
 LINE = "line"
@@ -53,11 +54,10 @@ class TableNotes:
 
 
 @dataclass
-class Reading:
+class Reading(Remarks):
     """The notes of every table of a job, and the remarks that its user should see."""
 
     tables: list[TableNotes] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -70,10 +70,6 @@ class Reading:
     @property
     def repaired(self) -> Counter[str]:
         return sum((table.repaired for table in self.tables), Counter())
-
-    def remark(self, text: str) -> None:
-        self.remarks.append(text)
-        log.warning("%s", text)
 
     def log_counts(self) -> None:
         source = self.tables[0].name if len(self.tables) == 1 else f"{len(self.tables)} tables"
