@@ -21,7 +21,7 @@ from surgewatch.records.flow import flows_of
 from surgewatch.simulation.attacks import LEAST_PPS
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.network import BusyNetwork
-from surgewatch.simulation.scenarios import View, random_scenario
+from surgewatch.simulation.scenarios import View, flash_crowd, random_scenario, sudden_flood
 from training.corpus import (
     CIC_TABLES,
     RECORDED,
@@ -33,6 +33,7 @@ from training.corpus import (
 
 _VALIDATION_SCENARIOS, _FIRST_SCENARIOS = range(300), range(300, 10_300)
 _FURTHER_SCENARIOS, _BUSY_NETWORKS = range(10_300, 42_300), 250
+_SURGES = range(10_000)
 SIMULATED = "simulation"
 
 _VARIANTS_OF_BENIGN, _VARIANTS_OF_ATTACK, _VARIANTS_OF_RECORDING = 16, 120, 40
@@ -53,6 +54,15 @@ def _simulated(seeds: range, critic: Path | None = None) -> TrafficExamples:
         least = 0.6 * min((LEAST_PPS[attack.vector] for attack in scenario.attacks), default=0)
         options = {"least_pps": least, "is_carpet": scenario.is_carpet, "critic": judge}
         parts.append(examples_of(dice, [scenario.flows], 2 if critic else 7, **options))
+    return TrafficExamples.joined(parts)
+
+
+def _surges(seeds: range, critic: Path) -> TrafficExamples:
+    judge, parts = TrafficModel(critic, NAMES), []
+    for seed in seeds:
+        dice = Dice([0, 2, seed], held_out=False)
+        flows = flash_crowd(dice) if seed % 2 else sudden_flood(dice)
+        parts.append(examples_of(dice, [flows], 3, least_pps=40, critic=judge))
     return TrafficExamples.joined(parts)
 
 
@@ -102,6 +112,8 @@ def _variant(dice: Dice, capture: Capture, hosts: list[Capture]) -> np.ndarray:
     view = View.random(dice)
     one_in = 1 if capture.victim and not is_flood else min(view.one_in, max(len(flows) // 100, 1))
     view = replace(view, one_in=one_in)
+    if capture.victim and not is_flood:  # held connections show only in a record with all flags
+        view = replace(view, cache=None)
     return view.of(dice, flows, flows["destination_low"] == host[1])
 
 
@@ -164,6 +176,7 @@ def all_examples() -> dict[str, TrafficExamples]:
     simulated = _in_parallel(_simulated, _chunks(_FIRST_SCENARIOS))
     train({SIMULATED: TrafficExamples.joined(simulated)}, critic, epochs=5)
     simulated += _in_parallel(partial(_simulated, critic=critic), _chunks(_FURTHER_SCENARIOS))
+    simulated += _in_parallel(partial(_surges, critic=critic), _chunks(_SURGES))
     simulated += _in_parallel(partial(_busy_network, critic=critic), range(_BUSY_NETWORKS))
     real = _in_parallel(_real, range(len(captures)))
     by_network = {SIMULATED: TrafficExamples.joined(simulated)}

@@ -7,7 +7,7 @@ from surgewatch.detection.windows import floor_pps
 from surgewatch.packets.hashing import new_key
 from surgewatch.records.flow import FLOW
 from surgewatch.simulation.dice import Dice
-from surgewatch.simulation.views import exported, sampled
+from surgewatch.simulation.views import FlowCache, sampled
 from tests.traffic_builders import MODEL, START_NS, Traffic, events_in, incidents_in
 
 HOST, VICTIM = 0x7107, "203.0.113.7"
@@ -86,7 +86,7 @@ def test_a_sampled_flood_at_the_stated_floor_is_found(one_in):
 
 
 def test_late_and_merged_records_give_the_attacks_own_times():
-    (incident,) = incidents_in(exported(attacked_server(), idle=15, active=60, sweep=1))
+    (incident,) = incidents_in(FlowCache(idle=15, active=60, sweep=1).export(attacked_server()))
     assert (incident.target, incident.vectors[0].name, incident.estimated) == (
         VICTIM,
         "syn_flood",
@@ -191,5 +191,5 @@ def test_replies_exported_before_their_attack_make_no_victim():
     attacker = traffic.outsiders(1)[0], traffic.ports(len(times))
     traffic.send(times, attacker, (HOST, 80), "S")
     traffic.send(times + 1e-4, (HOST, 80), attacker, "RA")
-    found = incidents_in(exported(traffic.flows(), idle=15, active=60, sweep=1))
+    found = incidents_in(FlowCache(idle=15, active=60, sweep=1).export(traffic.flows()))
     assert [each.target for each in found] == [VICTIM]

@@ -10,7 +10,7 @@ from surgewatch.simulation.capture_file import write_capture
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.network import BusyNetwork
 from surgewatch.simulation.scenarios import random_scenario
-from surgewatch.simulation.views import exported
+from surgewatch.simulation.views import FlowCache
 from tests.packet_builders import read_packets
 from tests.traffic_builders import Traffic
 
@@ -67,7 +67,7 @@ def test_an_exporter_merges_and_delays_but_loses_nothing():
     traffic = Traffic()
     traffic.download(0, 100, 100, 1)
     flows = traffic.flows()
-    records = exported(flows, idle=15, active=60, sweep=1)
+    records = FlowCache(idle=15, active=60, sweep=1).export(flows)
     assert len(records) == 4
     assert (records["packets"].sum(), records["ip_bytes"].sum()) == (
         15_000,

@@ -20,6 +20,7 @@ _ANSWERED_BONUS_NS = 60 * NANOSECONDS
 # Beside FIN, SYN, RST and PSH, where ACK stands for an acknowledgement that is no SYN-ACK.
 SYNACK, ZERO_WINDOW = 32, 64
 STRANGERS, MET_BY_SIDE_0, MET_BY_SIDE_1 = range(3)
+_NO_ONE, _MOST_TURNS = 2, 255
 
 # Arrays are indexed by the side that sent.
 CONVERSATION = record(
@@ -31,6 +32,8 @@ CONVERSATION = record(
     flags=(np.uint8, 2),
     opener=np.uint8,
     acquaintance=np.uint8,
+    speaker=np.uint8,  # the side that last sent a payload
+    turns=np.uint8,  # how often that has changed; exported records do not tell
     padding=np.uint64,  # to one cache line
 )
 
@@ -78,7 +81,7 @@ def start_of(flow: Record) -> int:
 @helper
 def begin(talk: Record, fingerprint: np.uint64, flow: Record, side: int) -> None:
     talk.fingerprint, talk.start_ns, talk.opener = fingerprint, start_of(flow), side
-    talk.acquaintance = STRANGERS
+    talk.acquaintance, talk.speaker, talk.turns = STRANGERS, _NO_ONE, 0
     for each in range(2):
         talk.last_ns[each] = talk.packets[each] = talk.payload_bytes[each] = talk.flags[each] = 0
 
@@ -91,6 +94,8 @@ def add(talk: Record, flow: Record, side: int, now: int) -> None:
     talk.last_ns[side] = now
     talk.packets[side] += flow.packets
     talk.payload_bytes[side] += flow.payload_bytes
+    if flow.payload_bytes > 0 and talk.speaker != side and not flow.traits & MERGED:
+        talk.speaker, talk.turns = side, min(talk.turns + 1, _MOST_TURNS)
     if flow.protocol == TCP:
         flags = flow.flags & (FIN | SYN | RST | PSH | ACK)
         if is_synack(flow):

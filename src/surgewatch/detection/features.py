@@ -18,9 +18,11 @@ from surgewatch.packets.records import (
     ACK,
     FIN,
     FIRST_FRAGMENT,
+    FLAGS_UNKNOWN,
     ICMP,
     IPV6,
     LATER_FRAGMENT,
+    PORTS_UNKNOWN,
     PSH,
     RST,
     SYN,
@@ -45,7 +47,7 @@ GROUPS = {
     "whether the target asked or answered": "target_began target_met strangers packets_out "
     "payload_out synack_out ack_out fin_out rst_out",
     "how the connections proceed": "age idle gap packets_in payload_in syn_in ack_in fin_in rst_in "
-    "zero_window_in",
+    "zero_window_in turns awaits_answer",
     "how alike the flows are": "same_flow same_source same_source_port same_destination_port "
     "same_length same_destination",
     "the rate of this kind of traffic": "kind_pps kind_flow_rate kind_share kind_new_peers",
@@ -169,7 +171,7 @@ def _packet(position: Record, flow: Record) -> None:
     position.tcp, position.udp, position.icmp = is_tcp, flow.protocol == UDP, kinds.is_icmp(flow)
     position.syn, position.ack, position.rst = flags & SYN != 0, flags & ACK != 0, flags & RST != 0
     position.fin, position.push = flags & FIN != 0, flags & PSH != 0
-    if is_tcp and not is_later:
+    if is_tcp and not is_later and not flow.traits & FLAGS_UNKNOWN:
         impossible = not is_merged and flags & SYN and flags & (FIN | RST)
         position.odd_flags = bool(impossible or flags & URG or not flags & (SYN | ACK | RST))
         if not is_merged and not flags & RST:
@@ -192,7 +194,7 @@ def _port_classes(port: int) -> tuple[bool, bool, bool, bool, bool, bool, bool]:
 
 @helper
 def _ports(position: Record, flow: Record) -> None:
-    if flow.protocol not in (TCP, UDP) or flow.traits & LATER_FRAGMENT:
+    if flow.protocol not in (TCP, UDP) or flow.traits & (LATER_FRAGMENT | PORTS_UNKNOWN):
         return
     (
         position.from_reflector,
@@ -242,6 +244,7 @@ def _conversation(position: Record, talk: Record, sample: Record, now: int) -> N
     )
     position.payload_in = _log(talk.payload_bytes[inward]) / 2
     position.payload_out = _log(talk.payload_bytes[outward]) / 2
+    position.turns, position.awaits_answer = 2 * _log(talk.turns), talk.speaker == inward
     flags = talk.flags[inward]
     position.syn_in, position.ack_in = flags & SYN != 0, flags & ACK != 0
     position.fin_in, position.rst_in = flags & FIN != 0, flags & RST != 0

@@ -96,7 +96,13 @@ def _is_due(state: State, place: int, now: int, is_last: bool) -> bool:
     is_enough = window.observed >= MIN_OBSERVED
     is_full = packets >= _FULL_WINDOW_PACKETS and seconds >= TICK_NS / NANOSECONDS / 2
     is_old = seconds >= _SLOW_WINDOW_SECONDS or is_last
-    is_active = packets >= MIN_PPS * max(seconds, _SLOW_WINDOW_SECONDS)
+    lasted = max(seconds, _SLOW_WINDOW_SECONDS)
+    if window.merged and (is_full or is_old):  # records that come at once may cover minutes
+        span, pps = span_of(window, now), 0.0
+        for counters in state.counters[place]:
+            pps += pps_of(counters, span)
+        lasted = max(lasted, window.packets / pps)
+    is_active = packets >= MIN_PPS * lasted
     is_expired = seconds > LONGEST_WINDOW_SECONDS + 1
     if is_enough and is_active and (is_full or is_old) and not is_expired:
         return True

@@ -18,7 +18,7 @@ from surgewatch.simulation.dice import Dice
 UNLABELLED = -100
 """PyTorch's loss passes over this label."""
 _FRESH = BY_PACKET + BY_FLOW
-_MIN_TAGGED = 3
+_MIN_TAGGED, _FLOOD_PPS = 3, 1000
 _HARD_MARGIN = -3
 
 
@@ -90,6 +90,7 @@ def _labels(windows: Windows, least_pps: float, is_carpet: bool) -> NDArray[np.i
     labels = np.full(features.shape[:2], UNLABELLED, np.int8)
     labels[:, 0] = 0
     labels[:, 1:][is_present] = is_tagged[is_present]
+    labels[_is_all_openings(features) & ~is_tagged.any(axis=1)] = UNLABELLED
     if not is_tagged.any():
         return labels
     kind = samples["kind"][windows.places, :_FRESH]
@@ -106,3 +107,14 @@ def _labels(windows: Windows, least_pps: float, is_carpet: bool) -> NDArray[np.i
         labels[is_prefix & is_tagged.any(axis=1)] = UNLABELLED
         labels[is_prefix, 0] = 0
     return labels
+
+
+def _is_all_openings(features: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """In its first round trip, a crowd that comes all at once is no different from a SYN flood."""
+
+    def of(name: str) -> NDArray[np.float32]:
+        return features[:, 1 : 1 + BY_PACKET, COLUMN[name]]
+
+    is_opening = (of("syn") > of("ack_in") + of("ack") + of("merged")) & (of("same_source") < 0.3)
+    is_fast = (np.expm1(4 * of("kind_pps")) > _FLOOD_PPS) & (of("subnet") == 0)
+    return np.asarray((is_opening & is_fast).mean(axis=1) > 0.6)

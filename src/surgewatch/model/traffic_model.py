@@ -27,13 +27,19 @@ class Judge(Protocol):
 class TrafficModel:
     def __init__(self, path: StrPath | None, features: Sequence[str]) -> None:
         self.file = read_model(BUNDLED / "traffic.onnx" if path is None else Path(path), KIND)
-        if self.file.description.get("features") != list(features):
+        own = self.file.description.get("features") or [None]
+        if not set(own) <= set(features):
             raise InputError(
                 f"{self.file.name}: the model needs other features than surgewatch has"
             )
-        self.ordinary = np.array(self.file.description["ordinary"], np.float32)
+        # An older model knows fewer.
+        columns = [features.index(name) for name in own]
+        self._columns = None if own == list(features) else columns
+        self.ordinary = np.zeros(len(features), np.float32)
+        self.ordinary[columns] = self.file.description["ordinary"]
 
     def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
+        windows = windows if self._columns is None else windows.take(self._columns, axis=2)
         starts = range(0, len(windows), _WINDOWS_PER_RUN)
         chances = np.concatenate(
             [self.file.run(windows[at : at + _WINDOWS_PER_RUN]) for at in starts]

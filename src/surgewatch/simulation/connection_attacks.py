@@ -28,7 +28,8 @@ def connection_flood(dice: Dice, victims: Draw, sees_answers: bool) -> Activity:
     port = (
         service_port(dice, 80, 443, 22, 25) if style == "empty" else dice.pick(80, 80, *WEB_PORTS)
     )
-    begin, request = _attackers(dice, victims, port), dice.scale(16, 900)
+    # A crowd that is served and then resets is a crowd of browsers.
+    begin, request = _attackers(dice, victims, port, few=style == "reset"), dice.scale(16, 900)
     response, pause = dice.scale(150, 15_000), dice.scale(1e-4, 0.3)
     ends_by_reset, dropped = (
         dice.chance(0.5),

@@ -1,6 +1,6 @@
 """Random scenarios, for training and for tests of the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from surgewatch.simulation import legitimate
 from surgewatch.simulation.attacks import LEAST_PPS, STATEFUL, Attack
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.hosts import Load
-from surgewatch.simulation.parties import always, any_of
+from surgewatch.simulation.parties import always, any_of, crowd
 from surgewatch.simulation.stream import ShapeName, Stream, packets_of
-from surgewatch.simulation.views import START_NS, as_packets, exported, sampled
+from surgewatch.simulation.views import START_NS, FlowCache, as_packets, bundled, sampled
 from surgewatch.simulation.wire import joined
 
 _PACKET_BUDGET = 60_000
@@ -38,13 +38,20 @@ class View:
     is_exported: bool = False
     copies: int = 1
     """Mirror ports and bridges show a packet more than once."""
+    cache: FlowCache | None = None
+    """Of the exporter; a random one that keeps all flags, if not given."""
 
     @classmethod
     def random(cls, dice: Dice) -> "View":
         one_in = round(dice.scale(2, 4096)) if dice.chance(0.27) else 1
-        return cls(
-            dice.chance(0.27), one_in, dice.chance(0.17), dice.weighted({1: 15, 2: 1, 3: 0.2})
-        )
+        inbound_only, is_exported = dice.chance(0.27), dice.chance(0.25)
+        copies = dice.weighted({1: 15, 2: 1, 3: 0.2})
+        cache = FlowCache.random(dice) if is_exported else None
+        return cls(inbound_only, one_in, is_exported, copies, cache)
+
+    @property
+    def shows_handshakes(self) -> bool:
+        return self.one_in <= 2 and (not self.cache or self.cache.flags == "all")
 
     def of(self, dice: Dice, flows: Records, inbound: np.ndarray, boost: float = 1) -> Records:
         flows = flows[inbound] if self.inbound_only else flows
@@ -53,10 +60,18 @@ class View:
             flows = sampled(dice, flows, self.one_in / boost)
             flows["weight"] = self.one_in
         if self.is_exported:
-            flows = exported(flows, dice.scale(1, 30), dice.scale(5, 120), dice.scale(0.01, 5))
-            if dice.chance(0.35):  # as in a flow table, where no record is late
-                flows["arrival_ns"] = flows["end_ns"]
-                flows = flows[np.argsort(flows["end_ns"], kind="stable")]
+            return self._exported(dice, flows)
+        is_sflow = self.one_in > 1 and dice.chance(0.5)
+        return bundled(flows, dice.count(4, 12)) if is_sflow else flows
+
+    def _exported(self, dice: Dice, flows: Records) -> Records:
+        flows = (self.cache or replace(FlowCache.random(dice), flags="all")).export(flows)
+        arrival = dice.weighted({"when due": 5, "at its end": 3, "all at once": 2})
+        if arrival == "at its end":  # as in an archive or a flow table
+            flows["arrival_ns"] = flows["end_ns"]
+            return flows[np.argsort(flows["end_ns"], kind="stable")]
+        if arrival == "all at once":  # as when a cache is flushed
+            flows["arrival_ns"] = flows["end_ns"].max(initial=0)
         return flows
 
 
@@ -107,6 +122,39 @@ def random_scenario(dice: Dice, view: View | None = None, attacked: bool | None 
     return Scenario(flows, attacks, view, is_network)
 
 
+def flash_crowd(dice: Dice) -> Records:
+    """Many visitors who are all served, for longer than `random_scenario` can afford."""
+    view = View.random(dice) if dice.chance(0.4) else View()
+    view, seconds = replace(view, one_in=min(view.one_in, _MOST_THINNING)), dice.between(8, 40)
+    load, host = Load(dice, seconds), int(dice.rng.integers(1 << 24, 1 << 32))
+    visits = legitimate.connections(
+        dice, crowd(dice, 200, 50_000), always(host), largest=dice.scale(500, 20_000)
+    )
+    streams = [load.varied(load.stream(visits, dice.scale(300, 4 * _PACKET_BUDGET / seconds)))]
+    streams += [load.role(always(host), dice.scale(5, 300)) for _ in range(dice.pick(0, 1, 2))]
+    simulated = joined(list(packets_of(dice, streams + load.noise(host), seconds)))
+    flows = view.of(dice, flows_of(as_packets(simulated)), simulated["destination"] == host)
+    return _after_silence(dice, flows, dice.chance(0.5))
+
+
+def sudden_flood(dice: Dice) -> Records:
+    """The first seconds of a fast flood, on a host whose ordinary traffic is known."""
+    view = View.random(dice) if dice.chance(0.6) else View()
+    boost, start = max(view.one_in / dice.between(8, _MOST_THINNING), 1), dice.between(2, 30)
+    pps = dice.scale(1000, 100_000)
+    end = start + min(2 * _PACKET_BUDGET / pps, 4)
+    load, host = Load(dice, end, boost), int(dice.rng.integers(1 << 24, 1 << 32))
+    vector = dice.weighted({name: w for name, w in _VECTORS.items() if name not in STATEFUL})
+    streams = [Attack(vector, pps, start, end).stream(dice, always(host), not view.inbound_only)]
+    for _ in range(dice.pick(0, 1, 1, 2)):
+        streams.append(load.role(always(host), dice.scale(10, 2000), dice.pick("tcp server", None)))
+    simulated = joined(list(packets_of(dice, streams, end)))
+    flows = flows_of(as_packets(simulated))
+    flows["tag"] = simulated["attack"]
+    flows = view.of(dice, flows, simulated["destination"] == host, boost)
+    return _after_silence(dice, flows, dice.chance(0.5))
+
+
 def _after_silence(dice: Dice, flows: Records, is_long: bool) -> Records:
     """On a real link the detector is already running, so a target's silence is its history."""
     if not len(flows):
@@ -125,7 +173,7 @@ def _attacks(
     dice: Dice, view: View, seconds: float, most_pps: float, boost: float, hosts: int
 ) -> list[Attack]:
     # Held connections show only where whole conversations do, over seconds.
-    sees_state = view.one_in <= 2 and seconds > 3 and hosts == 1
+    sees_state = view.shows_handshakes and seconds > 3 and hosts == 1
     vectors = {name: w for name, w in _VECTORS.items() if sees_state or name not in STATEFUL}
     start = dice.between(0, 0.8) * seconds if dice.chance(0.6) else -min(seconds, 3)
     attacks = []

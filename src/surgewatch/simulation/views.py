@@ -1,10 +1,14 @@
 """Simulated packets as real ones, and any packets as samplers and routers see them."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import numpy as np
+from numpy.typing import NDArray
 
 from surgewatch.jit import Records, helper, kernel
 from surgewatch.packets.container import NANOSECONDS
-from surgewatch.packets.hashing import mix
+from surgewatch.packets.hashing import Key, hash_address, hash_flow, mix, new_key
 from surgewatch.packets.records import (
     FIN,
     FIRST_FRAGMENT,
@@ -16,13 +20,11 @@ from surgewatch.packets.records import (
     PACKET,
     RST,
 )
-from surgewatch.records.flow import MERGED
+from surgewatch.records.merged import infer_all
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.wire import ECHO, ECHO_REPLY, TIME_EXCEEDED, UNREACHABLE
 
 START_NS = 1_798_884_000 * NANOSECONDS  # 2027-01-02 10:00 UTC
-_KEY = ["source_high", "source_low", "destination_high", "destination_low"]
-_KEY += ["source_port", "destination_port", "protocol"]
 
 
 def as_packets(simulated: Records, ipv6: bool = False) -> Records:
@@ -75,37 +77,100 @@ def sampled(dice: Dice, flows: Records, one_in: float) -> Records:
     return kept
 
 
-def exported(flows: Records, idle: float, active: float, sweep: float) -> Records:
-    """One-packet records as a router's flow cache merges and exports them.
+def bundled(flows: Records, size: int) -> Records:
+    """Samples as sFlow brings them: without times, in datagrams sent when full or each second."""
+    flows, times = flows.copy(), flows["arrival_ns"]
+    lasts = np.minimum(np.arange(len(flows)) // size * size + size, len(flows)) - 1
+    sent = np.minimum(times[lasts], (times // NANOSECONDS + 1) * NANOSECONDS)
+    flows["arrival_ns"] = flows["end_ns"] = sent
+    return flows
+
+
+@dataclass(frozen=True)
+class FlowCache:
+    """A router that merges packets into records.
 
     A record ends at a FIN or reset, after `idle` seconds of silence or `active` seconds of age, and
-    leaves at the cache's next sweep. Fragment marks and TCP windows are lost.
+    leaves at the cache's next sweep.
     """
-    if not len(flows):
-        return flows
-    flows = flows[np.lexsort([flows["end_ns"], *(flows[name] for name in _KEY)])]
-    times, is_end = flows["end_ns"], flows["flags"] & (FIN | RST) != 0
-    begins = np.ones(len(flows), bool)
-    begins[1:] = (flows[_KEY][1:] != flows[_KEY][:-1]) | (np.diff(times) > idle * NANOSECONDS)
-    begins[1:] |= is_end[:-1] & ~is_end[1:]
-    period = (times - times[begins][np.cumsum(begins) - 1]) // int(active * NANOSECONDS)
-    begins[1:] |= period[1:] != period[:-1]
-    firsts = np.flatnonzero(begins)
-    lasts = np.append(firsts[1:], len(flows)) - 1
-    records = flows[firsts]
-    for name in ("packets", "ip_bytes", "payload_bytes"):
-        records[name] = np.add.reduceat(flows[name], firsts)
-    records["flags"] = np.bitwise_or.reduceat(flows["flags"], firsts)
-    records["tag"] = np.maximum.reduceat(flows["tag"], firsts)
-    records["end_ns"], records["seconds"] = (
-        times[lasts],
-        (times[lasts] - times[firsts]) / NANOSECONDS,
-    )
-    records["traits"], records["window"] = records["traits"] & (IPV6 | LATER_FRAGMENT) | MERGED, 0
-    due = np.minimum(
-        times[lasts] + int(idle * NANOSECONDS), times[firsts] + int(active * NANOSECONDS)
-    )
-    due = np.maximum(np.where(is_end[lasts], times[lasts], due), times[lasts])
-    step = int(sweep * NANOSECONDS)
-    records["arrival_ns"] = (due // step + 1) * step
-    return records[np.argsort(due, kind="stable")]
+
+    idle: float
+    active: float
+    sweep: float
+    resolution: float = 0.001
+    is_two_way: bool = False
+    """Both directions share an entry and its times, as in softflowd and firewalls."""
+    flags: Literal["all", "first", "none"] = "all"
+    """MikroTik keeps those of the first packet; pflow and many firewalls keep none."""
+
+    @classmethod
+    def random(cls, dice: Dice) -> "FlowCache":
+        return cls(
+            dice.scale(1, 30),
+            dice.scale(5, 120),
+            dice.scale(0.01, 5),
+            dice.weighted({0.001: 8, 0.01: 1, 1: 1}),
+            dice.chance(0.35),
+            dice.weighted({"all": 8, "first": 1, "none": 1}),
+        )
+
+    def export(self, flows: Records) -> Records:
+        """From records of one packet each."""
+        if not len(flows):
+            return flows
+        keys, is_reverse = self._keys(flows)
+        order = np.lexsort([flows["end_ns"], keys])
+        flows, is_reverse = flows[order], is_reverse[order]
+        begins = self._begins(flows, keys[order])
+        entries, firsts = np.cumsum(begins) - 1, np.flatnonzero(begins)
+        lasts = np.append(firsts[1:], len(flows)) - 1
+        start, end = flows["end_ns"][firsts], flows["end_ns"][lasts]
+        due = np.minimum(end + int(self.idle * NANOSECONDS), start + int(self.active * NANOSECONDS))
+        due = np.where(flows["flags"][lasts] & (FIN | RST), end, np.maximum(due, end))
+
+        records, entries = self._summed(flows, 2 * entries + is_reverse)
+        unit, step = int(self.resolution * NANOSECONDS), int(self.sweep * NANOSECONDS)
+        records["end_ns"] = end[entries] // unit * unit
+        records["seconds"] = (end // unit - start // unit)[entries] * self.resolution
+        records["arrival_ns"] = (due[entries] // step + 1) * step
+        infer_all(records)
+        return records[np.argsort(due[entries], kind="stable")]
+
+    def _keys(self, flows: Records) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+        keys, sides = np.empty(len(flows), np.uint64), np.empty(len(flows), bool)
+        _hash(flows, new_key(0), keys, sides)
+        return (keys, sides) if self.is_two_way else (keys + sides, np.zeros_like(sides))
+
+    def _begins(self, flows: Records, keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        times, begins = flows["end_ns"], np.ones(len(flows), bool)
+        begins[1:] = (keys[1:] != keys[:-1]) | (np.diff(times) > self.idle * NANOSECONDS)
+        if not self.is_two_way and self.flags == "all":
+            is_end = flows["flags"] & (FIN | RST) != 0
+            begins[1:] |= is_end[:-1] & ~is_end[1:]
+        period = (times - times[begins][np.cumsum(begins) - 1]) // int(self.active * NANOSECONDS)
+        begins[1:] |= period[1:] != period[:-1]
+        return begins
+
+    def _summed(self, flows: Records, halves: NDArray[np.intp]) -> tuple[Records, NDArray[np.intp]]:
+        """A record for each direction of each entry, and the entry that it is of."""
+        flows, halves = flows[np.argsort(halves, kind="stable")], np.sort(halves)
+        firsts = np.flatnonzero(np.diff(halves, prepend=-1))
+        records = flows[firsts]
+        for name in ("packets", "ip_bytes"):
+            records[name] = np.add.reduceat(flows[name], firsts)
+        records["tag"] = np.maximum.reduceat(flows["tag"], firsts)
+        records["traits"] &= IPV6
+        if self.flags == "all":
+            records["flags"] = np.bitwise_or.reduceat(flows["flags"], firsts)
+        elif self.flags == "none":
+            records["flags"] = 0
+        return records, halves[firsts] // 2
+
+
+@kernel
+def _hash(flows: Records, key: Key, hashes: NDArray[np.uint64], sides: NDArray[np.bool_]) -> None:
+    for index in range(len(flows)):
+        flow = flows[index]
+        source = hash_address(flow.source_high, flow.source_low, key)
+        destination = hash_address(flow.destination_high, flow.destination_low, key)
+        hashes[index], sides[index] = hash_flow(flow, source, destination, key)
