@@ -121,8 +121,8 @@ class Source:
 
     def fill(self, buffer: memoryview) -> int:
         """Read until the buffer is full or the input ends, and return the number of bytes."""
-        filled = len(self.unread)
-        buffer[:filled], self.unread = self.unread, b""
+        filled = min(len(self.unread), len(buffer))
+        buffer[:filled], self.unread = self.unread[:filled], self.unread[filled:]
         try:
             while filled < len(buffer) and (count := self._read_some(buffer[filled:])):
                 filled += count
@@ -153,13 +153,13 @@ def total_size(paths: Iterable[Path]) -> int:
 _waiting_pipes: dict[Path, tuple[Source, ExitStack]] = {}
 
 
-def first_bytes(path: Path) -> bytes:
+def first_bytes(path: Path, size: int = 4) -> bytes:
     """Enough to tell a format by, after unpacking. Its reader will still get them."""
     with ExitStack() as stack:
         source = stack.enter_context(open_source(path))
-        head = bytes(source.read(4))
+        head = bytes(source.read(size))
         if not path.is_file():
-            source.unread = head
+            source.unread = head + source.unread
             _waiting_pipes[path] = source, stack.pop_all()
     return head
 

@@ -3,11 +3,21 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from surgewatch.background import in_background
 from surgewatch.detection.detector import Detector
 from surgewatch.detection.features import NAMES
 from surgewatch.detection.windows import floor_pps
 from surgewatch.errors import InputError
-from surgewatch.files import Inputs, StrPath, as_paths, check_output, find_files, first_bytes
+from surgewatch.exports.sampling import check_sampling_rate
+from surgewatch.files import (
+    Inputs,
+    StrPath,
+    as_paths,
+    check_output,
+    display_name,
+    find_files,
+    first_bytes,
+)
 from surgewatch.jit import Records
 from surgewatch.model.traffic_model import TrafficModel
 from surgewatch.packets.addresses import Prefixes
@@ -20,7 +30,6 @@ from surgewatch.records.survey import Survey
 from surgewatch.records.timeline import Timeline
 from surgewatch.wording import counted
 
-_MOST_SAMPLING = 1 << 20
 # Files get the same verdict every time. No table slows down under collisions, so nothing is risked.
 _SEED = 0
 
@@ -41,25 +50,28 @@ def detect(
     *,
     protect: Sequence[str] = (),
     model: StrPath | None = None,
+    exports: bool = False,
     sampling_rate: int = 1,
     time_format: str | None = None,
     report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Detection:
-    """Find the attacks in captures, or in flow tables that have addresses and times.
+    """Find the attacks in captures, nfdump's output, or flow tables with addresses and times.
 
-    `protect` limits the targets to these prefixes. `sampling_rate` says that the input holds one
-    packet in that many. The `report` is written once the last incident has been taken.
+    `protect` limits the targets to these prefixes. `exports` says that the captures hold NetFlow,
+    IPFIX or sFlow. `sampling_rate` says that the input holds one packet in that many, where it
+    does not say so itself. The `report` is written once the last incident has been taken.
     """
-    if not 1 <= sampling_rate <= _MOST_SAMPLING:
-        raise InputError(f"the sampling rate must lie between 1 and {_MOST_SAMPLING:,}")
+    check_sampling_rate(sampling_rate)
     prefixes = Prefixes(protect)
     given = as_paths(inputs)
     files = [path for path, _ in find_files(given)]
     if report is not None:
         check_output(Path(report), [*files, *([Path(model)] if model else [])])
-    survey = Survey(sampling_rate, floor_pps(sampling_rate), None if report is None else Timeline())
-    if any(is_capture(first_bytes(path)) for path in files):
+    survey = Survey(sampling_rate, None if report is None else Timeline())
+    if exports:
+        batches = _exported_flows(given, survey, progress)
+    elif any(is_capture(first_bytes(path)) for path in files):
         batches = _capture_flows(Captures(given, progress), survey)
     else:
         batches = _table_flows(given, survey, time_format, progress)
@@ -68,38 +80,66 @@ def detect(
 
 
 def _capture_flows(captures: Captures, survey: Survey) -> Iterator[Records]:
-    survey.inputs = captures.paths
-    yield from captures.map(lambda packets: survey.add(flows_of(packets, survey.sampling_rate)))
+    survey.inputs, rate = captures.paths, survey.sampling_rate
+    yield from (flows_of(packets, rate) for packets in captures.batches())
     captures.notes.log_counts()
     survey.remarks += captures.notes.remarks
+
+
+def _exported_flows(
+    given: list[Path], survey: Survey, progress: Progress | None
+) -> Iterator[Records]:
+    from surgewatch.exports.captured import CapturedExports
+    from surgewatch.exports.conversion import flows_from
+
+    exports = CapturedExports(given, survey.sampling_rate, progress)
+    survey.inputs = exports.captures.paths
+    yield from map(flows_from, exports)
+    survey.remarks += exports.captures.notes.remarks
 
 
 def _table_flows(
     given: list[Path], survey: Survey, time_format: str | None, progress: Progress | None
 ) -> Iterator[Records]:
     from surgewatch.tables.flow_records import check_columns, flow_records
-    from surgewatch.tables.header import NotATableError
+    from surgewatch.tables.header import HEAD_BYTES, NotATableError
+    from surgewatch.tables.nfdump import nfdump_records
+    from surgewatch.tables.nfdump_text import is_nfdump
+    from surgewatch.tables.notes import Reading
     from surgewatch.tables.reader import Tables
 
-    try:
-        tables = Tables(given, (), progress)
-    except NotATableError as error:
-        raise InputError(f"{error}; nor is it a pcap or pcapng capture") from None
-    check_columns(tables)
-    survey.inputs = tables.paths
-    for flows in flow_records(tables, time_format):
-        flows["weight"] = survey.sampling_rate
-        yield survey.add(flows)
-    tables.reading.log_counts()
-    survey.remarks += tables.reading.remarks
+    files, rate = dict(find_files(given)), survey.sampling_rate
+    if archives := [path for path in files if is_nfdump(first_bytes(path, HEAD_BYTES))]:
+        reading, survey.inputs = Reading(), archives
+        for path in files.keys() - archives:
+            if files[path]:
+                raise InputError(f"{display_name(path)}: not nfdump's output, as the others are")
+            reading.remark(f"Passed over {display_name(path)}: not nfdump's output.")
+        batches = nfdump_records(archives, reading, time_format, progress)
+    else:
+        try:
+            tables = Tables(given, (), progress)
+        except NotATableError as error:
+            raise InputError(
+                f"{error}; nor is it a pcap or pcapng capture, or what 'nfdump -o json' prints"
+            ) from None
+        check_columns(tables)
+        reading, survey.inputs = tables.reading, tables.paths
+        batches = flow_records(tables, time_format)
+    for flows in batches:
+        flows["weight"][flows["weight"] == 1] = rate
+        yield flows
+    reading.log_counts()
+    survey.remarks += reading.remarks
 
 
 def _incidents(
     detector: Detector, batches: Iterator[Records], survey: Survey, report: StrPath | None
 ) -> Iterator[Incident]:
     def events() -> Iterator[Event]:
-        for flows in batches:
-            yield from detector.add(flows)
+        hashed = ((survey.add(flows), detector.hashes_of(flows)) for flows in batches if len(flows))
+        for flows, hashes in in_background(hashed, ahead=4):
+            yield from detector.add(flows, hashes)
         yield from detector.finish()
 
     reported = []
@@ -118,6 +158,7 @@ def _incidents(
 
 def _remark_on_limits(detector: Detector, survey: Survey) -> None:
     counts = detector.counts
+    survey.floor_pps = floor_pps(survey.sampling_rate)
     survey.windows = counts.windows_judged + counts.windows_routine
     if survey.packets and not counts.protected_records:
         survey.remark("No packet went to the protected prefixes.")

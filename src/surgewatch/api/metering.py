@@ -5,13 +5,14 @@ import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
 from surgewatch.background import in_background
 from surgewatch.errors import InputError
 from surgewatch.files import Inputs
+from surgewatch.jit import Records
 from surgewatch.meter.flow_meter import FlowMeter, MeterCounts
 from surgewatch.meter.frames import identities_of, to_frame
 from surgewatch.meter.labelling import KnownAttack
@@ -20,6 +21,9 @@ from surgewatch.packets.capture import CaptureNotes, Captures
 from surgewatch.progress import Progress
 from surgewatch.tables.stream import FrameStream
 from surgewatch.wording import counted
+
+if TYPE_CHECKING:
+    from surgewatch.packets.anonymize import Anonymizer
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +41,8 @@ class Metering:
 def flows(
     captures: Inputs,
     *,
+    exports: bool = False,
+    sampling_rate: int = 1,
     dialect: Literal["surgewatch", "cic2019"] = "surgewatch",
     idle_timeout: float | None = None,
     active_timeout: float = 120,
@@ -55,6 +61,9 @@ def flows(
     Time-outs are in seconds; a flow is idle after 60 unless told otherwise. Giving a `key` turns
     `anonymize` on and makes its map repeatable. Giving attackers, victims or the attack's times
     labels the flows that match as `attack_label` (DDoS), and all others as BENIGN.
+
+    With `exports`, the captures hold NetFlow, IPFIX or sFlow, and each record becomes a row;
+    `sampling_rate` then stands in for a rate that the exporter does not give.
     """
     if not 1 <= max_flows <= _MOST_FLOWS:
         raise InputError(f"max_flows must lie between 1 and {_MOST_FLOWS:,}, not {max_flows}")
@@ -68,6 +77,12 @@ def flows(
         from surgewatch.packets.anonymize import KEY_BYTES, Anonymizer
 
         anonymizer = Anonymizer(secrets.token_bytes(KEY_BYTES) if key is None else key)
+    if exports:
+        if attack or policy != _policy("surgewatch", None, 120):
+            raise InputError("dialects, time-outs and labels do not apply to exported records")
+        return _exported(captures, sampling_rate, anonymizer, progress)
+    if sampling_rate != 1:
+        raise InputError("a sampling rate applies to exported records only; add --exports")
     source, meter = Captures(captures, progress), FlowMeter(policy, max_flows)
     notes = Metering(source.notes, meter.counts)
 
@@ -79,12 +94,36 @@ def flows(
                 notes.attack_flows += int(matches.sum())
                 labels = pl.when(matches).then(pl.lit(attack_label)).otherwise(pl.lit("BENIGN"))
             if anonymizer:
-                anonymizer.map(identities["source_high"], identities["source_low"])
-                anonymizer.map(identities["destination_high"], identities["destination_low"])
+                _anonymize(anonymizer, identities)
             yield to_frame(block, labels, policy.cic2019)
         _log_counts(notes, attack_label)
 
     return FrameStream(frames(), notes, source.paths)
+
+
+def _exported(
+    captures: Inputs, sampling_rate: int, anonymizer: "Anonymizer | None", progress: Progress | None
+) -> FrameStream[Metering]:
+    from surgewatch.exports.captured import CapturedExports
+    from surgewatch.exports.frames import to_frame
+
+    source = CapturedExports(captures, sampling_rate, progress)
+    notes = Metering(source.captures.notes, MeterCounts())
+
+    def frames() -> Iterator[pl.DataFrame]:
+        for decoded in in_background(iter(source), ahead=4):
+            notes.meter.flows += len(decoded.records)
+            if anonymizer:
+                _anonymize(anonymizer, decoded.records)
+            frame = to_frame(decoded)
+            yield frame.drop("exporter") if anonymizer else frame
+
+    return FrameStream(frames(), notes, source.captures.paths)
+
+
+def _anonymize(anonymizer: "Anonymizer", flows: Records) -> None:
+    anonymizer.map(flows["source_high"], flows["source_low"])
+    anonymizer.map(flows["destination_high"], flows["destination_low"])
 
 
 def _policy(dialect: str, idle_timeout: float | None, active_timeout: float) -> Policy:

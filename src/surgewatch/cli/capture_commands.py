@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import surgewatch
-from surgewatch.cli.options import Inputs, Output, Switch
+from surgewatch.cli.options import Exports, Inputs, Output, Switch
 from surgewatch.cli.terminal import progress_bar
 from surgewatch.files import check_output
 from surgewatch.wording import counted
@@ -21,6 +21,8 @@ def flows(
     /,
     *,
     output: Output,
+    exports: Exports = False,
+    sampling_rate: int = 1,
     dialect: Literal["surgewatch", "cic2019"] = "surgewatch",
     idle_timeout: float | None = None,
     active_timeout: float = 120,
@@ -33,11 +35,12 @@ def flows(
     attack_end: str | None = None,
     attack_label: str | None = None,
 ) -> None:
-    """Turn captures into a CICFlowMeter table.
+    """Turn captures into a CICFlowMeter table, or exported records into rows.
 
     Args:
         captures: pcap or pcapng files, folders of them, or - for standard input.
         output: The .csv or .parquet file to write.
+        sampling_rate: With --exports, the rate of records that bear none.
         dialect: cic2019 repeats the quirks of the meter that made CIC-DDoS2019.
         idle_timeout: Seconds of silence that end a flow; 60 if not given.
         active_timeout: Seconds after which a flow goes on in a new row; 120 if not given.
@@ -58,6 +61,8 @@ def flows(
     with progress_bar("Metering") as progress:
         table = surgewatch.flows(
             captures,
+            exports=exports,
+            sampling_rate=sampling_rate,
             dialect=dialect,
             idle_timeout=idle_timeout,
             active_timeout=active_timeout,

@@ -15,3 +15,4 @@ TimeFormat = Annotated[
     str | None,
     Parameter(help="How to read a table's times that are unclear, such as '%d/%m/%Y %H:%M:%S'."),
 ]
+Exports = Annotated[Switch, Parameter(help="The captures hold NetFlow, IPFIX or sFlow to decode.")]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from ipaddress import ip_network
 
-from surgewatch.packets.addresses import Network
+from surgewatch.packets.addresses import Network, contains
 
 _CARPET_HOSTS, _SCATTERED_HOSTS = 4, 16
 # A prefix is carpet-bombed if at least this share of its subnets is.
@@ -18,10 +18,6 @@ def _widened(target: Network, ipv4_length: int, ipv6_length: int) -> Network:
 def neighbourhood(target: Network) -> Network:
     """No incident is wider than this."""
     return _widened(target, 16, 48)
-
-
-def contains(outer: Network, inner: Network) -> bool:
-    return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
 
 
 def _covering(targets: list[Network]) -> Network:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from surgewatch.detection.attribution import findings_of, target_of
+from surgewatch.detection.baselines import BusyTarget, baselines_of, busiest, restore
 from surgewatch.detection.explanation import reasons_for
 from surgewatch.detection.incidents import Change, Incidents
 from surgewatch.detection.state import TICK_NS
@@ -19,7 +20,8 @@ from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.hashing import Key
 from surgewatch.records.incident import Event, Incident
 
-_UPDATE_NS = 60 * NANOSECONDS
+# Updates come soon at first, while the figures still change much.
+_FIRST_UPDATE_NS, _UPDATE_NS = NANOSECONDS, 10 * NANOSECONDS
 _EXPLAINED_PER_TICK, _EXPLAINED_AT_END = 8, 100
 
 
@@ -43,24 +45,47 @@ class Detector:
     """
 
     def __init__(
-        self, judge: Judge, key: Key, protected: Prefixes | None = None, targets: int = MAX_TARGETS
+        self,
+        judge: Judge,
+        key: Key,
+        protected: Prefixes | None = None,
+        targets: int = MAX_TARGETS,
+        updates: bool = False,
     ) -> None:
-        self._judge = judge
+        """Without `updates`, it reports a growing incident only when that takes in others."""
+        self._judge, self._updates = judge, updates
         self._watcher = Watcher(key, protected, targets)
         self._incidents = Incidents()
         self._protected = protected.networks if protected else []
         self._started_ns = self._now_ns = 0
         self._reported_ns: dict[str, int] = {}
+        self._grown: dict[str, Tally] = {}
+        """Since they were last reported."""
 
-    def add(self, flows: Records) -> list[Event]:
-        return self._events(self._watcher.add(flows))
+    def hashes_of(self, flows: Records) -> Records:
+        """The part of `add` that another thread can do beforehand."""
+        return self._watcher.hashes_of(flows)
+
+    def add(self, flows: Records, hashes: Records | None = None) -> list[Event]:
+        return self._events(self._watcher.add(flows, hashes))
 
     def advance(self, now_ns: int) -> list[Event]:
         """Tell it the time, when no records have come."""
         return self._events(self._watcher.advance(now_ns))
 
     def finish(self) -> list[Event]:
-        return self._events(self._watcher.finish()) + self._concluded()
+        events = self._events(self._watcher.finish())
+        return events + self._moved_to(int(self._watcher.clock["now_ns"])) + self._concluded()
+
+    def baselines(self) -> Records:
+        return baselines_of(self._watcher.state)
+
+    def restore(self, baselines: Records) -> None:
+        """Call `advance` first, to start the clock."""
+        restore(self._watcher.state, baselines)
+
+    def busiest(self, count: int) -> list[BusyTarget]:
+        return busiest(self._watcher.state, count)
 
     @property
     def counts(self) -> DetectorCounts:
@@ -69,7 +94,11 @@ class Detector:
 
     def _events(self, ticks: Iterable[Windows]) -> list[Event]:
         events = [event for windows in ticks for event in self._judged(windows)]
-        return events + self._moved_to(int(self._watcher.clock["now_ns"]))
+        now_ns = int(self._watcher.clock["now_ns"])
+        # Open incidents are gone through once a tick, however small the batches are.
+        if not 0 <= now_ns - self._now_ns < TICK_NS:
+            events += self._moved_to(now_ns) + self._announced([])
+        return events
 
     def _moved_to(self, now_ns: int) -> list[Event]:
         started_ns = int(self._watcher.clock["started_ns"])
@@ -95,36 +124,43 @@ class Detector:
         return events + self._announced(self._incidents.add(findings, self._started_ns))
 
     def _announced(self, changes: list[Change]) -> list[Event]:
-        due = [
-            change
-            for change in changes
-            if change.is_new
-            or change.absorbed
-            or self._now_ns - self._reported_ns[change.tally.id] >= _UPDATE_NS
-        ]
+        due = [change for change in changes if change.is_new or change.absorbed]
+        if self._updates:
+            self._grown |= {change.tally.id: change.tally for change in changes}
         for change in due:
             for absorbed in change.absorbed:
                 del self._reported_ns[absorbed]
+                self._grown.pop(absorbed, None)
             self._reported_ns[change.tally.id] = self._now_ns
+        due += [
+            Change(tally, is_new=False) for tally in self._grown.values() if self._is_due(tally)
+        ]
+        for change in due:
+            self._reported_ns[change.tally.id] = self._now_ns
+            self._grown.pop(change.tally.id, None)
         incidents = self._described([change.tally for change in due], _EXPLAINED_PER_TICK)
         return [
             Event("start" if change.is_new else "update", incident, change.absorbed)
             for change, incident in zip(due, incidents, strict=True)
         ]
 
+    def _is_due(self, tally: Tally) -> bool:
+        reported_ns = self._reported_ns[tally.id]
+        pause_ns = min(max(reported_ns - tally.detected_ns, _FIRST_UPDATE_NS), _UPDATE_NS)
+        return self._now_ns - reported_ns >= pause_ns
+
     def _ended(self, now_ns: int | None) -> list[Event]:
         ended = self._incidents.expire(now_ns)
         for tally in ended:
             del self._reported_ns[tally.id]
+            self._grown.pop(tally.id, None)
         explained = _EXPLAINED_AT_END if now_ns is None else _EXPLAINED_PER_TICK
         incidents = self._described(ended, explained)
         return [Event("end", incident) for incident in incidents]
 
     def _described(self, tallies: list[Tally], explained: int) -> list[Incident]:
         """Reasons cost as much as 80 windows, so only the largest incidents get them."""
-        largest = heapq.nlargest(explained, tallies, key=lambda tally: tally.volume.packets)
-        reasons = {tally.id: reasons_for(tally.clearest, self._judge) for tally in largest}
-        return [
-            tally.incident(reasons.get(tally.id, []), self._now_ns - self._started_ns)
-            for tally in tallies
-        ]
+        unexplained = [tally for tally in tallies if tally.reasons is None]
+        for tally in heapq.nlargest(explained, unexplained, key=lambda each: each.volume.packets):
+            tally.reasons = reasons_for(tally.clearest, self._judge)
+        return [tally.incident(self._now_ns - self._started_ns) for tally in tallies]

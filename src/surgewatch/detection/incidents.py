@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from surgewatch.detection.attribution import Finding
-from surgewatch.detection.carpets import carpets, contains, neighbourhood
+from surgewatch.detection.carpets import carpets, neighbourhood
 from surgewatch.detection.tally import Tally
-from surgewatch.packets.addresses import Network
+from surgewatch.packets.addresses import Network, contains
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.records.incident import VectorName
 
@@ -18,7 +18,7 @@ _MIN_PACKETS = 80
 _LAST_EVIDENCE, _LAST_PACKETS = 1.0, 400
 _SUSPICION_NS = 20 * NANOSECONDS
 # Pulses with shorter pauses are one incident. Routers may hold a record back for a minute.
-PAUSE_NS, _PAUSE_IF_ESTIMATED_NS = 30 * NANOSECONDS, 90 * NANOSECONDS
+PAUSE_NS, PAUSE_IF_ESTIMATED_NS = 30 * NANOSECONDS, 90 * NANOSECONDS
 # What trickles in after a flood, as a share of its packets a second, does not prolong it.
 _TRICKLE = 0.002
 MAX_OPEN = 2048
@@ -175,7 +175,7 @@ def _expired(tallies: list[Tally], now_ns: int | None, pause_ns: int) -> list[Ta
     over: list[Tally] = []
     alive: list[Tally] = []
     for tally in tallies:
-        limit = _PAUSE_IF_ESTIMATED_NS if tally.estimated else pause_ns
+        limit = PAUSE_IF_ESTIMATED_NS if tally.estimated else pause_ns
         is_over = now_ns is None or abs(now_ns - tally.last_finding_ns) > limit
         (over if is_over else alive).append(tally)
     if len(alive) > MAX_OPEN:

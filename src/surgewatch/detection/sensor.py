@@ -6,7 +6,6 @@ thinly over many addresses still adds up somewhere.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from surgewatch.detection import conversations, targets
 from surgewatch.detection.kinds import ANSWER, FRAGMENT, is_icmp_error, is_synack, kind_of
@@ -14,7 +13,7 @@ from surgewatch.detection.state import State, draw
 from surgewatch.detection.targets import BY_FLOW, BY_PACKET, HOST, NETWORK, RECENT
 from surgewatch.detection.windows import MIN_OBSERVED, open_window
 from surgewatch.jit import Record, Records, helper, kernel, prefetch, record
-from surgewatch.packets.addresses import is_ipv4
+from surgewatch.packets.addresses import Halves, is_ipv4, is_within
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.hashing import Key, hash_address, hash_flow, mix
 from surgewatch.packets.records import FIN, RST, SYN
@@ -27,6 +26,7 @@ HASHES = record(
     destination=np.uint64,
     side=np.uint8,
     pair_side=np.uint8,
+    is_protected=np.bool_,
 )
 # So many records in a row, all so far behind the clock, are another recording and not disorder.
 LATE_RUN, _LATE_NS = 64, 2 * NANOSECONDS
@@ -40,7 +40,7 @@ _BUSY_PACKETS = (32, 1024, 0)
 
 
 @kernel
-def hash_records(flows: Records, key: Key, hashes: Records) -> None:
+def hash_records(flows: Records, key: Key, protected: Halves, hashes: Records) -> None:
     for index in range(len(flows)):
         flow, hashed = flows[index], hashes[index]
         source = hash_address(flow.source_high, flow.source_low, key)
@@ -48,12 +48,13 @@ def hash_records(flows: Records, key: Key, hashes: Records) -> None:
         hashed.flow, hashed.side = hash_flow(flow, source, destination, key)
         hashed.pair, hashed.pair_side = mix(source + destination), source < destination
         hashed.source, hashed.destination = source, destination
+        hashed.is_protected = not len(protected) or is_within(
+            protected, flow.destination_high, flow.destination_low
+        )
 
 
 @kernel
-def observe(
-    state: State, flows: Records, hashes: Records, protected: NDArray[np.bool_], start: int
-) -> int:
+def observe(state: State, flows: Records, hashes: Records, start: int) -> int:
     """Take records from `start` on, and return the place of the first that needs a new tick."""
     clock = state.clock[0]
     for index in range(start, len(flows)):
@@ -91,7 +92,7 @@ def observe(
                     flow.payload_bytes > 0 and not had_payload
                 )
                 state.targets[place].connections_closed += closes != 0
-        if protected[index]:
+        if hashed.is_protected:
             clock.protected_records += 1
             _received(state, flow, hashed, talk, previous_ns, is_new, closes != 0)
     return len(flows)
@@ -144,7 +145,7 @@ def _received(
         if place < 0:
             if not targets.qualifies(state.candidates, fingerprint, flow, level, now):
                 continue
-            place = _admit(state, fingerprint, high, low, level)
+            place = admit(state, fingerprint, high, low, level)
         target = state.targets[place]
         if not target.is_open:
             open_window(state, place)
@@ -170,9 +171,7 @@ def _prefix(high: np.uint64, low: np.uint64, level: int) -> tuple[np.uint64, np.
 
 
 @helper
-def _admit(
-    state: State, fingerprint: np.uint64, high: np.uint64, low: np.uint64, level: int
-) -> int:
+def admit(state: State, fingerprint: np.uint64, high: np.uint64, low: np.uint64, level: int) -> int:
     clock = state.clock[0]
     first = targets.set_of(state.fingerprints, fingerprint)
     place = targets.least_active(state.targets, first, clock.now_ns)

@@ -42,6 +42,7 @@ class Tally:
         self.id = ""
         self.estimated = False
         self.clearest = first
+        self.reasons: list[Reason] | None = None
         # By the size of the target: a quiet host's packets are in its prefix's windows too.
         self._volumes: defaultdict[int, Volume] = defaultdict(Volume)
         # By vector, reflected service, and whether a reflection could have caused it.
@@ -86,7 +87,7 @@ class Tally:
         self.start_ns, self.end_ns = min(self.start_ns, start_ns), max(self.end_ns, end_ns)
         self.last_finding_ns = max(self.last_finding_ns, now_ns)
         if finding.log_odds > self.clearest.log_odds:
-            self.clearest = finding
+            self.clearest, self.reasons = finding, None
 
     def absorb(self, other: "Tally") -> None:
         self._widen(other.start_ns, other.end_ns, other.last_finding_ns, other.clearest)
@@ -143,9 +144,10 @@ class Tally:
     def name(self) -> None:
         self.id = hashlib.sha256(f"{self.target} {self.start_ns}".encode()).hexdigest()[:12]
 
-    def incident(self, reasons: list[Reason], observed_ns: int) -> Incident:
+    def incident(self, observed_ns: int) -> Incident:
         """`observed_ns` is the length of the whole input so far."""
         volume = self.volume
+        observed_ns = max(observed_ns, self.end_ns - self.start_ns)
         pps, byte_rate = volume.peak_second() / min(max(observed_ns / NANOSECONDS, 0.001), 1)
         return Incident(
             id=self.id,
@@ -165,7 +167,7 @@ class Tally:
             top_sources=self._top(self._sources, lambda source: text_of(network_of(*source))),
             top_source_ports=self._top(self._source_ports),
             top_destination_ports=self._top(self._destination_ports),
-            reasons=reasons,
+            reasons=self.reasons or [],
             against_normal=against_normal(self.clearest),
             timeline=volume.timeline.points(),
         )

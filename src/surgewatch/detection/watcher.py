@@ -32,27 +32,26 @@ class Windows:
 
 class Watcher:
     def __init__(self, key: Key, protected: Prefixes | None = None, targets: int = MAX_TARGETS):
-        self._state = new_state(key, targets)
-        self._protected = protected
+        self.state = new_state(key, targets)
+        self._protected = protected or Prefixes([])
         self._due, self._suspicion = np.empty(targets, np.int32), np.empty(targets)
-        self.clock = self._state.clock[0]
+        self.clock = self.state.clock[0]
 
-    def add(self, flows: Records) -> Iterator[Windows]:
+    def hashes_of(self, flows: Records) -> Records:
         hashes = np.empty(len(flows), HASHES)
-        hash_records(flows, self._state.key, hashes)
-        if self._protected:
-            protected = self._protected.contain(flows["destination_high"], flows["destination_low"])
-        else:
-            protected = np.ones(len(flows), bool)
-        done = 0
-        while (done := observe(self._state, flows, hashes, protected, done)) < len(flows):
+        hash_records(flows, self.state.key, self._protected.ranges, hashes)
+        return hashes
+
+    def add(self, flows: Records, hashes: Records | None = None) -> Iterator[Windows]:
+        hashes, done = self.hashes_of(flows) if hashes is None else hashes, 0
+        while (done := observe(self.state, flows, hashes, done)) < len(flows):
             yield from self.advance(int(flows["arrival_ns"][done]))
 
     def advance(self, now_ns: int) -> Iterator[Windows]:
         clock = self.clock
         if clock["late_run"] >= LATE_RUN:
             yield from self.finish()
-            for table in (self._state.conversations, self._state.fingerprints, self._state.targets):
+            for table in (self.state.conversations, self.state.fingerprints, self.state.targets):
                 table.view(np.uint8).fill(0)
             clock["tick_end_ns"] = clock["open_windows"] = clock["late_run"] = 0
         if not clock["tick_end_ns"]:
@@ -69,7 +68,7 @@ class Watcher:
         yield from self._tick(int(self.clock["now_ns"]), is_last=True)
 
     def _tick(self, now: int, is_last: bool) -> Iterator[Windows]:
-        count = find_due(self._state, now, is_last, self._due, self._suspicion)
+        count = find_due(self.state, now, is_last, self._due, self._suspicion)
         due = self._due[:count]
         if count > WINDOWS_PER_TICK:
             due = due[np.argsort(-self._suspicion[:count], kind="stable")]
@@ -77,5 +76,5 @@ class Watcher:
         for start in range(0, count if is_last else min(count, 1), WINDOWS_PER_TICK):
             places = due[start : start + WINDOWS_PER_TICK]
             suspect = np.zeros(len(places), bool)
-            yield Windows(now, features_of(self._state, places, now), suspect, places, self._state)
-            settle(self._state, places, suspect, now)
+            yield Windows(now, features_of(self.state, places, now), suspect, places, self.state)
+            settle(self.state, places, suspect, now)

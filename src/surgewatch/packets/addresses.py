@@ -1,19 +1,20 @@
 """Addresses as text, and prefixes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import SupportsInt
+from typing import SupportsInt, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.errors import InputError
-from surgewatch.jit import Bytes, helper
+from surgewatch.jit import Bytes, helper, kernel
 from surgewatch.packets.records import IPV4_MAPPED
 from surgewatch.wording import listed
 
 Halves = NDArray[np.uint64]
 Network = IPv4Network | IPv6Network
+Value = TypeVar("Value")
 
 LONGEST_TEXT = 39
 _ZERO, _A, _DOT, _COLON = b"0a.:"
@@ -84,27 +85,63 @@ def text_of(network: Network) -> str:
     return str(network.network_address if network.num_addresses == 1 else network)
 
 
+def parsed(prefix: str) -> Network:
+    try:
+        return ip_network(prefix.strip(), strict=False)
+    except ValueError:
+        raise InputError(f"'{prefix}' is not an IP address or prefix") from None
+
+
+def number_of(network: Network) -> int:
+    """Its first address, with IPv4 as mapped IPv6."""
+    return int(network.network_address) | (IPV4_MAPPED if network.version == 4 else 0)
+
+
+def contains(outer: Network, inner: Network) -> bool:
+    return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
+
+
+def longest_match(by_prefix: Mapping[Network, Value], inner: Network) -> Value | None:
+    around = [outer for outer in by_prefix if contains(outer, inner)]
+    return by_prefix[max(around, key=lambda outer: outer.prefixlen)] if around else None
+
+
 class Prefixes:
     def __init__(self, prefixes: Sequence[str]) -> None:
-        self.networks: list[Network] = []
-        self._ranges: list[tuple[int, int]] = []
-        for prefix in listed(prefixes):
-            try:
-                network = ip_network(prefix.strip(), strict=False)
-            except ValueError:
-                raise InputError(f"'{prefix}' is not an IP address or prefix") from None
-            self.networks.append(network)
-            first = int(network.network_address) | (IPV4_MAPPED if network.version == 4 else 0)
-            self._ranges.append((first, (1 << 128) - network.num_addresses))
+        self.networks = [parsed(prefix) for prefix in listed(prefixes)]
+        ranges: list[tuple[int, int]] = []
+        for network in sorted(self.networks, key=lambda each: (number_of(each), each.prefixlen)):
+            first = number_of(network)
+            if not ranges or first > ranges[-1][1]:
+                ranges.append((first, first + network.num_addresses - 1))
+        halves = [[half for end in ends for half in divmod(end, 1 << 64)] for ends in ranges]
+        self.ranges = np.array(halves, np.uint64).reshape(-1, 4)
 
     def __len__(self) -> int:
-        return len(self._ranges)
+        return len(self.networks)
 
     def contain(self, high: Halves, low: Halves) -> NDArray[np.bool_]:
-        inside = np.zeros(len(high), bool)
-        for first, mask in self._ranges:
-            (first_high, first_low), (mask_high, mask_low) = (
-                divmod(value, 1 << 64) for value in (first, mask)
-            )
-            inside |= (high & mask_high == first_high) & (low & mask_low == first_low)
+        inside = np.empty(len(high), bool)
+        _search(self.ranges, high.copy(), low.copy(), inside)
         return inside
+
+
+@kernel
+def _search(ranges: Halves, highs: Halves, lows: Halves, inside: NDArray[np.bool_]) -> None:
+    for index in range(len(inside)):
+        inside[index] = is_within(ranges, highs[index], lows[index])
+
+
+@helper
+def is_within(ranges: Halves, high: np.uint64, low: np.uint64) -> bool:
+    """Each row is a first and a last address. The rows are in order and do not overlap."""
+    before, after = 0, len(ranges)
+    while before < after:
+        middle = (before + after) // 2
+        if (high, low) < (ranges[middle, 0], ranges[middle, 1]):
+            after = middle
+        elif (high, low) > (ranges[middle, 2], ranges[middle, 3]):
+            before = middle + 1
+        else:
+            return True
+    return False

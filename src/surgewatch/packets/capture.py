@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -93,15 +93,12 @@ class Captures:
         return 0
 
     def __iter__(self) -> Iterator[Records]:
-        return self.map(lambda packets: packets)
+        return in_background(self.batches(), ahead=4)
 
-    def map(self, step: Callable[[Records], Records]) -> Iterator[Records]:
-        """The batches after a further step, which runs in the reader's thread."""
-        return in_background(map(step, self._batches()), ahead=4)
-
-    def _batches(self) -> Iterator[Records]:
+    def batches(self) -> Iterator[Records]:
+        """Read in the caller's thread."""
         batch, filled = np.empty(BATCH_PACKETS + _FRAMES_AT_ONCE, PACKET), 0
-        for data, frames in self._all_frames():
+        for data, frames in self.frames():
             filled += decode_frames(data, frames, batch[filled:], self._counts)
             if filled >= BATCH_PACKETS:
                 yield batch[:filled]
@@ -111,7 +108,8 @@ class Captures:
         if filled:
             yield batch[:filled]
 
-    def _all_frames(self) -> Iterator[tuple[Bytes, Records]]:
+    def frames(self) -> Iterator[tuple[Bytes, Records]]:
+        """Stretches of a buffer with the frames in them, valid until the next is taken."""
         done, total = 0, total_size(self.paths)
         latest, overlapping = 0, []
         for path in self.paths:
@@ -134,7 +132,6 @@ class Captures:
             )
 
     def _indexed(self, source: Source, read_bytes: int) -> Iterator[tuple[Bytes, Records]]:
-        """Stretches of the buffer with the frames in them, valid until the next is taken."""
         buffer = self._buffer
         end = source.fill(buffer.data[: max(read_bytes, 4)])
         container = _container_of(bytes(buffer[: min(end, 4)]), source.name)

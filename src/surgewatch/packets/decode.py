@@ -35,16 +35,25 @@ def decode_frames(data: Bytes, frames: Records, packets: Records, counts: Counts
     """Fill `packets`, which has room for every frame, and return how many frames held one."""
     found = 0
     for index in range(len(frames)):
-        found += _decode(data, frames[index], packets[found], counts)
+        found += decode_frame(data, frames[index], packets[found], counts) >= 0
     return found
 
 
 @helper
-def _decode(data: Bytes, frame: Record, packet: Record, counts: Counts) -> bool:
-    layer, at = frame.link, frame.start
-    end, wire_end = at + frame.captured, at + max(frame.on_wire, frame.captured)
+def decode_frame(data: Bytes, frame: Record, packet: Record, counts: Counts) -> int:
     packet.time_ns = frame.time_ns
-    found = False
+    return decode_header(
+        data, frame.link, frame.start, frame.captured, frame.on_wire, packet, counts
+    )
+
+
+@helper
+def decode_header(
+    data: Bytes, layer: int, at: int, captured: int, on_wire: int, packet: Record, counts: Counts
+) -> int:
+    """Returns the place of the packet's payload, or -1 if there is no IP packet."""
+    end, wire_end = at + captured, at + max(on_wire, captured)
+    payload_at: int = -1
     for _ in range(_MAX_LAYERS):
         if layer == links.ARP or links.MALFORMED <= layer < 0:
             break
@@ -54,7 +63,6 @@ def _decode(data: Bytes, frame: Record, packet: Record, counts: Counts) -> bool:
         layer = _checked_ip(layer, data, at, end)
         if layer < 0:
             break
-        found = True
         after_ip = _ipv4(data, at, packet) if layer == links.IPV4 else _ipv6(data, at, packet)
         if packet.ip_bytes == 0:
             packet.ip_bytes = min(wire_end - at, _LONGEST_PACKET)
@@ -64,14 +72,15 @@ def _decode(data: Bytes, frame: Record, packet: Record, counts: Counts) -> bool:
         at = _skip_extensions(data, after_ip, end, packet)
         _transport(data, at, end, wire_end, packet, counts)
         layer = _tunnel_in(packet)
+        at += int(packet.header_bytes)
+        payload_at = at
         if layer == links.OTHER:
-            return True
+            return payload_at
         # The inner lengths would count the later fragments a second time.
         if packet.traits & (FIRST_FRAGMENT | LATER_FRAGMENT):
             break
-        at += packet.header_bytes
-    counts[Reason.CLOSED_TUNNEL.value if found else _reason_to_skip(layer)] += 1
-    return found
+    counts[Reason.CLOSED_TUNNEL.value if payload_at >= 0 else _reason_to_skip(layer)] += 1
+    return payload_at
 
 
 @helper

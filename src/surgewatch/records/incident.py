@@ -3,9 +3,10 @@
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 Severity = Literal["low", "medium", "high"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -92,6 +93,14 @@ class Event:
     incident: Incident
     absorbed: tuple[str, ...] = ()
     """The IDs of earlier incidents that turned out to be parts of this one."""
+    absorbed_by: str | None = None
+    """Of an end: the incident that this one goes on in."""
+
+    def as_dict(self) -> dict[str, Any]:
+        more = {"absorbed": list(self.absorbed), "absorbed_by": self.absorbed_by}
+        return {"event": self.kind, **self.incident.as_dict()} | {
+            k: v for k, v in more.items() if v
+        }
 
 
 def moment(nanoseconds: int) -> datetime:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from surgewatch.jit import Records
+from surgewatch.jit import Records, kernel
 from surgewatch.records.timeline import Timeline
 from surgewatch.remarks import Remarks
 from surgewatch.wording import counted, duration
@@ -12,9 +12,10 @@ from surgewatch.wording import counted, duration
 @dataclass
 class Survey(Remarks):
     sampling_rate: int
-    floor_pps: float
-    """Slower traffic to a target is never judged."""
+    """The highest in the input."""
     timeline: Timeline | None
+    floor_pps: float = 0
+    """Slower traffic to a target is never judged."""
     inputs: list[Path] = field(default_factory=list)
     packets: int = 0
     """As observed, before any sampling is undone."""
@@ -26,8 +27,9 @@ class Survey(Remarks):
 
     def add(self, flows: Records) -> Records:
         """Count a batch, which is not empty, and pass it on."""
-        self.packets += int(flows["packets"].sum(dtype=float))
-        first, last = int(flows["arrival_ns"].min()), int(flows["arrival_ns"].max())
+        packets, first, last, weight = _extent(flows)
+        self.packets += int(packets)
+        self.sampling_rate = max(self.sampling_rate, round(weight))
         self.first_ns = first if self.first_ns is None else min(self.first_ns, first)
         self.last_ns = max(self.last_ns or 0, last)
         if self.timeline:
@@ -45,3 +47,13 @@ class Survey(Remarks):
         if self.windows:
             return f"No attack in {looked_at}."
         return f"Too little evidence in {looked_at}: no target got enough traffic to judge."
+
+
+@kernel
+def _extent(flows: Records) -> tuple[float, int, int, float]:
+    packets, first, last, weight = 0.0, flows[0].arrival_ns, flows[0].arrival_ns, 1.0
+    for index in range(len(flows)):
+        flow = flows[index]
+        packets, weight = packets + flow.packets, max(weight, flow.weight)
+        first, last = min(first, flow.arrival_ns), max(last, flow.arrival_ns)
+    return packets, first, last, weight

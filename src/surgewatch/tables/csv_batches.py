@@ -23,11 +23,11 @@ def csv_batches(
 ) -> Iterator[pl.DataFrame]:
     body = head[header.size :]
     parser = _Parser(header, uses_decimal_comma(body, header), notes)
-    for chunk in _whole_rows(source, body, header.line_end):
+    for chunk in whole_rows(source, body, header.line_end):
         yield parser.parse(chunk)
 
 
-def _whole_rows(source: Source, start: bytes, line_end: bytes) -> Iterator[bytes]:
+def whole_rows(source: Source, start: bytes, line_end: bytes) -> Iterator[bytes]:
     rest = start
     while block := source.read(CHUNK_BYTES):
         text = rest + block

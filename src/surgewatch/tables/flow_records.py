@@ -4,7 +4,6 @@ A table has no flags by direction, and some meters keep only those of the first 
 are inferred from what each side sent.
 """
 
-import socket
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +14,7 @@ from surgewatch.errors import InputError
 from surgewatch.jit import Records
 from surgewatch.packets.records import ACK, FIN, ICMP, IPV6, PSH, RST, SYN, TCP
 from surgewatch.records.flow import FLOW, MERGED
+from surgewatch.tables.addresses import packed, set_address
 from surgewatch.tables.reader import Table, Tables
 from surgewatch.tables.text_numbers import protocol_number
 from surgewatch.tables.times import UnclearTimesError, read_times
@@ -35,7 +35,6 @@ _NEEDED = (*_NAMING, columns.PROTOCOL, *_NUMBERS)
 # For each meter that keeps the first packet's flags only: the columns of FIN, SYN, RST and ACK.
 _FIRST_FLAGS = {"cic2019": "CWE ACK SYN URG", "cic2017": "URG PSH FIN ACK"}
 _BATCH = 1 << 16
-_IPV4_PREFIX = bytes(10) + b"\xff\xff"
 
 
 def check_columns(tables: Tables) -> None:
@@ -72,7 +71,7 @@ def _records(table: Table, time_format: str | None) -> Records:
         start=_spread(starts), protocol=protocol_number(pl.col(columns.PROTOCOL))
     )
     for side, column in zip(("source", "destination"), _NAMING, strict=False):
-        frame = frame.with_columns(_packed(frame[column]).alias(side))
+        frame = frame.with_columns(packed(frame[column]).alias(side))
     rows = frame.height
     frame = frame.drop_nulls(["source", "destination"])
     table.notes.skip("an address that is none", rows - frame.height)
@@ -90,20 +89,6 @@ def _spread(starts: pl.Series) -> pl.Series:
         .select(time + (pl.int_range(pl.len()) * step // pl.len()).over(time))
         .to_series()
     )
-
-
-def _packed(addresses: pl.Series) -> pl.Series:
-    def pack(text: str) -> bytes | None:
-        try:
-            if ":" in text:
-                return socket.inet_pton(socket.AF_INET6, text.strip())
-            return _IPV4_PREFIX + socket.inet_pton(socket.AF_INET, text.strip())
-        except (OSError, ValueError):
-            return None
-
-    distinct = addresses.drop_nulls().unique()
-    packed = pl.Series([pack(text) for text in distinct], dtype=pl.Binary)
-    return addresses.replace_strict(distinct, packed, default=None, return_dtype=pl.Binary)
 
 
 def _flags(dialect: str) -> tuple[pl.Expr, pl.Expr]:
@@ -139,8 +124,7 @@ def _direction(frame: pl.DataFrame, backward: bool, flags: pl.Expr) -> Records:
     for side, (address, port) in zip(
         ("source", "destination"), ends[:: -1 if backward else 1], strict=True
     ):
-        halves = np.frombuffer(b"".join(frame[address]), ">u8").reshape(-1, 2)
-        flows[f"{side}_high"], flows[f"{side}_low"] = halves.T
+        set_address(flows, side, frame[address])
         flows[f"{side}_port"] = frame[port].clip(0, 65535)
     microseconds = frame[columns.DURATION].clip(0, 1e12).cast(pl.Int64).to_numpy()
     # The backward half starts a moment later, which tells the detector who began.

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from surgewatch.columns import MEASUREMENTS, standard_name
@@ -43,7 +43,9 @@ def is_flow_header(names: Sequence[str]) -> bool:
     return len(positions_of(names).keys() & MEASUREMENTS) >= _MIN_MEASUREMENTS
 
 
-def find_csv_header(head: bytes, name: str) -> CsvHeader:
+def find_csv_header(
+    head: bytes, name: str, is_header: Callable[[Sequence[str]], bool] = is_flow_header
+) -> CsvHeader:
     """The first line that names flow columns, whatever title stands above it."""
     if not head.strip():
         raise NotATableError(f"{name}: the file is empty")
@@ -55,7 +57,7 @@ def find_csv_header(head: bytes, name: str) -> CsvHeader:
         text = line.decode("utf-8-sig", errors="replace").rstrip("\r\n")
         separator = max(_SEPARATORS, key=text.count)
         names = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-        if "\0" not in text and is_flow_header(names):
+        if "\0" not in text and is_header(names):
             line_end = b"\r" if line.endswith(b"\r") else b"\n"
             return CsvHeader([cell.strip() for cell in names], separator, line_end, number, size)
     raise NotATableError(

@@ -6,6 +6,7 @@ from surgewatch.errors import InputError
 from surgewatch.tables.notes import LINE, TableNotes
 
 _MISSING = ["", "na", "n/a", "#n/a", "null", "none", "nil", "-", "--", "?", "<na>", "\\n"]
+_PROTOCOLS = {"ICMP": "1", "TCP": "6", "UDP": "17", "GRE": "47", "ESP": "50", "ICMP6": "58"}
 
 
 def _parse(column: str, decimal_comma: bool) -> pl.Expr:
@@ -26,7 +27,7 @@ def _parse(column: str, decimal_comma: bool) -> pl.Expr:
 
 def protocol_number(protocol: pl.Expr) -> pl.Expr:
     text = protocol.str.strip_chars().str.to_uppercase()
-    number = text.replace({"ICMP": "1", "TCP": "6", "UDP": "17"}).cast(pl.Float32, strict=False)
+    number = text.replace(_PROTOCOLS).cast(pl.Float32, strict=False)
     return number.cast(pl.Int32, strict=False)
 
 

@@ -1,0 +1,135 @@
+"""The parts of many datagrams, gathered to be decoded in one call."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.exports import elements
+from surgewatch.exports.exporter import LEAST_AGE_NS, MOST_AGE_NS, Stream
+from surgewatch.exports.netflow import LAYOUT, RATE, Tables, read_set
+from surgewatch.exports.records import EXPORTED, OUTCOME, PART, SFLOW_LAYOUT, Fault
+from surgewatch.exports.sflow import LEAST_SAMPLE_SIZE, read_samples
+from surgewatch.exports.templates import STEP, Template
+from surgewatch.jit import Bytes, Record, Records, helper, kernel
+from surgewatch.packets.container import NANOSECONDS
+from surgewatch.packets.records import PACKET, Reason
+
+# A record that is kept has two addresses, or the start of a packet.
+_LEAST_KEPT_SIZE = 8
+
+
+@dataclass(frozen=True)
+class Decoded:
+    records: Records
+    streams: list[Stream]
+    offsets_ns: NDArray[np.int64]
+    """For each stream."""
+
+
+class Batch:
+    def __init__(self) -> None:
+        self.parts: list[int] = []
+        """The fields of one `PART` after another."""
+        self.streams: dict[Stream, int] = {}
+        self._layouts: list[tuple[float, ...]] = []
+        self._places: dict[tuple[Stream, int, int], int] = {}
+        self._steps, self._rates = _Shelf(STEP), _Shelf(RATE)
+
+    def layout(self, stream: Stream, number: int, template: Template) -> int:
+        key = stream, number, stream.exporter.revision
+        place = self._places.get(key)
+        if place is None:
+            place = self._places[key] = len(self._layouts)
+            self._layouts.append(
+                (
+                    *self._steps.stretch_of(template.steps),
+                    template.least_size,
+                    template.present,
+                    *template.time_forms,
+                    *self._rates.stretch_of(stream.rates()),
+                    stream.usual_rate(number, template),
+                    stream.boot_ms,
+                )
+            )
+        return place
+
+    def decode(self, data: Bytes) -> tuple[Records, Records, list[int]]:
+        """The records, each stream's outcome, and how many records came before each part."""
+        parts = np.array(self.parts, np.int64).view(PART)
+        tables = Tables(
+            np.array(self._layouts, LAYOUT),
+            self._steps.joined(),
+            self._rates.joined(),
+            np.zeros(elements.SLOTS, np.uint64),
+            np.zeros(1, PACKET),
+            np.zeros(len(Reason), np.int64),
+        )
+        outcomes = np.zeros(len(self.streams), OUTCOME)
+        outcomes["supplied_rate"] = [stream.exporter.supplied_rate for stream in self.streams]
+        outcomes["offset_ns"] = [stream.offset_ns for stream in self.streams]
+        sizes = np.append(tables.layouts["least_size"], LEAST_SAMPLE_SIZE)[parts["layout"]]
+        most = ((parts["end"] - parts["start"]) // np.maximum(sizes, _LEAST_KEPT_SIZE)).sum()
+        records, before = np.empty(most + 1, EXPORTED), np.zeros(len(parts) + 1, np.int64)
+        kept = _decode(data, parts, tables, outcomes, records, before)
+        return records[:kept], outcomes, before.tolist()
+
+
+class _Shelf:
+    """Arrays end to end, each once, since a kernel takes no list of them."""
+
+    def __init__(self, dtype: np.dtype[np.void]) -> None:
+        self._arrays: list[Records] = [np.empty(0, dtype)]
+        self._stretches: dict[int, tuple[int, int]] = {}
+        self._size = 0
+
+    def stretch_of(self, array: Records) -> tuple[int, int]:
+        if id(array) not in self._stretches:
+            self._stretches[id(array)] = self._size, self._size + len(array)
+            self._arrays.append(array)
+            self._size += len(array)
+        return self._stretches[id(array)]
+
+    def joined(self) -> Records:
+        joined = bytearray().join(array.tobytes() for array in self._arrays)
+        return np.frombuffer(joined, self._arrays[0].dtype)
+
+
+@kernel
+def _decode(
+    data: Bytes,
+    parts: Records,
+    tables: Tables,
+    outcomes: Records,
+    records: Records,
+    before: NDArray[np.int64],
+) -> int:
+    filled = 0
+    for index in range(len(parts)):
+        part, room = parts[index], records[filled:]
+        outcome = outcomes[part.stream]
+        earlier = outcome.decoded
+        if part.layout == SFLOW_LAYOUT:
+            kept = read_samples(data, part, tables.packets[0], tables.header_counts, outcome, room)
+        else:
+            kept = read_set(data, part, tables, outcome, room)
+        for number in range(kept):
+            _complete(room[number], part, outcome)
+        before[index + 1] = before[index] + outcome.decoded - earlier
+        filled += kept
+    return filled
+
+
+@helper
+def _complete(exported: Record, part: Record, outcome: Record) -> None:
+    exported.arrival_ns, exported.stream = part.arrival_ns, part.stream
+    if exported.sampling_rate <= 1:
+        exported.sampling_rate = outcome.supplied_rate
+    outcome.sampling_rate = max(outcome.sampling_rate, exported.sampling_rate)
+    outcome.faults[Fault.NO_COUNTERS.value] += not exported.packets | exported.bytes
+    age = part.exported_ns - exported.end_ns
+    outcome.youngest_ns = min(outcome.youngest_ns, age) if outcome.kept else age
+    outcome.kept += 1
+    if LEAST_AGE_NS <= age - outcome.offset_ns <= MOST_AGE_NS:
+        outcome.timely += 1
+        outcome.total_age += max(age - outcome.offset_ns, 0) / NANOSECONDS

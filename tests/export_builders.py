@@ -1,0 +1,148 @@
+"""NetFlow, IPFIX and sFlow datagrams, byte by byte and from real routers."""
+
+import re
+import struct
+from collections import defaultdict
+from ipaddress import ip_address
+
+import numpy as np
+
+from surgewatch.exports.collector import EVERYONE, Collector
+from surgewatch.exports.frames import to_frame
+from surgewatch.packets.addresses import number_of, parsed
+from surgewatch.packets.capture import Captures
+from surgewatch.packets.datagrams import DATAGRAM, Datagrams, datagrams_in
+from tests.packet_builders import CLIENT, SERVER, START, ip, pcap, udp
+
+ROUTER = "192.0.2.1"
+_ROLE = r"[-_]?(options|templates?|tpl|opttpl|data(?!link|\+))(?!.*link).*|\.\w+$"
+UPTIME_MS = 5_000_000
+# Element, size and value.
+RECORD = {8: (4, CLIENT), 12: (4, SERVER), 7: (2, 40000), 11: (2, 443), 4: (1, 6), 6: (1, 2)}
+RECORD |= {2: (4, 3), 1: (4, 180)}
+
+
+def a_set(number, body):
+    return struct.pack(">HH", number, 4 + len(body)) + body
+
+
+def _specifiers(fields):
+    return b"".join(
+        struct.pack(">HHI", element & 0xFFFF | 0x8000, size, element >> 16)
+        if element >> 16
+        else struct.pack(">HH", element, size)
+        for element, (size, _) in fields.items()
+    )
+
+
+def template(fields, number=256, version=10):
+    return a_set(2 * (version == 10), struct.pack(">HH", number, len(fields)) + _specifiers(fields))
+
+
+def options_template(fields, number=300, version=10):
+    """The first field is the scope."""
+    counts = (len(fields), 1) if version == 10 else (4, 4 * len(fields) - 4)
+    body = struct.pack(">HHH", number, *counts) + _specifiers(fields)
+    return a_set(3 if version == 10 else 1, body)
+
+
+def record(fields):
+    def value_of(size, value):
+        if size == 0xFFFF:
+            length = bytes([len(value)]) if len(value) < 255 else b"\xff" + len(value).to_bytes(2)
+            return length + value
+        if isinstance(value, bytes):
+            return value
+        return ip_address(value).packed if isinstance(value, str) else int(value).to_bytes(size)
+
+    return b"".join(value_of(*field) for field in fields.values())
+
+
+def data(*records, number=256):
+    return a_set(number, b"".join(map(record, records)))
+
+
+def message(*sets, version=10, time=START, sequence=0, domain=0, uptime_ms=UPTIME_MS):
+    body = b"".join(sets)
+    if version == 9:
+        return struct.pack(">HHIIII", 9, 1, uptime_ms, int(time), sequence, domain) + body
+    return struct.pack(">HHIII", 10, 16 + len(body), int(time), sequence, domain) + body
+
+
+def netflow5(*flows, time=START, sequence=0, rate=0, uptime_ms=UPTIME_MS):
+    """Each flow is source, its port, destination, its port, protocol, flags, packets and bytes."""
+    header = struct.pack(">HHIIII2xH", 5, len(flows), uptime_ms, int(time), 0, sequence, rate)
+    return header + b"".join(
+        ip_address(source).packed
+        + ip_address(destination).packed
+        + struct.pack(">8xIIII", packets, size, uptime_ms, uptime_ms)
+        + struct.pack(">HHxBB9x", source_port, port, flags, protocol)
+        for source, source_port, destination, port, protocol, flags, packets, size in flows
+    )
+
+
+def _structure(kind, body):
+    body += bytes(-len(body) % 4)
+    return struct.pack(">II", kind, len(body)) + body
+
+
+def sflow(*frames, rate=100, sequence=0, header_bytes=128):
+    samples = []
+    for frame in frames:
+        header = frame[:header_bytes]
+        sampled = _structure(1, struct.pack(">IIII", 1, len(frame) + 4, 4, len(header)) + header)
+        samples.append(_structure(1, struct.pack(">8I", 0, 1, rate, 0, 0, 1, 2, 1) + sampled))
+    agent = ip_address(ROUTER).packed
+    return struct.pack(">II4sIIII", 5, 1, agent, 0, sequence, 0, len(frames)) + b"".join(samples)
+
+
+def batch_of(*datagrams, sender=ROUTER, port=5000, time=START):
+    places, at = np.zeros(len(datagrams), DATAGRAM), 0
+    high, low = divmod(number_of(parsed(sender)), 1 << 64)
+    for index, datagram in enumerate(datagrams):
+        places[index] = round(time * 1000) * 10**6, at, at + len(datagram), high, low, port
+        at += len(datagram)
+    return Datagrams(np.frombuffer(bytearray().join(datagrams), np.uint8), places)
+
+
+def new_collector(rate=1):
+    return Collector(dict.fromkeys(EVERYONE, rate))
+
+
+def rows_of(collector, *datagrams, **origin):
+    return to_frame(collector.decode(batch_of(*datagrams, **origin))).to_dicts()
+
+
+def capture_of(timed_datagrams, sender=ROUTER):
+    """On the usual ports, for tshark's sake."""
+    return pcap(
+        (time, ip(udp(50_000, 2055 if each[1] else 6343, each), sender))
+        for time, each in timed_datagrams
+    )
+
+
+def datagrams_of(path):
+    if path.suffix == ".pcap":
+        return [
+            bytes(data[start:end])
+            for data, places in datagrams_in(Captures(path))
+            for start, end in places[["start", "end"]].tolist()
+        ]
+    content, messages = path.read_bytes(), []
+    while content:  # tshark reads one message a datagram
+        version, second = int.from_bytes(content[:2]), int.from_bytes(content[2:4])
+        size = {5: 24 + 48 * second, 10: second}.get(version, len(content))
+        messages.append(content[:size])
+        content = content[size:]
+    return messages
+
+
+def sessions(data):
+    """The files of one exporter, templates first."""
+    found = defaultdict(list)
+    for path in sorted(data.glob("formats/exports/**/*.*")):
+        is_alone = "sflow" in str(path) or "tpldata" in path.name
+        found[path.name if is_alone else re.sub(_ROLE, "", path.name)].append(path)
+    for paths in found.values():
+        paths.sort(key=lambda path: (not re.search("templ|tpl", path.name), "opt" not in path.name))
+    return found
