@@ -1,5 +1,7 @@
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -76,3 +78,27 @@ def save(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(scope="session")
+def isolated():
+    """The words before a command that give it new namespaces."""
+    if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
+        _unavailable("namespaces need root")
+    return lambda *kinds: ("unshare", *kinds)
+
+
+@pytest.fixture
+def browse(program, tmp_path):
+    """A page as a browser has it, and the charts that were drawn."""
+
+    def render(url, *flags):
+        flags += "--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"
+        flags += "--disable-component-update", f"--user-data-dir={tmp_path / 'browser'}"
+        flags += ("--no-sandbox",) * (os.geteuid() == 0)
+        call = [program("chromium"), *flags, "--dump-dom", url]
+        page = subprocess.run(call, capture_output=True, text=True, check=True, timeout=120).stdout
+        # The chart library sizes a canvas when it draws on it.
+        return page, re.findall(r'<canvas id="(\w+)"[^>]* width=', page)
+
+    return render

@@ -1,5 +1,6 @@
 """Traffic written down by hand, so that these tests share no habit with the simulator."""
 
+from functools import cache
 from ipaddress import ip_address
 
 import numpy as np
@@ -118,3 +119,11 @@ def incidents_in(flows, **options):
 
 def shares_of(incident):
     return {(vector.name, vector.service): vector.share for vector in incident.vectors}
+
+
+@cache
+def an_incident():
+    traffic = Traffic()
+    traffic.amplification(0, 2, 2000, 113 << 8 | 7)
+    (incident,) = incidents_in(traffic.flows())
+    return incident

@@ -11,8 +11,20 @@ if TYPE_CHECKING:
     from surgewatch.api.scoring import evaluate, score
     from surgewatch.api.simulation import simulate
     from surgewatch.api.training import train
+    from surgewatch.api.watching import check, incidents, watch
 
-__all__ = ["InputError", "detect", "evaluate", "flows", "score", "simulate", "train"]
+__all__ = [
+    "InputError",
+    "check",
+    "detect",
+    "evaluate",
+    "flows",
+    "incidents",
+    "score",
+    "simulate",
+    "train",
+    "watch",
+]
 
 # The jobs' libraries take about a second to import, so each is loaded on first use.
 _JOBS = {
@@ -22,6 +34,9 @@ _JOBS = {
     "flows": "metering",
     "score": "scoring",
     "train": "training",
+    "watch": "watching",
+    "check": "watching",
+    "incidents": "watching",
 }
 
 

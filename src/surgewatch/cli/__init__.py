@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from surgewatch.cli.capture_commands import flows
 from surgewatch.cli.detection_commands import demo, detect, simulate
+from surgewatch.cli.service_commands import check, incidents, watch
 from surgewatch.cli.table_commands import evaluate, score, train
 from surgewatch.cli.terminal import show_diagnostics
 from surgewatch.errors import InputError
@@ -24,7 +25,8 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative_iterable=(), show_default=False),
 )
-COMMANDS: list[Callable[..., None]] = [detect, demo, flows, score, evaluate, train, simulate]
+COMMANDS: list[Callable[..., None]] = [detect, watch, incidents, check, demo]
+COMMANDS += [flows, score, evaluate, train, simulate]
 for place, command in enumerate(COMMANDS):
     app.command(command, sort_key=place)
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 import surgewatch
-from surgewatch.cli.options import Inputs, Json, Model, Output, Report, Switch, TimeFormat
+from surgewatch.cli.options import Exports, Inputs, Json, Model, Output, Report, Switch, TimeFormat
 from surgewatch.cli.terminal import progress_bar
+from surgewatch.records.incident import Event
+from surgewatch.report.incident_text import headline_of, summary_of
 
 log = logging.getLogger(__name__)
 
@@ -21,23 +23,23 @@ def detect(
     report: Report = None,
     protect: Sequence[str] = (),
     model: Model = None,
+    exports: Exports = False,
     sampling_rate: int = 1,
     time_format: TimeFormat = None,
 ) -> None:
     """Find the attacks in captures or flow tables.
 
     Args:
-        inputs: Captures or tables with addresses: files, folders, or - for standard input.
+        inputs: Captures, flow tables or nfdump's output: files, folders, or - for standard input.
         protect: Look only at targets in this prefix; repeatable.
-        sampling_rate: The input holds one packet in this many.
+        sampling_rate: The input holds one packet in this many, unless it says otherwise.
     """
-    from surgewatch.report.incident_text import facts_of
-
     with progress_bar("Detecting") as progress:
         detection = surgewatch.detect(
             inputs,
             protect=protect,
             model=model,
+            exports=exports,
             sampling_rate=sampling_rate,
             time_format=time_format,
             report=report,
@@ -47,9 +49,8 @@ def detect(
             if json:
                 print(dumps(incident.as_dict()), flush=True)
             else:
-                facts = (f"  {name:<9}{text}" for name, text in facts_of(incident).items())
-                heading = f"{incident.severity.upper()}: attack on {incident.target}"
-                print(heading, *facts, "", sep="\n", flush=True)
+                heading = headline_of(Event("start", incident))
+                print(heading, summary_of(incident), "", sep="\n", flush=True)
     if json:
         log.info("%s", detection.survey.conclusion())
     else:

@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from surgewatch.progress import Progress
 
@@ -17,7 +17,8 @@ def printable(text: str) -> str:
 class _Diagnostics(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since a progress bar replaces the stream while it is shown.
-        print(printable(record.getMessage()), file=sys.stderr, flush=True)
+        with suppress(OSError):
+            print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """An incident in words, for the terminal and the report alike."""
 
-from surgewatch.records.incident import Incident, Share, Vector
+from surgewatch.records.incident import Event, Incident, Share, Vector
 from surgewatch.wording import counted, duration, scaled
 
 
@@ -28,3 +28,27 @@ def facts_of(incident: Incident) -> dict[str, str]:
         "to ports": _shares(incident.top_destination_ports),
     }
     return {name: text for name, text in facts.items() if text}
+
+
+def headline_of(event: Event, name: str = "") -> str:
+    incident = event.incident
+    target = f"{incident.target} ({name})" if name else incident.target
+    if event.absorbed_by:
+        return f"MERGED: attack on {target} is part of incident {event.absorbed_by}"
+    if event.kind == "end":
+        return f"OVER: attack on {target}"
+    return f"{incident.severity.upper()}: attack on {target}" + " goes on" * (
+        event.kind == "update"
+    )
+
+
+def summary_of(incident: Incident, in_full: bool = False) -> str:
+    facts = facts_of(incident) | {"ID": incident.id}
+    if in_full:
+        facts["reasons"] = "; ".join(reason.about for reason in incident.reasons)
+        facts["normal"] = "; ".join(
+            f"{each.traffic} {each.normal_pps:,.0f} packets/s, in the attack {each.pps:,.0f}"
+            for each in incident.against_normal
+            if each.normal_pps is not None
+        )
+    return "\n".join(f"  {name:<9}{text}" for name, text in facts.items() if text)

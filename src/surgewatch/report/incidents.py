@@ -5,14 +5,13 @@ from pathlib import Path
 from surgewatch.files import display_name
 from surgewatch.records.incident import Incident
 from surgewatch.records.survey import Survey
-from surgewatch.report.incident_text import facts_of, vector_name
 from surgewatch.report.page import write_page
 from surgewatch.wording import some_of
 
 MOST_DETAILED = 100
 
 
-def _points(points: list[tuple[int, float]]) -> list[dict[str, float]]:
+def points_of(points: list[tuple[int, float]]) -> list[dict[str, float]]:
     return [{"x": time_ns / 1e6, "y": round(pps, 1)} for time_ns, pps in points]
 
 
@@ -27,11 +26,9 @@ def write_incident_report(incidents: list[Incident], survey: Survey, path: Path)
         incidents=sorted(incidents, key=lambda incident: incident.start),
         detailed=detailed,
         charts={
-            "traffic": _points(survey.timeline.points() if survey.timeline else []),
+            "traffic": points_of(survey.timeline.points() if survey.timeline else []),
             "attacks": [
-                {"target": each.target, "points": _points(each.timeline)} for each in detailed
+                {"target": each.target, "points": points_of(each.timeline)} for each in detailed
             ],
         },
-        facts_of=facts_of,
-        vector_name=vector_name,
     )

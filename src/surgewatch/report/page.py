@@ -6,6 +6,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from surgewatch.files import whole_file
+from surgewatch.report.incident_text import facts_of, vector_name
+from surgewatch.wording import duration, scaled
 
 _HERE = Path(__file__).parent
 
@@ -14,14 +16,23 @@ def _static(name: str) -> Markup:
     return Markup((_HERE / "static" / name).read_text(encoding="utf-8"))
 
 
+_ENVIRONMENT = Environment(
+    loader=FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.globals.update(
+    static=_static, facts_of=facts_of, vector_name=vector_name, duration=duration, scaled=scaled
+)
+
+
+def render(template: str, **content: object) -> str:
+    return _ENVIRONMENT.get_template(template).render(**content)
+
+
 def write_page(template: str, path: Path, **content: object) -> None:
-    environment = Environment(
-        loader=FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template(template).render(static=_static, **content)
+    page = render(template, **content)
     with whole_file(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

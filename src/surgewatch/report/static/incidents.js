@@ -1,19 +1,15 @@
 const { traffic, attacks } = JSON.parse(document.getElementById("chart-data").textContent);
-const span = traffic.length ? traffic.at(-1).x - traffic[0].x : 0;
+const all = traffic.length ? traffic : (attacks[0]?.points ?? []);
+const span = all.length ? all.at(-1).x - all[0].x : 0;
 const [from, to] = span > 864e5 ? [0, 16] : [11, span < 10e3 ? 23 : 19];
 const clock = (ms) => new Date(ms).toISOString().slice(from, to).replace("T", " ");
-
-function area(label, data, color) {
-  const style = { borderColor: color, backgroundColor: color + "33", borderWidth: 1.5 };
-  return { label, data, fill: true, pointRadius: data.length > 1 ? 0 : 3, ...style };
-}
 
 new Chart(document.getElementById("timeline"), {
   type: "line",
   data: {
     datasets: [
       ...attacks.map(({ target, points }) => area(`attack on ${target}`, points, "#d64545")),
-      area("all traffic", traffic, "#2f7ed8"),
+      ...(traffic.length ? [area("all traffic", traffic, "#2f7ed8")] : []),
     ],
   },
   options: {

@@ -1,0 +1,74 @@
+"""`watch`, `check` and `incidents`."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from surgewatch.errors import InputError
+from surgewatch.files import StrPath
+from surgewatch.service.store import Store, StoredIncident
+from surgewatch.wording import listed
+
+if TYPE_CHECKING:
+    from surgewatch.service.running import Service
+
+
+def watch(
+    *,
+    listen: Sequence[str] = (),
+    interfaces: Sequence[str] = (),
+    protect: Sequence[str] = (),
+    exporters: Sequence[str] = (),
+    state: StrPath | None = None,
+    http: str | None = None,
+    model: StrPath | None = None,
+    config: StrPath | None = None,
+) -> "Service":
+    """Start the live service. Iterate over it for its events, and `stop()` it to end them.
+
+    Lists add to those of the `config` file, and the other arguments replace its values.
+    """
+    from surgewatch.service.running import Service
+    from surgewatch.service.settings import read_settings
+
+    lists = {"listen": listen, "interfaces": interfaces, "protect": protect, "exporters": exporters}
+    options = {name: list(dict.fromkeys(listed(values))) for name, values in lists.items()}
+    file = None if config is None else Path(config)
+    return Service(read_settings(file, {**options, "state": state, "http": http, "model": model}))
+
+
+def check(config: StrPath, *, test_alert: bool = False) -> list[str]:
+    """Check a settings file, and return the receivers of its alerts. Each may be sent a test."""
+    from surgewatch.detection.features import NAMES
+    from surgewatch.model.traffic_model import TrafficModel
+    from surgewatch.service.alerts import DeliveryError, Message, receivers_of
+    from surgewatch.service.settings import read_settings
+
+    settings = read_settings(Path(config), {})
+    TrafficModel(settings.model, NAMES)
+    receivers, failures = receivers_of(settings), []
+    if test_alert and not receivers:
+        raise InputError(f"{config}: there are no [[alerts]] or [[webhooks]] to test")
+    for receiver in receivers if test_alert else ():
+        try:
+            receiver.deliver([Message.notice("test", "This is a test. There is no attack.")])
+        except DeliveryError as error:
+            failures.append(f"{receiver.name} failed: {error}")
+    if failures:
+        raise InputError(f"{config}: {'; '.join(failures)}")
+    return [receiver.name for receiver in receivers]
+
+
+def incidents(
+    state: StrPath, name: str | None = None, *, only_open: bool = False, limit: int = 100
+) -> list[StoredIncident]:
+    """What `watch` has kept under `state`: open ones first, then the newest; or one by ID."""
+    if not 1 <= limit < 1 << 31:
+        raise InputError("the limit must be at least 1")
+    with closing(Store(Path(state), create=False)) as store:
+        if name is None:
+            return store.incidents(limit, only_open or None)
+        if stored := store.incident(name):
+            return [stored]
+    raise InputError(f"{state}: there is no incident '{name}'")

@@ -1,0 +1,90 @@
+"""All feeds as one stream of flow records."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from surgewatch.exports.collector import Collector
+from surgewatch.exports.conversion import flows_from
+from surgewatch.jit import Records
+from surgewatch.packets.datagrams import Datagrams
+from surgewatch.records.flow import FLOW
+from surgewatch.service.backlog import LONGEST_LAG_SECONDS, Backlog, Taken
+from surgewatch.service.ring import RETIRE_MILLISECONDS
+
+SETTLING_NS = 3 * RETIRE_MILLISECONDS * 1_000_000
+"""By then, every ring has handed over what it captured."""
+_BYTES_AT_ONCE = 1 << 21
+
+
+class Intake:
+    def __init__(
+        self,
+        listeners: list[Backlog[Datagrams]],
+        rings: list[Backlog[Records]],
+        collector: Collector,
+    ) -> None:
+        self.backlogs: list[Backlog[Any]] = [*listeners, *rings]
+        self.collector = collector
+        self.sampled_out = 0
+        self.worst_lag_seconds, self.worst_sampling = 0.0, 1.0
+        """Since the reader last reset them."""
+        self._listeners, self._rings = listeners, rings
+        self._unsettled = np.empty(0, FLOW)
+        self._rng = np.random.default_rng()
+
+    def flows(self, now_ns: int) -> Iterator[Records]:
+        # The detector would take records from much earlier for another recording.
+        earliest_ns = now_ns - int(LONGEST_LAG_SECONDS * 1e9)
+        for source in (self._captured(now_ns), self._exported()):
+            for flows in source:
+                np.maximum(flows["arrival_ns"], earliest_ns, out=flows["arrival_ns"])
+                yield flows
+
+    def _exported(self) -> Iterator[Records]:
+        for taken in [backlog.take() for backlog in self._listeners]:
+            for datagrams in _joined(taken.items):
+                yield self._afforded(flows_from(self.collector.decode(datagrams)), taken)
+
+    def _captured(self, now_ns: int) -> Iterator[Records]:
+        takes = [backlog.take() for backlog in self._rings]
+        parts = [self._afforded(flows, taken) for taken in takes for flows in taken.items]
+        if len(self._rings) < 2:
+            yield from parts
+            return
+        # A question on one interface must come before its answer on another.
+        flows = np.concatenate([self._unsettled, *parts])
+        flows = flows[np.argsort(flows["arrival_ns"], kind="stable")]
+        older = int(np.searchsorted(flows["arrival_ns"], now_ns - SETTLING_NS))
+        settled = max(older, len(self._unsettled))
+        self._unsettled = flows[settled:]
+        yield flows[:settled]
+
+    def _afforded(self, flows: Records, taken: Taken[Any]) -> Records:
+        sampling = taken.one_in * taken.weight
+        self.worst_lag_seconds = max(self.worst_lag_seconds, taken.lag_seconds)
+        self.worst_sampling = max(self.worst_sampling, sampling)
+        if taken.one_in > 1:
+            kept = np.flatnonzero(self._rng.random(len(flows)) * taken.one_in < 1)
+            self.sampled_out += len(flows) - len(kept)
+            flows = flows.take(kept)
+        if sampling > 1:
+            flows["weight"] *= sampling
+        return flows
+
+
+def _joined(batches: list[Datagrams]) -> Iterator[Datagrams]:
+    first = size = 0
+    for last, batch in enumerate(batches, start=1):
+        size += len(batch.data)
+        if size < _BYTES_AT_ONCE and last < len(batches):
+            continue
+        some, first, size = batches[first:last], last, 0
+        starts = list(accumulate((len(each.data) for each in some[:-1]), initial=0))
+        places = np.concatenate([each.places for each in some])
+        shifts = np.repeat(starts, [len(each.places) for each in some])
+        places["start"] += shifts
+        places["end"] += shifts
+        yield Datagrams(np.concatenate([each.data for each in some]), places)

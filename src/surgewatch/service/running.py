@@ -1,0 +1,235 @@
+"""The parts of the service, put together."""
+
+import fcntl
+import logging
+import socket
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from threading import Event as Flag
+from threading import Thread
+from typing import Any, Self
+
+import numpy as np
+
+from surgewatch.detection.baselines import BASELINE
+from surgewatch.errors import InputError
+from surgewatch.exports.collector import EVERYONE, Collector
+from surgewatch.jit import Records
+from surgewatch.packets.addresses import number_of, parsed, text_of
+from surgewatch.records.incident import Event
+from surgewatch.service.alerts import receivers_of
+from surgewatch.service.backlog import Backlog
+from surgewatch.service.engine import Engine
+from surgewatch.service.health import Health, problems_of
+from surgewatch.service.intake import Intake
+from surgewatch.service.journal import Journal
+from surgewatch.service.mailbox import Mailbox
+from surgewatch.service.ring import Ring
+from surgewatch.service.settings import Endpoint, Settings
+from surgewatch.service.status import Status
+from surgewatch.service.store import Store
+from surgewatch.service.udp import Listener, bound
+from surgewatch.wording import counted
+
+log = logging.getLogger(__name__)
+
+_SMALL_BUFFER_BYTES, _LAST_ALERTS_SECONDS = 4 << 20, 3
+
+
+class Service:
+    """Runs from the moment it is made. Iterating gives its events, until `stop` has been called.
+
+    Use it in a `with` block, or iterate to the end.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        if not settings.listen and not settings.interfaces:
+            raise InputError(
+                "there is nothing to watch: give --listen HOST:PORT or --interface NAME"
+            )
+        self.settings = settings
+        self.announced: Mailbox[Event | str] = Mailbox()
+        self.receivers = receivers_of(settings)
+        self.http: Endpoint | None = None
+        self._is_stopping, self._has_stopped = False, Flag()
+        self._failure: BaseException | None = None
+        self._lasting_problems: list[str] = []
+        with ExitStack() as parts:
+            self._start(parts)
+            Thread(target=self._wind_down, args=[parts.pop_all()], daemon=True).start()
+
+    def _start(self, parts: ExitStack) -> None:
+        """`parts` undoes it all in reverse, so each thread ends before those that it feeds."""
+        settings = self.settings
+        listeners = [parts.enter_context(closing(Listener(each))) for each in settings.listen]
+        rings = [parts.enter_context(closing(Ring(name))) for name in settings.interfaces]
+        web_socket = None
+        if address := settings.http.address:
+            web_socket = parts.enter_context(bound(address, socket.SOCK_STREAM))
+            self.http = Endpoint(address.host, web_socket.getsockname()[1])
+        self.listening = [listener.endpoint for listener in listeners]
+        store = self._open_store(parts)
+        collector, known_silent = _collector(settings, store)
+        intake = Intake(list(map(Backlog, listeners)), list(map(Backlog, rings)), collector)
+        self.journal = Journal(
+            settings, store, self.receivers, Health(known_silent), self.announced
+        )
+        self.engine = Engine(settings, intake, self.journal)
+        baselines = _baselines(store)
+
+        parts.callback(self.journal.save)
+        senders = [self._thread(each.run, self.announced.put) for each in self.receivers]
+        parts.callback(self._close_receivers, senders)
+        self._stage(parts, self.journal.run)
+        self._stage(parts, lambda stopping: self.engine.run(stopping, baselines))
+        for backlog in intake.backlogs:
+            self._stage(parts, backlog.fill)
+        if web_socket:
+            from surgewatch.service.web import server_for
+
+            server = server_for(self)
+            parts.callback(self._thread(server.run, [web_socket]).join)
+            parts.callback(setattr, server, "should_exit", True)
+        self._say_ready(listeners, baselines)
+
+    def _open_store(self, parts: ExitStack) -> Store:
+        folder = self.settings.state
+        try:
+            if folder:
+                parts.enter_context(_locked(folder))
+            return parts.enter_context(closing(Store(folder)))
+        except InputError as error:
+            code = getattr(error.__cause__, "sqlite_errorcode", 0) & 255
+            if code not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                raise
+            self._lasting_problems.append(f"{error}. Nothing is saved until the next start.")
+            log.warning("%s", self._lasting_problems[-1])
+            return parts.enter_context(closing(Store(None)))
+
+    def _thread(self, work: Callable[..., None], *arguments: Any) -> Thread:
+        def guarded() -> None:
+            try:
+                work(*arguments)
+            except BaseException as failure:  # a service that is half alive would be trusted
+                self._failure = self._failure or failure
+                self.stop()
+
+        thread = Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def _stage(self, parts: ExitStack, work: Callable[[Flag], None]) -> None:
+        stopping = Flag()
+        parts.callback(self._thread(work, stopping).join)
+        parts.callback(stopping.set)
+
+    def _close_receivers(self, senders: list[Thread]) -> None:
+        deadline = time.monotonic() + _LAST_ALERTS_SECONDS
+        for receiver in self.receivers:
+            receiver.close()
+        for sender in senders:
+            sender.join(max(deadline - time.monotonic(), 0))
+
+    def _say_ready(self, listeners: list[Listener], baselines: Records | None) -> None:
+        settings = self.settings
+        if small := [each for each in listeners if each.buffer_bytes < _SMALL_BUFFER_BYTES]:
+            log.warning(
+                "The system grants a receive buffer of %d KiB, so bursts may be lost. Raise it "
+                "with: sysctl -w net.core.rmem_max=16777216",
+                small[0].buffer_bytes >> 10,
+            )
+        if not settings.state:
+            log.info("Nothing is kept after this run; give --state FOLDER for that.")
+        elif baselines is not None:
+            log.info("Resuming with the history of %s.", counted(len(baselines), "target"))
+        if self.http:
+            log.info("The dashboard is at http://%s/", self.http)
+        feeds = [f"exports on {each}" for each in self.listening] + settings.interfaces
+        targets = ", ".join(map(text_of, list(settings.protect)[:3])) or "any address"
+        more = " and more" * (len(settings.protect) > 3)
+        log.info("Watching %s, for attacks on %s%s.", " and ".join(feeds), targets, more)
+
+    def _wind_down(self, parts: ExitStack) -> None:
+        try:
+            with parts:
+                while not self._is_stopping:
+                    time.sleep(0.05)
+        finally:
+            self._has_stopped.set()
+
+    def stop(self) -> None:
+        """Open incidents end, and then the iteration does. A signal handler may call this."""
+        self._is_stopping = True
+
+    @property
+    def status(self) -> Status:
+        return self.engine.status
+
+    @property
+    def problems(self) -> list[str]:
+        own = [self.journal.problem, *(receiver.problem for receiver in self.receivers)]
+        return [*self._lasting_problems, *filter(None, own), *problems_of(self.status)]
+
+    def __iter__(self) -> Iterator[Event]:
+        """Remarks are logged here too, so that a blocked log holds up no thread of the service."""
+        is_last = False
+        while not is_last:
+            is_last = self._has_stopped.is_set()
+            for item in self.announced.take(0 if is_last else 0.1):
+                if isinstance(item, str):
+                    log.warning("%s", item)
+                else:
+                    yield item
+        if self._failure:
+            raise self._failure
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._has_stopped.wait()
+
+
+def _locked(folder: Path) -> Any:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        lock = (folder / "lock").open("a")
+    except OSError as error:
+        raise InputError(f"{folder}: cannot keep the state here ({error.strerror})") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise InputError(f"{folder}: another 'surgewatch watch' keeps its state here") from None
+    return lock
+
+
+def _collector(settings: Settings, store: Store) -> tuple[Collector, set[str]]:
+    """With the exporters that are expected, and those of them that had fallen silent before."""
+    rates = {prefix: sender.sampling_rate for prefix, sender in settings.exporters.items()}
+    collector, known_silent = Collector(rates or dict.fromkeys(EVERYONE, 1)), set[str]()
+    if not settings.listen:
+        return collector, known_silent
+    stored = store.exporters()
+    last_alive = saved[0] if (saved := store.baselines()) else 0
+    for address, heard, body in stored:
+        if exporter := collector.exporter(*divmod(number_of(parsed(address)), 1 << 64)):
+            exporter.restore(body)
+            if last_alive - heard > settings.silent_seconds:
+                exporter.heard_ns = int(heard * 1e9)
+                known_silent.add(address)
+    for prefix in rates:
+        if prefix.num_addresses == 1:
+            collector.exporter(*divmod(number_of(prefix), 1 << 64))
+    collector.faults.clear()
+    collector.strangers.clear()
+    return collector, known_silent
+
+
+def _baselines(store: Store) -> Records | None:
+    saved = store.baselines()
+    return np.load(saved[1], allow_pickle=False).astype(BASELINE) if saved else None

@@ -1,0 +1,194 @@
+"""The settings file, and the options that add to it."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from surgewatch.errors import InputError
+from surgewatch.exports.sampling import MOST_SAMPLING
+from surgewatch.packets.addresses import Network, parsed
+from surgewatch.records.incident import Severity
+
+TOKEN_VARIABLE = "SURGEWATCH_TOKEN"
+_LARGEST_FILE, _SHORTEST_TOKEN = 1 << 22, 16
+
+
+class Endpoint(NamedTuple):
+    host: IPv4Address | IPv6Address
+    port: int
+
+    def __str__(self) -> str:
+        return (
+            f"[{self.host}]:{self.port}" if self.host.version == 6 else f"{self.host}:{self.port}"
+        )
+
+
+def _endpoint(text: object) -> Endpoint:
+    host, _, port = str(text).rpartition(":")
+    try:
+        if not 0 <= int(port) < 1 << 16 or (":" in host and "[" not in host):
+            raise ValueError
+        return Endpoint(ip_address(host.strip("[]").replace("localhost", "127.0.0.1")), int(port))
+    except ValueError:
+        raise ValueError(
+            f"'{text}' is not an address and a port, such as 127.0.0.1:2055 or [::1]:2055"
+        ) from None
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_table(value: object) -> object:
+    """Prefixes that need no settings of their own can be given as a list."""
+    value = _as_list(value)
+    return {str(prefix): {} for prefix in value} if isinstance(value, list) else value
+
+
+Address = Annotated[Endpoint, PlainValidator(_endpoint)]
+Prefix = Annotated[Network, PlainValidator(lambda text: parsed(str(text)))]
+Listed, Keyed = BeforeValidator(_as_list), BeforeValidator(_as_table)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(key.lower(), cls.model_fields, 1)
+                hint = f"did you mean '{close[0]}'?" if close else None
+                known = "the keys here are " + ", ".join(cls.model_fields)
+                raise ValueError(f"unknown key '{key}'; {hint or known}")
+        return given
+
+
+class Protected(Section):
+    name: str = ""
+    alert_from: Severity = "low"
+
+
+class Sender(Section):
+    name: str = ""
+    sampling_rate: int = Field(default=1, ge=1, le=MOST_SAMPLING)
+
+
+class Http(Section):
+    address: Address | None = None
+    token: SecretStr | None = Field(default=None, min_length=_SHORTEST_TOKEN)
+    hosts: Annotated[list[str], Listed] = []
+
+    @model_validator(mode="after")
+    def _is_guarded(self) -> Self:
+        if self.address and not self.address.host.is_loopback and not self.token:
+            raise ValueError(
+                f"serving on {self.address} needs a token: set {TOKEN_VARIABLE}, or token under "
+                "[http], or serve on 127.0.0.1"
+            )
+        return self
+
+
+class Alert(Section):
+    url: SecretStr
+    severity: Severity = "low"
+
+
+class Webhook(Alert):
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: SecretStr) -> SecretStr:
+        parts = urlsplit(url.get_secret_value())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("a webhook's URL starts with http:// or https:// and a host")
+        return url
+
+
+class Settings(Section):
+    listen: Annotated[list[Address], Listed] = []
+    interfaces: Annotated[list[str], Listed] = []
+    protect: Annotated[dict[Prefix, Protected], Keyed] = {}
+    exporters: Annotated[dict[Prefix, Sender], Keyed] = {}
+    silent_seconds: float = Field(default=120, ge=1, le=1e7)
+    model: Path | None = None
+    state: Path | None = None
+    retention_days: float = Field(default=90, gt=0, le=36_500)
+    http: Http = Http()
+    alerts: list[Alert] = []
+    webhooks: list[Webhook] = []
+
+    @model_validator(mode="after")
+    def _has_allow_list(self) -> Self:
+        exposed = [each for each in self.listen if not each.host.is_loopback]
+        if exposed and not self.exporters:
+            raise ValueError(
+                f"listening on {exposed[0]} needs a list of the routers that may send: "
+                "give --exporter ADDRESS, or exporters = [...] in the settings"
+            )
+        return self
+
+
+def read_settings(file: Path | None, options: Mapping[str, Any]) -> Settings:
+    """Lists among the options add to the file's, and other options replace its values."""
+    given = _read(file) if file else {}
+    for key in ("model", "state"):
+        if file and isinstance(given.get(key), str):
+            given[key] = file.parent / Path(given[key]).expanduser()
+    http = {"address": options.get("http"), "token": os.environ.get(TOKEN_VARIABLE)}
+    for key, value in {**options, "http": {k: v for k, v in http.items() if v}}.items():
+        own = _as_list(given.get(key)) if isinstance(value, list) else given.get(key)
+        if isinstance(own, list) and isinstance(value, list):
+            given[key] = own + [each for each in value if each not in own]
+        elif isinstance(own, dict) and isinstance(value, list):
+            given[key] = {prefix: {} for prefix in value} | own
+        elif isinstance(own, dict) and isinstance(value, dict):
+            given[key] = own | value
+        elif value:
+            given[key] = value
+    try:
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        problems = "; ".join(map(_problem, error.errors()[:5]))
+        raise InputError(f"{file}: {problems}" if file else problems) from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open(encoding="utf-8-sig") as text:
+            content = text.read(_LARGEST_FILE + 1)
+        if len(content) > _LARGEST_FILE:
+            raise InputError(f"{file}: settings may be at most {_LARGEST_FILE >> 20} MiB")
+        return tomllib.loads(content)
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{file}: not TOML: {error}") from None
+
+
+def _problem(error: Any) -> str:
+    steps = [str(step + 1 if isinstance(step, int) else step) for step in error["loc"]]
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    is_secret = steps[:1] in (["alerts"], ["webhooks"], ["http"]) and steps[-1] != "severity"
+    is_plain = error["type"] != "value_error" and isinstance(error["input"], str | int | float)
+    if is_plain and not is_secret:
+        message += f", not {error['input']!r}"
+    place = ".".join(step for step in steps if step != "[key]")
+    return f"{place}: {message}" if place else str(message)

@@ -1,0 +1,124 @@
+"""The JSON API, the metrics and the dashboard."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import uvicorn
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from surgewatch.records.incident import iso_time, moment
+from surgewatch.report.incidents import points_of
+from surgewatch.report.page import render
+from surgewatch.service.guard import refusal
+from surgewatch.service.metrics import registry_of
+from surgewatch.service.store import StoredIncident
+
+if TYPE_CHECKING:
+    from surgewatch.service.running import Service
+
+_STALLED_NS, _MOST_CONNECTIONS, _LISTED = 10 * 10**9, 100, 25
+_HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
+_HEADERS |= {"Cache-Control": "no-store"}
+
+
+def server_for(service: "Service") -> uvicorn.Server:
+    app = FastAPI(openapi_url=None)
+
+    @app.middleware("http")
+    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = refusal(request, service.settings.http) or await answer(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    _add_api(app, service)
+    _add_pages(app, service)
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="critical",
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        limit_concurrency=_MOST_CONNECTIONS,
+        timeout_graceful_shutdown=1,
+    )
+    return uvicorn.Server(config)
+
+
+def _found(service: "Service", name: str) -> StoredIncident:
+    if stored := service.journal.incident(name):
+        return stored
+    raise HTTPException(404, "There is no such incident.")
+
+
+def _add_api(app: FastAPI, service: "Service") -> None:
+    registry = registry_of(service)
+
+    @app.get("/healthz")
+    async def health() -> Response:
+        is_alive = time.time_ns() - service.status.time_ns < _STALLED_NS
+        return JSONResponse({"status": "ok" if is_alive else "stalled"}, 200 if is_alive else 503)
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/api/status")
+    def status() -> Response:
+        fields = asdict(service.status)
+        now = iso_time(moment(fields.pop("time_ns")))
+        still_open = len(service.journal.ledger.open)
+        return JSONResponse(
+            {"time": now, "open_incidents": still_open, "problems": service.problems, **fields}
+        )
+
+    @app.get("/api/incidents")
+    def incidents(
+        is_open: Annotated[bool | None, Query(alias="open")] = None,
+        limit: Annotated[int, Query(ge=1, le=5000)] = 100,
+    ) -> Response:
+        return JSONResponse([each.as_dict() for each in service.journal.incidents(limit, is_open)])
+
+    @app.get("/api/incidents/{name}")
+    def incident(name: str) -> Response:
+        return JSONResponse(_found(service, name).as_dict())
+
+
+def _add_pages(app: FastAPI, service: "Service") -> None:
+    def panels() -> dict[str, Any]:
+        journal = service.journal
+        content = {
+            "status": service.status,
+            "problems": service.problems,
+            "open_count": len(journal.ledger.open),
+            "still_open": journal.incidents(_LISTED, is_open=True),
+            "past": journal.incidents(_LISTED, is_open=False),
+            "protected": journal.protected,
+        }
+        traffic = [
+            {"x": time_ns // 10**6, "pps": pps, "bps": bps}
+            for time_ns, pps, bps in service.engine.traffic.copy()
+        ]
+        parts = {name: render(f"{name}.html", **content) for name in ("headlines", "panels")}
+        return {"parts": parts, "traffic": traffic}
+
+    @app.get("/")
+    def dashboard() -> Response:
+        return HTMLResponse(render("dashboard.html", title="Live", charts=panels()))
+
+    @app.get("/panels")
+    def refreshed() -> Response:
+        return JSONResponse(panels())
+
+    @app.get("/incidents/{name}")
+    def incident_page(name: str) -> Response:
+        stored = _found(service, name)
+        target, points = stored.incident.target, points_of(stored.incident.timeline)
+        charts = {"traffic": [], "attacks": [{"target": target, "points": points}]}
+        return HTMLResponse(
+            render("incident.html", title=f"Attack on {target}", stored=stored, charts=charts)
+        )

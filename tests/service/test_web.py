@@ -1,0 +1,82 @@
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import requests
+
+from tests.live import amplification, eventually
+from tests.packet_builders import SERVER
+
+NAME = '<img src=x> "shop"'
+TOKEN = "0123456789abcdef"
+GRAFANA = Path(__file__).parents[2] / "deploy" / "grafana.json"
+
+
+@pytest.fixture
+def attacked(watching, new_hook):
+    settings = f"[protect.'203.0.113.0/24']\nname = '{NAME}'\n[exporters.'127.0.0.1']\n"
+    settings += f"name = '{NAME}'\n[[webhooks]]\nurl = 'http://{new_hook().address}'"
+    watched = watching(settings, http="127.0.0.1:0")
+    with amplification(watched.port):
+        watched.event("update")
+        eventually(lambda: watched.service.status.top_targets)
+        yield watched
+
+
+def test_the_api(attacked):
+    def get(path):
+        return requests.get(attacked.url(path))
+
+    (incident,) = get("/api/incidents?open=true").json()
+    assert (incident["target"], incident["open"]) == (SERVER, True)
+    assert get(f"/api/incidents/{incident['id']}").json()["start"] == incident["start"]
+    assert get("/api/incidents?open=false").json() == []
+    assert [get(path).status_code for path in ("/api/incidents/x", "/healthz")] == [404, 200]
+    status = get("/api/status").json()
+    assert status["top_targets"][0]["target"] == SERVER
+    assert status["exporters"][0]["sampling_rate"] == 100
+
+
+def test_promtool_accepts_the_metrics_and_grafana_uses_only_those(attacked, program):
+    text = requests.get(attacked.url("/metrics")).text
+    checked = subprocess.run(
+        [program("promtool"), "check", "metrics"], input=text, capture_output=True, text=True
+    )
+    assert (checked.returncode, checked.stderr) == (0, "")
+    assert 'surgewatch_incidents_total{vector="udp_amplification"} 1.0' in text
+    assert re.search(r'surgewatch_dropped_total\{reason="kernel",source="127.0.0.1:\d+"\} 0', text)
+    panels = json.loads(GRAFANA.read_text())["panels"]
+    queries = " ".join(target["expr"] for panel in panels for target in panel["targets"])
+    used = set(re.findall(r"surgewatch_\w+", queries))
+    assert len(used) > 10
+    assert used <= set(re.findall(r"^surgewatch_\w+", text, re.MULTILINE))
+
+
+def test_the_dashboard_draws_refreshes_and_keeps_names_as_text(attacked, browse):
+    page, drawn = browse(attacked.url("/"), "--virtual-time-budget=3000")
+    assert drawn == ["traffic"]
+    assert "<img" not in page
+    assert "&lt;img src=x&gt;" in page
+    assert re.search(r'id="lost" hidden', page)
+    link = re.search(r'<a href="(incidents/\w+)">203.0.113.7</a>', page)[1]
+    page, drawn = browse(attacked.url(f"/{link}"))
+    assert drawn == ["timeline"]
+    assert "What the model went by" in page
+
+
+def test_the_host_header_and_the_token_are_checked(watching):
+    watched = watching(
+        f'[http]\naddress = "127.0.0.1:0"\ntoken = "{TOKEN}"\nhosts = ["Noc.Example"]'
+    )
+
+    def status(path="/api/status", auth=None, **headers):
+        return requests.get(watched.url(path), headers=headers, auth=auth).status_code
+
+    bearer = {"Authorization": f"Bearer {TOKEN}"}
+    assert [status(path) for path in ("/", "/metrics", "/panels", "/healthz")] == [401] * 3 + [200]
+    assert status(Authorization="Bearer wrong") == status(Authorization="Basic \xe9") == 401
+    assert status(**bearer) == status(auth=("anyone", TOKEN)) == 200
+    assert status(Host="noc.example:1", **bearer) == status(Host="[::1]:80", **bearer) == 200
+    assert status(Host="rebound.example", **bearer) == status("/healthz", Host="x") == 400
