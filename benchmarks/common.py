@@ -1,6 +1,7 @@
 """What the benchmarks share: where data lives, and timing of whole processes."""
 
 import os
+import socket
 import statistics
 import subprocess
 import sys
@@ -54,3 +55,12 @@ def heading(*cells: str) -> None:
     print()
     row(*cells)
     print("|" + "---|" * len(cells))
+
+
+def isolate(module: str) -> None:
+    """Start this module again in a network namespace that has nothing but loopback."""
+    if not os.environ.get("SURGEWATCH_ISOLATED"):
+        os.environ["SURGEWATCH_ISOLATED"] = "1"
+        os.execvp("unshare", ["unshare", "--net", sys.executable, "-m", module, *sys.argv[1:]])
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)

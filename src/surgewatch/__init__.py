@@ -8,6 +8,7 @@ from surgewatch.errors import InputError
 if TYPE_CHECKING:
     from surgewatch.api.detection import detect
     from surgewatch.api.metering import flows
+    from surgewatch.api.rules import Rules
     from surgewatch.api.scoring import evaluate, score
     from surgewatch.api.simulation import simulate
     from surgewatch.api.training import train
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Rules",
     "check",
     "detect",
     "evaluate",
@@ -35,6 +37,7 @@ _JOBS = {
     "score": "scoring",
     "train": "training",
     "watch": "watching",
+    "Rules": "rules",
     "check": "watching",
     "incidents": "watching",
 }

@@ -11,6 +11,7 @@ import requests
 
 import surgewatch
 from surgewatch.records.incident import Event
+from surgewatch.response.policy import Policy
 from surgewatch.service.ledger import Ledger
 from surgewatch.service.store import FILE_NAME, Store, StoredIncident
 from tests.export_builders import RECORD, data, message, sflow, template
@@ -87,19 +88,22 @@ def test_a_full_disk_stops_neither_events_nor_alerts(process, new_hook, save, tm
 
 def test_an_incident_that_is_not_found_again_ends():
     incident = an_incident()
-    ledger = Ledger([incident], now := incident.end.timestamp() + 5)
+    ledger = Ledger([incident], now := incident.end.timestamp() + 5, Policy())
     assert not list(ledger.expire(now + 29))
     assert [event for event, _ in ledger.expire(now + 31)] == [Event("end", incident)]
 
 
 def test_after_a_long_stop_an_attack_is_a_new_incident():
-    ledger = Ledger([an_incident()], an_incident().end.timestamp() + 3600)
+    ledger = Ledger([an_incident()], an_incident().end.timestamp() + 3600, Policy())
     ((event, _),) = ledger.enter(Event("start", replace(an_incident(), id="new")))
     assert (event.kind, event.incident.id) == ("start", "new")
 
 
 def test_an_absorbed_incident_ends_and_names_its_successor():
-    ledger, wide = Ledger([], 0), replace(an_incident(), id="wide", target="203.0.113.0/24")
+    ledger, wide = (
+        Ledger([], 0, Policy()),
+        replace(an_incident(), id="wide", target="203.0.113.0/24"),
+    )
     list(ledger.enter(Event("start", an_incident())))
     _, (end, _) = ledger.enter(Event("start", wide, absorbed=(an_incident().id,)))
     assert (end.kind, end.as_dict()["absorbed_by"], list(ledger.open)) == ("end", "wide", ["wide"])

@@ -80,3 +80,28 @@ def test_the_host_header_and_the_token_are_checked(watching):
     assert status(**bearer) == status(auth=("anyone", TOKEN)) == 200
     assert status(Host="noc.example:1", **bearer) == status(Host="[::1]:80", **bearer) == 200
     assert status(Host="rebound.example", **bearer) == status("/healthz", Host="x") == 400
+
+
+@pytest.mark.parametrize("token", ["", TOKEN])
+def test_a_change_needs_the_token_and_cannot_come_from_another_site(watching, tmp_path, token):
+    settings = f'protect = "{SERVER}"\n[response]\nmode = "approve"\nvia = "flowspec"\n'
+    settings += 'routes_file = "routes"\n' + f'[http]\ntoken = "{token}"' * bool(token)
+    watched = watching(settings, http="127.0.0.1:0", state=tmp_path / "state")
+    with amplification(watched.port):
+        rule = watched.event("start").incident.rules[0].id
+    ours, auth = {"X-Surgewatch": "1"}, ("", TOKEN)
+
+    def status(action="approve", **options):
+        return requests.post(watched.url(f"/api/rules/{rule}/{action}"), **options).status_code
+
+    assert status(headers=ours) == (401 if token else 403)
+    assert status(auth=auth) == 403
+    assert status(auth=auth, headers=ours | {"Sec-Fetch-Site": "cross-site"}) == 403
+    assert not (tmp_path / "routes").read_text()
+    if token:
+        page = requests.get(watched.url("/panels"), auth=auth).json()["parts"]["panels"]
+        assert f'data-change="api/rules/{rule}/approve"' in page
+        assert status(auth=auth, headers=ours) == 200
+        assert f"destination {SERVER}/32" in (tmp_path / "routes").read_text()
+        assert requests.get(watched.url("/api/rules"), auth=auth).json()[0]["by"] == "web 127.0.0.1"
+        assert status("withdraw", auth=auth, headers=ours) == 200

@@ -1,7 +1,9 @@
 """`detect`."""
 
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import get_args
 
 from surgewatch.background import in_background
 from surgewatch.detection.detector import Detector
@@ -25,10 +27,13 @@ from surgewatch.packets.capture import Captures, is_capture
 from surgewatch.packets.hashing import new_key
 from surgewatch.progress import Progress
 from surgewatch.records.flow import flows_of
-from surgewatch.records.incident import Event, Incident
+from surgewatch.records.incident import SEVERITIES, Event, Incident, Severity
+from surgewatch.records.rule import Format
 from surgewatch.records.survey import Survey
 from surgewatch.records.timeline import Timeline
-from surgewatch.wording import counted
+from surgewatch.response.listing import listing
+from surgewatch.response.policy import Policy
+from surgewatch.wording import counted, listed
 
 # Files get the same verdict every time. No table slows down under collisions, so nothing is risked.
 _SEED = 0
@@ -37,12 +42,22 @@ _SEED = 0
 class Detection(Iterator[Incident]):
     """Yields each incident as it ends. `survey` is complete when the last has been taken."""
 
-    def __init__(self, incidents: Iterator[Incident], survey: Survey) -> None:
-        self._incidents = incidents
+    def __init__(
+        self, incidents: Iterator[Incident], survey: Survey, policy: Policy, least: Severity
+    ) -> None:
+        self._incidents, self._policy, self._least = incidents, policy, least
         self.survey = survey
 
     def __next__(self) -> Incident:
         return next(self._incidents)
+
+    def rules(self, format: Format) -> str:
+        """Take all incidents that are left, and return their rules, ready to load."""
+        if format not in get_args(Format):
+            raise InputError(f"there is no format '{format}'; choose nftables, flowspec or rtbh")
+        floor = SEVERITIES.index(self._least)
+        incidents = [each for each in self if SEVERITIES.index(each.severity) >= floor]
+        return listing(incidents, self._policy, format, time.time())
 
 
 def detect(
@@ -53,6 +68,7 @@ def detect(
     exports: bool = False,
     sampling_rate: int = 1,
     time_format: str | None = None,
+    config: StrPath | None = None,
     report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Detection:
@@ -60,10 +76,20 @@ def detect(
 
     `protect` limits the targets to these prefixes. `exports` says that the captures hold NetFlow,
     IPFIX or sFlow. `sampling_rate` says that the input holds one packet in that many, where it
-    does not say so itself. The `report` is written once the last incident has been taken.
+    does not say so itself. `config` is a settings file of `watch`, for its prefixes, its model and
+    its limits on rules. The `report` is written once the last incident has been taken.
     """
     check_sampling_rate(sampling_rate)
-    prefixes = Prefixes(protect)
+    policy = Policy(tuple(Prefixes(protect).networks))
+    least: Severity = "low"
+    if config is not None:
+        from surgewatch.service.settings import read_settings
+
+        settings = read_settings(Path(config), {"protect": listed(protect), "model": model})
+        policy, model = settings.policy(), settings.model
+        if "severity" in settings.response.model_fields_set:
+            least = settings.response.severity
+    prefixes = Prefixes([str(each) for each in policy.protected])
     given = as_paths(inputs)
     files = [path for path, _ in find_files(given)]
     if report is not None:
@@ -76,7 +102,7 @@ def detect(
     else:
         batches = _table_flows(given, survey, time_format, progress)
     detector = Detector(TrafficModel(model, NAMES), new_key(_SEED), prefixes)
-    return Detection(_incidents(detector, batches, survey, report), survey)
+    return Detection(_incidents(detector, batches, survey, policy, report), survey, policy, least)
 
 
 def _capture_flows(captures: Captures, survey: Survey) -> Iterator[Records]:
@@ -134,7 +160,11 @@ def _table_flows(
 
 
 def _incidents(
-    detector: Detector, batches: Iterator[Records], survey: Survey, report: StrPath | None
+    detector: Detector,
+    batches: Iterator[Records],
+    survey: Survey,
+    policy: Policy,
+    report: StrPath | None,
 ) -> Iterator[Incident]:
     def events() -> Iterator[Event]:
         hashed = ((survey.add(flows), detector.hashes_of(flows)) for flows in batches if len(flows))
@@ -146,9 +176,10 @@ def _incidents(
     for event in events():
         if event.kind == "end":
             survey.incidents += 1
+            incident = policy.with_rules(event.incident, event.evidence)
             if report is not None:
-                reported.append(event.incident)
-            yield event.incident
+                reported.append(incident)
+            yield incident
     _remark_on_limits(detector, survey)
     if report is not None:
         from surgewatch.report.incidents import write_incident_report

@@ -6,11 +6,13 @@ import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
+from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
 from surgewatch.cli.capture_commands import flows
 from surgewatch.cli.detection_commands import demo, detect, simulate
+from surgewatch.cli.rule_commands import exabgp, rules
 from surgewatch.cli.service_commands import check, incidents, watch
 from surgewatch.cli.table_commands import evaluate, score, train
 from surgewatch.cli.terminal import show_diagnostics
@@ -25,10 +27,11 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative_iterable=(), show_default=False),
 )
-COMMANDS: list[Callable[..., None]] = [detect, watch, incidents, check, demo]
+COMMANDS: list[Callable[..., Any]] = [detect, watch, incidents, rules, check, exabgp, demo]
 COMMANDS += [flows, score, evaluate, train, simulate]
 for place, command in enumerate(COMMANDS):
-    app.command(command, sort_key=place)
+    app.command(command)
+    app[getattr(command, "__name__", "rules")].sort_key = place
 
 
 def run(arguments: list[str]) -> int:

@@ -10,6 +10,7 @@ import surgewatch
 from surgewatch.cli.options import Exports, Inputs, Json, Model, Output, Report, Switch, TimeFormat
 from surgewatch.cli.terminal import progress_bar
 from surgewatch.records.incident import Event
+from surgewatch.records.rule import Format
 from surgewatch.report.incident_text import headline_of, summary_of
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ def detect(
     exports: Exports = False,
     sampling_rate: int = 1,
     time_format: TimeFormat = None,
+    rules: Format | None = None,
+    config: Path | None = None,
 ) -> None:
     """Find the attacks in captures or flow tables.
 
@@ -33,7 +36,11 @@ def detect(
         inputs: Captures, flow tables or nfdump's output: files, folders, or - for standard input.
         protect: Look only at targets in this prefix; repeatable.
         sampling_rate: The input holds one packet in this many, unless it says otherwise.
+        rules: Print only the rules that stop the attacks, ready to load.
+        config: A settings file of watch, for its prefixes, model and limits on rules.
     """
+    if rules and json:
+        raise surgewatch.InputError("give either --rules or --json; the JSON holds the rules too")
     with progress_bar("Detecting") as progress:
         detection = surgewatch.detect(
             inputs,
@@ -42,16 +49,19 @@ def detect(
             exports=exports,
             sampling_rate=sampling_rate,
             time_format=time_format,
+            config=config,
             report=report,
             progress=progress,
         )
+        if rules:
+            print(detection.rules(rules), end="")
         for incident in detection:
             if json:
                 print(dumps(incident.as_dict()), flush=True)
             else:
                 heading = headline_of(Event("start", incident))
                 print(heading, summary_of(incident), "", sep="\n", flush=True)
-    if json:
+    if json or rules:
         log.info("%s", detection.survey.conclusion())
     else:
         print(detection.survey.conclusion())

@@ -16,3 +16,6 @@ TimeFormat = Annotated[
     Parameter(help="How to read a table's times that are unclear, such as '%d/%m/%Y %H:%M:%S'."),
 ]
 Exports = Annotated[Switch, Parameter(help="The captures hold NetFlow, IPFIX or sFlow to decode.")]
+State = Annotated[
+    Path, Parameter(env_var="SURGEWATCH_STATE", help="The folder that 'watch --state' was given.")
+]

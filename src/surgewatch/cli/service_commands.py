@@ -10,17 +10,13 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import surgewatch
-from surgewatch.cli.options import Json, Model, Switch
-from surgewatch.cli.terminal import printable
+from surgewatch.cli.options import Json, Model, State, Switch
+from surgewatch.cli.terminal import print_table, printable
 from surgewatch.records.incident import Event
 from surgewatch.report.incident_text import headline_of, summary_of, vector_name
 from surgewatch.wording import counted, duration
 
 log = logging.getLogger(__name__)
-
-State = Annotated[
-    Path, Parameter(env_var="SURGEWATCH_STATE", help="The folder that 'watch --state' was given.")
-]
 
 
 def watch(
@@ -119,11 +115,8 @@ def incidents(
         (stored,) = found
         event = Event("start" if stored.is_open else "end", stored.incident, (), stored.absorbed_by)
         print(headline_of(event), summary_of(stored.incident, in_full=True), sep="\n")
-    elif not found:
-        print("No incidents.")
     else:
-        rows = [("ID", "Start (UTC)", "Lasted", "Target", "Severity", "Peak pps", "Main vector")]
-        rows += [
+        rows = [
             (
                 (incident := each.incident).id,
                 f"{incident.start:%Y-%m-%d %H:%M:%S}",
@@ -137,6 +130,5 @@ def incidents(
             )
             for each in found
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        heading = "ID", "Start (UTC)", "Lasted", "Target", "Severity", "Peak pps", "Main vector"
+        print_table(heading, rows, "No incidents.")

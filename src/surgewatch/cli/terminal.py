@@ -1,9 +1,9 @@
-"""Progress and diagnostics, on standard error."""
+"""Tables, and on standard error progress and diagnostics."""
 
 import logging
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from surgewatch.progress import Progress
@@ -12,6 +12,12 @@ from surgewatch.progress import Progress
 def printable(text: str) -> str:
     """Labels and file names must not steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+
+
+def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (heading, *rows))
+    print("\n".join(lines) if rows else if_empty)
 
 
 class _Diagnostics(logging.Handler):

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.detection import kinds
+from surgewatch.detection import kinds, specimens
 from surgewatch.detection.carpets import clipped
 from surgewatch.detection.features import COLUMN, has_sample
+from surgewatch.detection.state import State
 from surgewatch.detection.targets import BY_FLOW, BY_PACKET, IPV4_HOST_BITS, IPV6_HOST_BITS
 from surgewatch.detection.watcher import Windows
 from surgewatch.jit import Record, Records
 from surgewatch.packets.addresses import Network, is_ipv4, network_of
 from surgewatch.packets.container import NANOSECONDS
+from surgewatch.records.evidence import SPECIMEN
 from surgewatch.records.incident import VectorName
 
 NAMES = list(VectorName)
@@ -26,7 +28,7 @@ _FRESH = slice(1, 1 + BY_PACKET + BY_FLOW)
 _HELD_SECONDS, _FASTEST_DRIP_PPS = 2, 1000
 # No window reaches further back; an earlier time is a wrong one.
 _LONGEST_NS = 300 * NANOSECONDS
-_SPREAD_HOSTS = 4
+_SPREAD_HOSTS, _MOST_SPECIMENS = 4, 2048
 _CONFIRMING_MARKS, _SURE_LOG_ODDS = 3, 2
 # A few legitimate flows marked by mistake must not set the attack's times.
 _MAIN_KIND_SHARE = 0.2
@@ -51,6 +53,7 @@ class Finding:
     """The marked samples, and for each the packets that it stands for and its vector."""
     packets: NDArray[np.float64]
     vectors: NDArray[np.intp]
+    specimens: Records
     new_connections: float
     held_connections: int
     ended_connections: int
@@ -66,12 +69,8 @@ def target_of(target: Record, protected: list[Network]) -> Network:
     return clipped(network, protected) if target["level"] else network
 
 
-def findings_of(
-    windows: Windows,
-    log_odds: NDArray[np.float32],
-    chosen: NDArray[np.intp],
-    protected: list[Network],
-) -> list[Finding]:
+def findings_of(windows: Windows, protected: list[Network]) -> list[Finding]:
+    chosen, log_odds = np.flatnonzero(windows.suspect), windows.log_odds
     places, features = windows.places[chosen], windows.features[chosen]
     targets, counters = windows.state.targets[places], windows.state.counters[places]
     samples = windows.state.samples[places, : BY_PACKET + BY_FLOW]
@@ -85,10 +84,12 @@ def findings_of(
     sampled = weights.sum(axis=1, keepdims=True)
     shares = weights / np.maximum(sampled, 1e-9) * is_marked[:, _FRESH, None]
     vectors = _vectors(samples["kind"], features[:, _FRESH])
-    _add_companions(shares, sampled[:, 0], samples["kind"], counters["packets"])
+    is_reflection = _add_companions(shares, sampled[:, 0], samples["kind"], counters["packets"])
     packets = np.einsum("wsk,wk->ws", shares, counters["packets"])
     attack_share = shares.sum(axis=1)
     held, ended = _connections(features, is_marked)
+    is_mostly_attack = attack_share >= 0.5
+    is_mostly_attack[:, _COMPANIONS] |= is_reflection[:, None]
 
     findings = []
     for at, (target, row) in enumerate(zip(targets, counters, strict=True)):
@@ -112,6 +113,13 @@ def findings_of(
                 flows=samples["flow"][at, marked],
                 packets=packets[at, marked],
                 vectors=vectors[at, marked],
+                specimens=_specimens(
+                    windows.state,
+                    target,
+                    samples[at, marked],
+                    packets[at, marked],
+                    is_mostly_attack[at],
+                ),
                 new_connections=float(
                     attack_share[at, kinds.TCP_SYN] * row["new_flows"][kinds.TCP_SYN]
                 ),
@@ -124,6 +132,23 @@ def findings_of(
             )
         )
     return findings
+
+
+def _specimens(
+    state: State,
+    target: Record,
+    marked: Records,
+    packets: NDArray[np.float64],
+    is_mostly_attack: NDArray[np.bool_],
+) -> Records:
+    """The marked samples, and many more of the kinds that are mostly attack."""
+    found = np.empty(len(marked) + _MOST_SPECIMENS, SPECIMEN)
+    last, newest = target["window"]["last_specimen"], state.clock["specimens"][0]
+    count = specimens.collect(state.specimens, newest, last, is_mostly_attack, found[len(marked) :])
+    found = found[: len(marked) + count]
+    is_found = np.bincount(found["kind"][len(marked) :], minlength=len(kinds.KINDS)) > 0
+    specimens.describe_marked(marked, packets * ~is_found[marked["kind"]], found)
+    return specimens.thinned(found, specimens.PER_WINDOW)
 
 
 def _is_confirmed(
@@ -171,8 +196,11 @@ def _add_companions(
     sampled: NDArray[np.float64],
     kind: NDArray[np.uint8],
     packets: NDArray[np.float64],
-) -> None:
-    """Give a reflection's companions to its samples, where they were too few to be sampled."""
+) -> NDArray[np.bool_]:
+    """Give a reflection's companions to its samples, where they were too few to be sampled.
+
+    Returns which windows are mostly reflection.
+    """
     is_reflected = (kind == kinds.TCP_SYNACK) | (kind == kinds.UDP_REFLECTED)
     reflected = np.einsum("wsk,wk->ws", shares, packets) * is_reflected
     reflected /= np.maximum(packets.sum(axis=1, keepdims=True), 1e-9)
@@ -180,6 +208,7 @@ def _add_companions(
     dominant /= np.maximum(dominant.sum(axis=1, keepdims=True), 1e-9)
     for companion in _COMPANIONS:
         shares[:, :, companion] += dominant * (sampled[:, companion, None] == 0)
+    return np.asarray(dominant.any(axis=1))
 
 
 def _connections(

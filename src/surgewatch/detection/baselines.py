@@ -6,13 +6,14 @@ import numpy as np
 
 from surgewatch.detection.kinds import KINDS
 from surgewatch.detection.sensor import admit
-from surgewatch.detection.state import State
+from surgewatch.detection.state import USES, State
 from surgewatch.detection.targets import HOST, NETWORK
 from surgewatch.detection.windows import LONGEST_WINDOW_SECONDS
 from surgewatch.jit import Records, kernel, record
 from surgewatch.packets.addresses import network_of, text_of
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.hashing import hash_address
+from surgewatch.records.evidence import USE
 
 _OF_TARGET = {
     "high": np.uint64,
@@ -23,7 +24,7 @@ _OF_TARGET = {
     "level": np.uint8,
 }
 _BY_KIND = dict.fromkeys(("normal_pps", "normal_flow_rate"), (np.float32, len(KINDS)))
-BASELINE = record(**_OF_TARGET, **_BY_KIND)
+BASELINE = record(**_OF_TARGET, **_BY_KIND, uses=(USE, USES))
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ def baselines_of(state: State) -> Records:
     for names, table in ((_OF_TARGET, state.targets), (_BY_KIND, state.counters)):
         for name in names:
             baselines[name] = table[name][places]
+    baselines["uses"] = state.uses[places]
     return baselines
 
 
@@ -52,6 +54,8 @@ def restore(state: State, baselines: Records) -> None:
         target = state.targets[place]
         target.last_suspect_ns, target.history_seconds = kept.last_suspect_ns, kept.history_seconds
         target.last_pps = kept.last_pps
+        for number in range(USES):
+            state.uses[place, number] = kept.uses[number]
         for kind in range(len(KINDS)):
             state.counters[place, kind].normal_pps = kept.normal_pps[kind]
             state.counters[place, kind].normal_flow_rate = kept.normal_flow_rate[kind]

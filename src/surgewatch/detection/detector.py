@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -12,17 +12,21 @@ from surgewatch.detection.explanation import reasons_for
 from surgewatch.detection.incidents import Change, Incidents
 from surgewatch.detection.state import TICK_NS
 from surgewatch.detection.tally import Tally
+from surgewatch.detection.uses import evidence_of
 from surgewatch.detection.watcher import MAX_TARGETS, Watcher, Windows
 from surgewatch.jit import Records
 from surgewatch.model.traffic_model import Judge
 from surgewatch.packets.addresses import Prefixes
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.hashing import Key
+from surgewatch.records.evidence import Evidence
 from surgewatch.records.incident import Event, Incident
 
 # Updates come soon at first, while the figures still change much.
 _FIRST_UPDATE_NS, _UPDATE_NS = NANOSECONDS, 10 * NANOSECONDS
 _EXPLAINED_PER_TICK, _EXPLAINED_AT_END = 8, 100
+# At each update. Live rules must follow an attack that changes.
+_FADING = 0.25
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,7 @@ class Detector:
 
     def _judged(self, windows: Windows) -> list[Event]:
         events = self._moved_to(windows.now_ns)
-        log_odds = self._judge.log_odds(windows.features)
+        windows.log_odds[:] = log_odds = self._judge.log_odds(windows.features)
         windows.suspect[:] = log_odds[:, 0] > 0
         was_suspect = windows.state.targets["is_suspect"][windows.places]
         for at in np.flatnonzero(was_suspect & ~windows.suspect):
@@ -120,7 +124,7 @@ class Detector:
             self._incidents.acquit(target, float(log_odds[at, 0]))
         if not windows.suspect.any():
             return events
-        findings = findings_of(windows, log_odds, np.flatnonzero(windows.suspect), self._protected)
+        findings = findings_of(windows, self._protected)
         return events + self._announced(self._incidents.add(findings, self._started_ns))
 
     def _announced(self, changes: list[Change]) -> list[Event]:
@@ -140,8 +144,10 @@ class Detector:
             self._grown.pop(change.tally.id, None)
         incidents = self._described([change.tally for change in due], _EXPLAINED_PER_TICK)
         return [
-            Event("start" if change.is_new else "update", incident, change.absorbed)
-            for change, incident in zip(due, incidents, strict=True)
+            Event(
+                "start" if change.is_new else "update", incident, change.absorbed, evidence=evidence
+            )
+            for change, (incident, evidence) in zip(due, incidents, strict=True)
         ]
 
     def _is_due(self, tally: Tally) -> bool:
@@ -156,11 +162,22 @@ class Detector:
             self._grown.pop(tally.id, None)
         explained = _EXPLAINED_AT_END if now_ns is None else _EXPLAINED_PER_TICK
         incidents = self._described(ended, explained)
-        return [Event("end", incident) for incident in incidents]
+        return [Event("end", incident, evidence=evidence) for incident, evidence in incidents]
 
-    def _described(self, tallies: list[Tally], explained: int) -> list[Incident]:
-        """Reasons cost as much as 80 windows, so only the largest incidents get them."""
-        unexplained = [tally for tally in tallies if tally.reasons is None]
-        for tally in heapq.nlargest(explained, unexplained, key=lambda each: each.volume.packets):
-            tally.reasons = reasons_for(tally.clearest, self._judge)
-        return [tally.incident(self._now_ns - self._started_ns) for tally in tallies]
+    def _described(
+        self, tallies: list[Tally], explained: int
+    ) -> list[tuple[Incident, Evidence | None]]:
+        """Reasons and rules cost as much as 200 windows, so only the largest incidents get them."""
+        largest = heapq.nlargest(explained, tallies, key=lambda tally: tally.volume.packets)
+        evidence = {tally.id: self._evidence(tally) for tally in largest}
+        for tally in largest:
+            tally.reasons = tally.reasons or reasons_for(tally.clearest, self._judge)
+        observed_ns = self._now_ns - self._started_ns
+        return [(tally.incident(observed_ns), evidence.get(tally.id)) for tally in tallies]
+
+    def _evidence(self, tally: Tally) -> Evidence:
+        attack = tally.specimens(_FADING if self._updates else 1)
+        if tally.evidence and self._started_ns != self._watcher.clock["started_ns"]:
+            return replace(tally.evidence, attack=attack)  # another recording has taken the state
+        tally.evidence = evidence_of(self._watcher.state, tally.target, attack, tally.start_ns)
+        return tally.evidence

@@ -7,7 +7,7 @@ thinly over many addresses still adds up somewhere.
 
 import numpy as np
 
-from surgewatch.detection import conversations, targets
+from surgewatch.detection import conversations, specimens, targets
 from surgewatch.detection.kinds import ANSWER, FRAGMENT, is_icmp_error, is_synack, kind_of
 from surgewatch.detection.state import State, draw
 from surgewatch.detection.targets import BY_FLOW, BY_PACKET, HOST, NETWORK, RECENT
@@ -156,7 +156,10 @@ def _received(
         if kind != ANSWER and talk.flags[side] & SYN:
             target.connections_opened += is_new
             target.connections_closed += closes
-        _sample(state, place, flow, hashed, kind, gap, is_fresh, is_new)
+        lot = draw(state)
+        _sample(state, place, flow, hashed, kind, gap, is_fresh, is_new, lot)
+        if not is_routine:
+            specimens.offer(state.specimens, state.clock[0], target.window, flow, kind, lot)
         if target.is_busy or target.window.observed > _BUSY_PACKETS[level]:
             return
 
@@ -188,6 +191,8 @@ def admit(state: State, fingerprint: np.uint64, high: np.uint64, low: np.uint64,
     target.is_listed = is_listed
     for counters in state.counters[place]:
         counters.normal_pps = counters.normal_flow_rate = 0
+    for use in state.uses[place]:
+        use.role = use.last_ns = use.first_ns = use.is_served = 0
     return place
 
 
@@ -229,9 +234,10 @@ def _sample(
     gap: float,
     is_fresh: bool,
     is_new: bool,
+    lot: float,
 ) -> None:
     """Reservoir sampling (Vitter's algorithm R; Chao's for weights), from one draw."""
-    target, lot = state.targets[place], draw(state)
+    target = state.targets[place]
     window = target.window
     share = flow.packets * flow.weight / window.packets
     slot = _slot(window.drawn[0], BY_PACKET, lot / min(share, 1 / BY_PACKET))

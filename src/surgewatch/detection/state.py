@@ -6,12 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.detection.conversations import CONVERSATION
+from surgewatch.detection.specimens import ENTRY
 from surgewatch.detection.targets import CANDIDATE, SAMPLE, SAMPLES, TARGET, new_counters
 from surgewatch.jit import Records, helper, record
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.hashing import Key, mix
+from surgewatch.records.evidence import USE
 
 TICK_NS = NANOSECONDS // 2
+USES = 12
 
 CLOCK = record(
     started_ns=np.int64,
@@ -20,6 +23,7 @@ CLOCK = record(
     late_run=np.int64,  # records in a row that were stamped long before `now_ns`
     draws=np.uint64,
     open_windows=np.int64,
+    specimens=np.int64,
     # Fading counts that tell a link seen both ways from one seen one way.
     flows_begun=np.float64,
     flows_answered=np.float64,
@@ -39,14 +43,17 @@ class State(NamedTuple):
     pairs: NDArray[np.uint64]
     candidates: Records
     fingerprints: NDArray[np.uint64]
-    """Of the targets. This and the next three have one row for each target."""
+    """Of the targets. This and the next four have one row for each target."""
     targets: Records
     counters: Records
     samples: Records
+    uses: Records
+    specimens: Records
     open_targets: NDArray[np.int32]
     scratch: Records
     """A blank target, to copy from."""
     spare_conversation: Records
+    no_verdicts: NDArray[np.float32]
 
 
 def new_state(key: Key, targets: int) -> State:
@@ -61,9 +68,12 @@ def new_state(key: Key, targets: int) -> State:
         np.zeros(targets, TARGET),
         new_counters(targets),
         np.zeros((targets, SAMPLES), SAMPLE),
+        np.zeros((targets, USES), USE),
+        np.zeros(8 * targets, ENTRY),
         np.zeros(targets, np.int32),
         np.zeros(1, TARGET),
         np.zeros(1, CONVERSATION),
+        np.zeros(SAMPLES, np.float32),
     )
 
 

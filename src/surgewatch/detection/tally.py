@@ -6,12 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from surgewatch.detection.attribution import NAMES, Finding
 from surgewatch.detection.explanation import against_normal
+from surgewatch.detection.specimens import PER_INCIDENT, thinned
 from surgewatch.detection.volume import Volume
+from surgewatch.jit import Records
 from surgewatch.packets.addresses import Network, network_of, text_of
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.records import LATER_FRAGMENT, TCP, UDP
+from surgewatch.records.evidence import SPECIMEN, Evidence
 from surgewatch.records.incident import (
     Incident,
     Reason,
@@ -23,7 +28,7 @@ from surgewatch.records.incident import (
 )
 from surgewatch.records.services import REFLECTORS
 
-_TOP, _MOST_KEPT = 5, 512
+_TOP, _MOST_KEPT, _MOST_PARTS = 5, 512, 4
 _MIN_SHARE = 0.03
 _FLOOD_CONNECTION_RATE, _OPENING_SECONDS = 200, 10
 _SIDE_EFFECTS = {
@@ -42,7 +47,7 @@ class Tally:
         self.id = ""
         self.estimated = False
         self.clearest = first
-        self.reasons: list[Reason] | None = None
+        self.reasons: list[Reason] = []
         # By the size of the target: a quiet host's packets are in its prefix's windows too.
         self._volumes: defaultdict[int, Volume] = defaultdict(Volume)
         # By vector, reflected service, and whether a reflection could have caused it.
@@ -52,6 +57,8 @@ class Tally:
         self._destination_ports: Counter[str] = Counter()
         self._held_less_ended = 0
         self._heaviest_sample = 0.0
+        self._specimens: list[Records] = []
+        self.evidence: Evidence | None = None
 
     @property
     def volume(self) -> Volume:
@@ -65,6 +72,7 @@ class Tally:
         self._widen(finding.start_ns, finding.end_ns, finding.now_ns, finding)
         self._volumes[finding.level].add(finding, origin_ns)
         self.estimated |= finding.estimated
+        self._specimens.append(finding.specimens)
         self._heaviest_sample = max(self._heaviest_sample, float(finding.packets.max()))
         self._held_less_ended += finding.held_connections - finding.ended_connections
         fields = ["source_high", "source_low", "source_port", "destination_port", "protocol"]
@@ -87,7 +95,7 @@ class Tally:
         self.start_ns, self.end_ns = min(self.start_ns, start_ns), max(self.end_ns, end_ns)
         self.last_finding_ns = max(self.last_finding_ns, now_ns)
         if finding.log_odds > self.clearest.log_odds:
-            self.clearest, self.reasons = finding, None
+            self.clearest, self.reasons = finding, []
 
     def absorb(self, other: "Tally") -> None:
         self._widen(other.start_ns, other.end_ns, other.last_finding_ns, other.clearest)
@@ -96,6 +104,7 @@ class Tally:
         for level, volume in other._volumes.items():
             self._volumes[level].absorb(volume)
         self.estimated |= other.estimated
+        self._specimens += other._specimens
         self._heaviest_sample = max(self._heaviest_sample, other._heaviest_sample)
         self._held_less_ended += other._held_less_ended
         self._vectors.update(other._vectors)
@@ -106,7 +115,17 @@ class Tally:
     def _rankings(self) -> list[Counter[Any]]:
         return [self._sources, self._source_ports, self._destination_ports]
 
+    def specimens(self, fading: float = 1) -> Records:
+        """From now on, these count for `fading` beside later ones."""
+        joined = np.frombuffer(bytearray().join(map(bytes, self._specimens)), SPECIMEN)
+        specimens = thinned(joined, PER_INCIDENT)
+        self._specimens = [specimens.copy()]
+        self._specimens[0]["packets"] *= fading
+        return specimens
+
     def _trim(self) -> None:
+        if len(self._specimens) > _MOST_PARTS:
+            self.specimens()
         for counter in self._rankings():
             if len(counter) > _MOST_KEPT:
                 for key, _ in counter.most_common()[_MOST_KEPT // 2 :]:
@@ -167,7 +186,7 @@ class Tally:
             top_sources=self._top(self._sources, lambda source: text_of(network_of(*source))),
             top_source_ports=self._top(self._source_ports),
             top_destination_ports=self._top(self._destination_ports),
-            reasons=self.reasons or [],
+            reasons=self.reasons,
             against_normal=against_normal(self.clearest),
             timeline=volume.timeline.points(),
         )

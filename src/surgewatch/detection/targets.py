@@ -39,6 +39,7 @@ WINDOW = record(
     opened_ns=np.int64,
     earliest_end_ns=np.int64,  # of its short exported records
     latest_end_ns=np.int64,
+    last_specimen=np.int64,
     packets=np.float64,
     observed=np.float32,  # packets, before weighting
     flows=np.float32,

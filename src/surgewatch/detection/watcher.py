@@ -25,6 +25,8 @@ class Windows:
     now_ns: int
     features: NDArray[np.float32]
     suspect: NDArray[np.bool_]
+    log_odds: NDArray[np.float32]
+    """Zeros, for a judge to fill."""
     places: NDArray[np.int32]
     """Their rows in the arrays of `state`."""
     state: State
@@ -75,6 +77,7 @@ class Watcher:
         # There is no later tick for the last windows to wait for.
         for start in range(0, count if is_last else min(count, 1), WINDOWS_PER_TICK):
             places = due[start : start + WINDOWS_PER_TICK]
-            suspect = np.zeros(len(places), bool)
-            yield Windows(now, features_of(self.state, places, now), suspect, places, self.state)
-            settle(self.state, places, suspect, now)
+            features, suspect = features_of(self.state, places, now), np.zeros(len(places), bool)
+            log_odds = np.zeros(features.shape[:2], np.float32)
+            yield Windows(now, features, suspect, log_odds, places, self.state)
+            settle(self.state, places, suspect, log_odds, now)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from surgewatch.detection import uses
 from surgewatch.detection.state import TICK_NS, State
 from surgewatch.jit import Record, helper, kernel
 from surgewatch.packets.container import NANOSECONDS
@@ -113,27 +114,37 @@ def _is_due(state: State, place: int, now: int, is_last: bool) -> bool:
             window.packets / _FLOOR_FACTORS[target.level] >= MIN_PPS * seconds and is_enough
         )
         clock.windows_routine += target.is_busy and not is_active
-        _close(state, place, now, False)
+        _close(state, place, now, False, state.no_verdicts)
     return False
 
 
 @kernel
-def settle(state: State, places: NDArray[np.int32], suspect: NDArray[np.bool_], now: int) -> None:
+def settle(
+    state: State,
+    places: NDArray[np.int32],
+    suspect: NDArray[np.bool_],
+    log_odds: NDArray[np.float32],
+    now: int,
+) -> None:
     """Close judged windows."""
     state.clock[0].windows_judged += len(places)
     for index in range(len(places)):
-        _close(state, places[index], now, suspect[index])
+        _close(state, places[index], now, suspect[index], log_odds[index, 1:])
         state.targets[places[index]].is_busy = True
 
 
 @helper
-def _close(state: State, place: int, now: int, is_suspect: bool) -> None:
+def _close(
+    state: State, place: int, now: int, is_suspect: bool, log_odds: NDArray[np.float32]
+) -> None:
     target = state.targets[place]
     seconds, span = (now - target.window.opened_ns) / NANOSECONDS, span_of(target.window, now)
     target.last_suspect_ns = now if is_suspect else target.last_suspect_ns
     # An attack must not become the target's normal, nor must a window of it that was misjudged.
-    if now - target.last_suspect_ns > _HISTORY_FROZEN_NS:
+    is_calm = now - target.last_suspect_ns > _HISTORY_FROZEN_NS
+    if is_calm:
         _remember(state, place, seconds, span)
+    uses.learn(state, place, now, is_calm, log_odds)
     _fade(target, seconds)
     target.is_open, target.is_suspect, target.closed_ns = False, is_suspect, now
     target.last_pps = target.window.packets / span

@@ -3,7 +3,12 @@
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from surgewatch.records.rule import Rule
+
+if TYPE_CHECKING:
+    from surgewatch.records.evidence import Evidence
 
 Severity = Literal["low", "medium", "high"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -79,10 +84,14 @@ class Incident:
     against_normal: list[Comparison]
     timeline: list[tuple[int, float]] = field(repr=False)
     """Nanoseconds since 1970, and attack packets a second. Not in the JSON."""
+    rules: list[Rule] = field(default_factory=list)
+    rule_notes: list[str] = field(default_factory=list)
+    """Why a part of the attack has no rule."""
 
     def as_dict(self) -> dict[str, Any]:
         times = {name: iso_time(getattr(self, name)) for name in ("start", "end", "detected_at")}
-        fields = asdict(replace(self, timeline=[])) | times
+        fields = asdict(replace(self, timeline=[], rules=[])) | times
+        fields["rules"] = [rule.as_dict() for rule in self.rules]
         del fields["timeline"]
         return fields
 
@@ -95,6 +104,7 @@ class Event:
     """The IDs of earlier incidents that turned out to be parts of this one."""
     absorbed_by: str | None = None
     """Of an end: the incident that this one goes on in."""
+    evidence: "Evidence | None" = field(default=None, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
         more = {"absorbed": list(self.absorbed), "absorbed_by": self.absorbed_by}

@@ -51,4 +51,7 @@ def summary_of(incident: Incident, in_full: bool = False) -> str:
             for each in incident.against_normal
             if each.normal_pps is not None
         )
-    return "\n".join(f"  {name:<9}{text}" for name, text in facts.items() if text)
+    lines = [f"  {name:<9}{text}" for name, text in facts.items() if text]
+    rules = [f"{rule} ({rule.estimates})" for rule in incident.rules if "nftables" in rule.formats]
+    lines += [f"  {'rule':<9}{text}" for text in rules + incident.rule_notes]
+    return "\n".join(lines)

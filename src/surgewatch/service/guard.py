@@ -10,6 +10,8 @@ from fastapi.responses import PlainTextResponse
 
 from surgewatch.service.settings import Http
 
+_OWN_HEADER = "X-Surgewatch"
+
 
 def refusal(request: Request, http: Http) -> Response | None:
     if not _is_our_name(request.headers.get("host", ""), http.hosts):
@@ -22,7 +24,15 @@ def refusal(request: Request, http: Http) -> Response | None:
                 401,
                 {"WWW-Authenticate": 'Basic realm="surgewatch"'},
             )
+    if request.method not in ("GET", "HEAD") and not _may_change(request, http):
+        return PlainTextResponse(f"A change needs the token, and the header {_OWN_HEADER}.\n", 403)
     return None
+
+
+def _may_change(request: Request, http: Http) -> bool:
+    """A browser sends a remembered password for any site, but adds our header only for our own."""
+    is_foreign = request.headers.get("sec-fetch-site", "same-origin") != "same-origin"
+    return bool(http.token) and _OWN_HEADER in request.headers and not is_foreign
 
 
 def _is_our_name(header: str, hosts: list[str]) -> bool:

@@ -15,6 +15,7 @@ from surgewatch.jit import Records
 from surgewatch.packets.addresses import longest_match, parsed
 from surgewatch.records.incident import SEVERITIES, Event, Incident
 from surgewatch.service.alerts import Message, Receiver, message_for
+from surgewatch.service.enforcer import Enforcer
 from surgewatch.service.health import Health
 from surgewatch.service.ledger import Ledger
 from surgewatch.service.mailbox import Mailbox
@@ -44,12 +45,14 @@ class Journal:
         store: Store,
         receivers: list[Receiver],
         health: Health,
+        enforcer: Enforcer,
         announced: Mailbox[Event | str],
     ) -> None:
         self._settings, self._store, self._receivers = settings, store, receivers
         self._health, self._announced = health, announced
+        self._enforcer, self._policy = enforcer, settings.policy()
         left_open = [each.incident for each in store.incidents(MOST_INCIDENTS, is_open=True)]
-        self.ledger = Ledger(left_open, time.time())
+        self.ledger = Ledger(left_open, time.time(), self._policy)
         self.started: Counter[str] = Counter()
         """Incidents by their main vector."""
         self.inbox: Mailbox[Event | Status] = Mailbox()
@@ -99,6 +102,7 @@ class Journal:
         changes += self.ledger.expire(now)
         for event, before in changes:
             incident = event.incident
+            self._enforcer.enter(event)
             self.unsaved[incident.id] = StoredIncident(
                 incident, event.kind != "end", event.absorbed_by
             )

@@ -6,13 +6,15 @@ from dataclasses import replace
 from surgewatch.detection.incidents import PAUSE_IF_ESTIMATED_NS, PAUSE_NS
 from surgewatch.packets.addresses import contains, parsed
 from surgewatch.records.incident import Event, Incident, severity_of
+from surgewatch.response.policy import Policy
 
 # After a longer stop, an attack on the same target is another one.
 _LONGEST_STOP_SECONDS = 600
 
 
 class Ledger:
-    def __init__(self, left_open: list[Incident], now: float) -> None:
+    def __init__(self, left_open: list[Incident], now: float, policy: Policy) -> None:
+        self._policy = policy
         self.open = {incident.id: incident for incident in left_open}
         self._deadlines = {
             each.id: now + (PAUSE_IF_ESTIMATED_NS if each.estimated else PAUSE_NS) / 1e9
@@ -38,7 +40,9 @@ class Ledger:
         absorbed = tuple(
             self._earlier.pop(each).id if each in self._earlier else each for each in event.absorbed
         )
-        yield self._noted(replace(event, absorbed=absorbed))
+        before = self.open.get(event.incident.id)
+        incident = self._policy.with_rules(event.incident, event.evidence, before)
+        yield self._noted(Event(event.kind, incident, absorbed))
         for each in absorbed:
             if each in self.open:
                 yield self._noted(Event("end", self.open[each], absorbed_by=event.incident.id))

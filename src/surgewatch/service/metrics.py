@@ -96,6 +96,11 @@ class _Metrics(Collector):
             "receiver outcome",
             {(each.name, what): n for each in receivers for what, n in each.outcomes.items()},
         )
+        states = Counter(bool(entry.until) for entry in self._service.enforcer.entries())
+        rules = {("in_force",): states[True], ("proposed",): states[False]}
+        yield _family("rules", "Filter rules.", "state", rules)
+        is_failing = {(): bool(self._service.enforcer.problem)}
+        yield _family("enforcement_failing", "1 if rules cannot be put in force.", "", is_failing)
         waiting = {(each.name,): len(each.waiting) for each in receivers}
         yield _family("alerts_waiting", "Alerts not yet delivered.", "receiver", waiting)
 

@@ -1,13 +1,12 @@
 """The parts of the service, put together."""
 
-import fcntl
 import logging
 import socket
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from pathlib import Path
+from functools import partial
 from threading import Event as Flag
 from threading import Thread
 from typing import Any, Self
@@ -20,14 +19,17 @@ from surgewatch.exports.collector import EVERYONE, Collector
 from surgewatch.jit import Records
 from surgewatch.packets.addresses import number_of, parsed, text_of
 from surgewatch.records.incident import Event
+from surgewatch.service import control
 from surgewatch.service.alerts import receivers_of
 from surgewatch.service.backlog import Backlog
+from surgewatch.service.enforcer import Enforcer
 from surgewatch.service.engine import Engine
 from surgewatch.service.health import Health, problems_of
 from surgewatch.service.intake import Intake
 from surgewatch.service.journal import Journal
 from surgewatch.service.mailbox import Mailbox
 from surgewatch.service.ring import Ring
+from surgewatch.service.rule_book import Act
 from surgewatch.service.settings import Endpoint, Settings
 from surgewatch.service.status import Status
 from surgewatch.service.store import Store
@@ -50,6 +52,8 @@ class Service:
             raise InputError(
                 "there is nothing to watch: give --listen HOST:PORT or --interface NAME"
             )
+        if settings.response.mode != "propose" and not settings.state:
+            raise InputError("enforcement needs --state, for its rules and its audit log")
         self.settings = settings
         self.announced: Mailbox[Event | str] = Mailbox()
         self.receivers = receivers_of(settings)
@@ -74,8 +78,9 @@ class Service:
         store = self._open_store(parts)
         collector, known_silent = _collector(settings, store)
         intake = Intake(list(map(Backlog, listeners)), list(map(Backlog, rings)), collector)
+        self.enforcer = Enforcer(settings, store, self._tell)
         self.journal = Journal(
-            settings, store, self.receivers, Health(known_silent), self.announced
+            settings, store, self.receivers, Health(known_silent), self.enforcer, self.announced
         )
         self.engine = Engine(settings, intake, self.journal)
         baselines = _baselines(store)
@@ -83,6 +88,10 @@ class Service:
         parts.callback(self.journal.save)
         senders = [self._thread(each.run, self.announced.put) for each in self.receivers]
         parts.callback(self._close_receivers, senders)
+        self._stage(parts, self.enforcer.run)
+        if settings.state and store.path:
+            server_socket = parts.enter_context(control.listening(settings.state))
+            self._stage(parts, partial(control.serve, server_socket, self.enforcer.answer))
         self._stage(parts, self.journal.run)
         self._stage(parts, lambda stopping: self.engine.run(stopping, baselines))
         for backlog in intake.backlogs:
@@ -99,7 +108,7 @@ class Service:
         folder = self.settings.state
         try:
             if folder:
-                parts.enter_context(_locked(folder))
+                parts.enter_context(control.locked(folder))
             return parts.enter_context(closing(Store(folder)))
         except InputError as error:
             code = getattr(error.__cause__, "sqlite_errorcode", 0) & 255
@@ -108,6 +117,10 @@ class Service:
             self._lasting_problems.append(f"{error}. Nothing is saved until the next start.")
             log.warning("%s", self._lasting_problems[-1])
             return parts.enter_context(closing(Store(None)))
+
+    def _tell(self, act: Act) -> None:
+        if act.action != "renewed":
+            self.announced.put(f"{act}".removesuffix(".") + ".")
 
     def _thread(self, work: Callable[..., None], *arguments: Any) -> Thread:
         def guarded() -> None:
@@ -145,6 +158,12 @@ class Service:
             log.info("Nothing is kept after this run; give --state FOLDER for that.")
         elif baselines is not None:
             log.info("Resuming with the history of %s.", counted(len(baselines), "target"))
+        if (response := settings.response).mode != "propose":
+            how = "automatically" if response.mode == "automatic" else "on approval"
+            paused = "; paused until 'surgewatch rules resume'" * self._is_paused
+            log.info(
+                "Rules are enforced %s, through %s%s.", how, " and ".join(response.via), paused
+            )
         if self.http:
             log.info("The dashboard is at http://%s/", self.http)
         feeds = [f"exports on {each}" for each in self.listening] + settings.interfaces
@@ -169,8 +188,13 @@ class Service:
         return self.engine.status
 
     @property
+    def _is_paused(self) -> bool:
+        return self.enforcer.is_paused and self.settings.response.mode == "automatic"
+
+    @property
     def problems(self) -> list[str]:
-        own = [self.journal.problem, *(receiver.problem for receiver in self.receivers)]
+        own = [self.enforcer.problem, "Automatic enforcement is paused." * self._is_paused]
+        own += [self.journal.problem, *(receiver.problem for receiver in self.receivers)]
         return [*self._lasting_problems, *filter(None, own), *problems_of(self.status)]
 
     def __iter__(self) -> Iterator[Event]:
@@ -192,20 +216,6 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self.stop()
         self._has_stopped.wait()
-
-
-def _locked(folder: Path) -> Any:
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        lock = (folder / "lock").open("a")
-    except OSError as error:
-        raise InputError(f"{folder}: cannot keep the state here ({error.strerror})") from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.close()
-        raise InputError(f"{folder}: another 'surgewatch watch' keeps its state here") from None
-    return lock
 
 
 def _collector(settings: Settings, store: Store) -> tuple[Collector, set[str]]:

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -25,6 +25,8 @@ from surgewatch.errors import InputError
 from surgewatch.exports.sampling import MOST_SAMPLING
 from surgewatch.packets.addresses import Network, parsed
 from surgewatch.records.incident import Severity
+from surgewatch.records.rule import Format
+from surgewatch.response.policy import Policy
 
 TOKEN_VARIABLE = "SURGEWATCH_TOKEN"
 _LARGEST_FILE, _SHORTEST_TOKEN = 1 << 22, 16
@@ -122,6 +124,32 @@ class Webhook(Alert):
         return url
 
 
+class Response(Section):
+    mode: Literal["propose", "approve", "automatic"] = "propose"
+    via: Annotated[list[Format], Listed] = ["nftables"]
+    routes_file: Path | None = None
+    severity: Severity = "medium"
+    never_mitigate: Annotated[list[Prefix], Listed] = []
+    trusted: Annotated[list[Prefix], Listed] = []
+    rule_seconds: float = Field(default=Policy.rule_seconds, ge=2, le=86_400)
+    max_rules: int = Field(default=Policy.max_rules, ge=1, le=1000)
+    widest_ipv4: int = Field(default=Policy.widest_ipv4, ge=16, le=32)
+    widest_ipv6: int = Field(default=Policy.widest_ipv6, ge=48, le=128)
+    rtbh_community: str = Field(default=Policy.rtbh_community, pattern=r"^[0-9]{1,5}:[0-9]{1,5}$")
+    rtbh_next_hop_ipv4: IPv4Address = IPv4Address(Policy.rtbh_next_hop_ipv4)
+    rtbh_next_hop_ipv6: IPv6Address = IPv6Address(Policy.rtbh_next_hop_ipv6)
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.mode != "propose" and set(self.via) - {"nftables"} and not self.routes_file:
+            raise ValueError("BGP needs routes_file: the file that 'surgewatch exabgp' reads")
+        if self.mode != "propose" and not self.via:
+            raise ValueError("via must name nftables, flowspec or rtbh")
+        if max(map(int, self.rtbh_community.split(":"))) > 0xFFFF:
+            raise ValueError("each half of rtbh_community is at most 65535")
+        return self
+
+
 class Settings(Section):
     listen: Annotated[list[Address], Listed] = []
     interfaces: Annotated[list[str], Listed] = []
@@ -134,6 +162,7 @@ class Settings(Section):
     http: Http = Http()
     alerts: list[Alert] = []
     webhooks: list[Webhook] = []
+    response: Response = Response()
 
     @model_validator(mode="after")
     def _has_allow_list(self) -> Self:
@@ -145,6 +174,30 @@ class Settings(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _may_enforce(self) -> Self:
+        if self.response.mode != "propose" and not self.protect:
+            raise ValueError("enforcement needs the prefixes that it may touch: set protect")
+        return self
+
+    def policy(self) -> Policy:
+        """Exporters that are named by address are trusted, since a rule must not blind us."""
+        response = self.response
+        routers = [each for each in self.exporters if each.num_addresses == 1]
+        routers = [each for each in routers if not each.is_loopback]
+        return Policy(
+            tuple(self.protect),
+            tuple(response.never_mitigate),
+            (*response.trusted, *routers),
+            response.rule_seconds,
+            response.max_rules,
+            response.widest_ipv4,
+            response.widest_ipv6,
+            response.rtbh_community,
+            str(response.rtbh_next_hop_ipv4),
+            str(ip_address(int(response.rtbh_next_hop_ipv6).to_bytes(16))),
+        )
+
 
 def read_settings(file: Path | None, options: Mapping[str, Any]) -> Settings:
     """Lists among the options add to the file's, and other options replace its values."""
@@ -152,6 +205,9 @@ def read_settings(file: Path | None, options: Mapping[str, Any]) -> Settings:
     for key in ("model", "state"):
         if file and isinstance(given.get(key), str):
             given[key] = file.parent / Path(given[key]).expanduser()
+    response = given.get("response")
+    if file and isinstance(response, dict) and isinstance(response.get("routes_file"), str):
+        response["routes_file"] = (file.parent / response["routes_file"]).absolute()
     http = {"address": options.get("http"), "token": os.environ.get(TOKEN_VARIABLE)}
     for key, value in {**options, "http": {k: v for k, v in http.items() if v}}.items():
         own = _as_list(given.get(key)) if isinstance(value, list) else given.get(key)

@@ -32,6 +32,12 @@ CREATE TABLE outbox (key TEXT NOT NULL, receiver TEXT NOT NULL, body TEXT NOT NU
     PRIMARY KEY (key, receiver));
 CREATE TABLE exporters (address TEXT PRIMARY KEY, heard REAL NOT NULL, body TEXT NOT NULL);
 CREATE TABLE baselines (saved REAL NOT NULL, npy BLOB NOT NULL);
+CREATE TABLE enforcement (body TEXT NOT NULL);
+CREATE TABLE audit (
+    time REAL NOT NULL, action TEXT NOT NULL, by TEXT NOT NULL,
+    rule TEXT NOT NULL, incident TEXT NOT NULL, text TEXT NOT NULL
+);
+CREATE INDEX audit_in_order ON audit (time);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
@@ -169,7 +175,19 @@ class Store:
         rows = self.rows("SELECT saved, npy FROM baselines")
         return (rows[0][0], io.BytesIO(rows[0][1])) if rows else None
 
+    def put_enforcement(self, body: str, acts: Iterable[tuple[Any, ...]]) -> None:
+        self.rows("DELETE FROM enforcement")
+        self.rows("INSERT INTO enforcement VALUES (?)", body)
+        self._db.executemany("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?)", acts)
+
+    def enforcement(self) -> str | None:
+        return next((body for (body,) in self.rows("SELECT body FROM enforcement")), None)
+
+    def audit(self, limit: int) -> list[Any]:
+        return self.rows("SELECT * FROM audit ORDER BY rowid DESC LIMIT ?", limit)[::-1]
+
     def forget(self, before: float) -> None:
+        self.rows("DELETE FROM audit WHERE time < ?", before)
         self.rows("DELETE FROM exporters WHERE heard < ?", before)
         self.rows("DELETE FROM baselines WHERE saved < ?", before)
         self.rows(

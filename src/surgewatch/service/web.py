@@ -3,13 +3,14 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from surgewatch.errors import InputError
 from surgewatch.records.incident import iso_time, moment
 from surgewatch.report.incidents import points_of
 from surgewatch.report.page import render
@@ -87,6 +88,18 @@ def _add_api(app: FastAPI, service: "Service") -> None:
     def incident(name: str) -> Response:
         return JSONResponse(_found(service, name).as_dict())
 
+    @app.get("/api/rules")
+    def rules() -> Response:
+        return JSONResponse([entry.as_dict() for entry in service.enforcer.entries()])
+
+    @app.post("/api/rules/{name}/{action}")
+    def change(name: str, action: Literal["approve", "withdraw"], request: Request) -> Response:
+        by = f"web {request.client.host}" if request.client else "web"
+        try:
+            return JSONResponse(service.enforcer.command(action, [name], by))
+        except InputError as error:
+            raise HTTPException(409, str(error)) from None
+
 
 def _add_pages(app: FastAPI, service: "Service") -> None:
     def panels() -> dict[str, Any]:
@@ -98,6 +111,10 @@ def _add_pages(app: FastAPI, service: "Service") -> None:
             "still_open": journal.incidents(_LISTED, is_open=True),
             "past": journal.incidents(_LISTED, is_open=False),
             "protected": journal.protected,
+            "entries": service.enforcer.entries()[: 2 * _LISTED],
+            "mode": service.settings.response.mode,
+            "has_token": bool(service.settings.http.token),
+            "now": time.time(),
         }
         traffic = [
             {"x": time_ns // 10**6, "pps": pps, "bps": bps}

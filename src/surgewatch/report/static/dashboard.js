@@ -33,19 +33,33 @@ function show({ parts, traffic }) {
   chart.update();
 }
 
-async function refresh() {
+// A relative address would inherit a password from the page's own, which fetch refuses.
+const request = (path, options) =>
+  fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(25000), ...options });
+
+document.addEventListener("click", async ({ target }) => {
+  if (!target.dataset.change) return;
+  target.disabled = true;
+  try {
+    const answer = await request(target.dataset.change, { method: "POST", headers: { "X-Surgewatch": "1" } });
+    if (!answer.ok) alert(await answer.text());
+  } finally {
+    refresh(true);
+  }
+});
+
+async function refresh(isWanted) {
   let isLost = false;
   try {
-    // A relative address would inherit a password from the page's own, which fetch refuses.
-    const address = new URL("panels", location.origin + location.pathname);
-    const answer = await (await fetch(address, { signal: AbortSignal.timeout(5000) })).json();
-    if (getSelection().isCollapsed) show(answer);
+    const answer = await (await request("panels")).json();
+    // Rows must not move under a selection, or under a pointer that is about to click.
+    if (isWanted || (getSelection().isCollapsed && !document.querySelector("button:hover"))) show(answer);
   } catch {
     isLost = true;
   }
   document.getElementById("lost").hidden = !isLost;
   document.body.classList.toggle("stale", isLost);
-  setTimeout(refresh, 2000);
+  if (!isWanted) setTimeout(refresh, 2000);
 }
 
 show(JSON.parse(document.getElementById("chart-data").textContent));

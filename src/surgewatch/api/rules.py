@@ -1,0 +1,79 @@
+"""`rules`: see and change what a service has in force."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from surgewatch.errors import InputError
+from surgewatch.files import StrPath
+from surgewatch.records.incident import iso_time, moment
+from surgewatch.service.control import ask, locked, user_of
+from surgewatch.service.store import Store
+from surgewatch.wording import listed
+
+
+class Rules:
+    """The rules of the `watch` that keeps its state here. Changes return what was done."""
+
+    def __init__(self, state: StrPath) -> None:
+        self._folder = Path(state)
+
+    def _store(self) -> closing[Store]:
+        return closing(Store(self._folder, create=False))
+
+    def entries(self) -> list[dict[str, Any]]:
+        """Those in force, which have an `until`, and those that a running service proposes."""
+        if (entries := ask(self._folder, action="list")) is not None:
+            return list(entries)
+        from surgewatch.service.enforcer import saved_standing
+
+        with self._store() as store:
+            stored = saved_standing(store)[0].in_force.values()
+        return [each.as_dict() for each in stored if (each.until or 0) > time.time()]
+
+    def audit(self, limit: int = 100) -> list[dict[str, str]]:
+        """The latest changes, oldest first."""
+        names = ("action", "by", "rule", "incident", "text")
+        with self._store() as store:
+            return [
+                {
+                    "time": iso_time(moment(int(seconds * 1e9))),
+                    **dict(zip(names, rest, strict=True)),
+                }
+                for seconds, *rest in store.audit(limit)
+            ]
+
+    def approve(self, names: Sequence[str]) -> list[str]:
+        """By the IDs of rules or of incidents."""
+        return self._ask("approve", names)
+
+    def resume(self) -> list[str]:
+        return self._ask("resume", [])
+
+    def withdraw(self, names: Sequence[str] = ()) -> list[str]:
+        """Without IDs it withdraws everything, even if the service is dead, and pauses it."""
+        if names:
+            return self._ask("withdraw", names)
+        from surgewatch.response import nftables
+        from surgewatch.response.policy import Policy
+        from surgewatch.service.outlets import load
+
+        done = ask(self._folder, action="withdraw", names=[])
+        done = self._withdraw_without_service() if done is None else done
+        with suppress(InputError):  # only root can have loaded any by hand
+            load(nftables.script({}, Policy(), nftables.MANUAL_TABLE))
+        return list(done)
+
+    def _withdraw_without_service(self) -> list[str]:
+        from surgewatch.service.enforcer import withdraw_all
+
+        with self._store() as store, locked(self._folder):
+            return withdraw_all(store, user_of(os.getuid()))
+
+    def _ask(self, action: str, names: Sequence[str]) -> list[str]:
+        if (done := ask(self._folder, action=action, names=listed(names))) is None:
+            raise InputError(f"{self._folder}: no 'surgewatch watch' is running with this state")
+        return list(done)

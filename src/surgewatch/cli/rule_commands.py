@@ -1,0 +1,92 @@
+"""`rules` and `exabgp`."""
+
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+import surgewatch
+from surgewatch.cli.options import Json, State, Switch
+from surgewatch.cli.terminal import print_table
+
+rules = App(name="rules", help="List, approve or withdraw the filter rules of watch.")
+Names = Annotated[str, Parameter(name="ID", help="Of a rule, or of an incident for all its rules.")]
+
+
+@rules.default
+def listing(*, state: State, json: Json = False) -> None:
+    entries = surgewatch.Rules(state).entries()
+    if json:
+        print(*(f"{dumps(each)}\n" for each in entries), sep="", end="")
+        return
+    rows = [
+        (
+            each["id"],
+            each["incident"],
+            each["until"] or "proposed",
+            each["target"],
+            f"{each['coverage']:.0%}",
+            f"{each['collateral']:.1%}",
+            each["text"],
+        )
+        for each in entries
+    ]
+    print_table(
+        ("ID", "Incident", "Until", "Target", "Stops", "Collateral", "Rule"), rows, "No rules."
+    )
+
+
+@rules.command
+def approve(name: Names, /, *more: Names, state: State) -> None:
+    """Put proposed rules in force."""
+    print(
+        *surgewatch.Rules(state).approve([name, *more]) or ["Nothing was left to approve."],
+        sep="\n",
+    )
+
+
+@rules.command
+def withdraw(
+    *names: Names, state: State, everything: Annotated[Switch, Parameter(name="--all")] = False
+) -> None:
+    """Take rules away.
+
+    Args:
+        everything: All rules, even if watch is not running. None comes back by itself until resume.
+    """
+    if everything == bool(names):
+        raise surgewatch.InputError("give either IDs or --all")
+    print(*surgewatch.Rules(state).withdraw(names) or ["It was not in force."], sep="\n")
+
+
+@rules.command
+def resume(*, state: State) -> None:
+    """Let automatic enforcement go on after a withdrawal."""
+    print(*surgewatch.Rules(state).resume(), sep="\n")
+
+
+@rules.command
+def audit(*, state: State, limit: int = 100, json: Json = False) -> None:
+    """Show the latest changes.
+
+    Args:
+        limit: So many at most; 100 if not given.
+    """
+    acts = surgewatch.Rules(state).audit(limit)
+    if json:
+        print(*(f"{dumps(each)}\n" for each in acts), sep="", end="")
+    else:
+        heading = "Time", "Action", "By", "Rule", "Incident", ""
+        print_table(heading, [tuple(each.values()) for each in acts], "No changes.")
+
+
+def exabgp(routes: Path, /) -> None:
+    """Be ExaBGP's API process: announce the routes of a file, and withdraw each when it expires.
+
+    Args:
+        routes: The routes_file of watch, or the output of detect --rules flowspec or rtbh.
+    """
+    from surgewatch.service.announcer import announce
+
+    announce(routes)

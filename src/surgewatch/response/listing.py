@@ -1,0 +1,38 @@
+"""The rules of many incidents as one text, for loading by hand."""
+
+from collections.abc import Sequence
+
+from surgewatch.records.incident import Incident
+from surgewatch.records.rule import Format, Rule
+from surgewatch.response import bgp, nftables
+from surgewatch.response.policy import Policy
+from surgewatch.response.routes import text_of_routes
+
+
+def listing(incidents: Sequence[Incident], policy: Policy, format: Format, now: float) -> str:
+    """The largest incidents come first. Comments say what has no rule, and why."""
+    rules: dict[str, Rule] = {}
+    remarks, room, over = [], policy.max_rules, 0
+    for incident in sorted(incidents, key=lambda each: -each.peak_pps):
+        own = policy.rules_for(incident, [format])
+        for rule in (each for each in own if each.id not in rules):
+            if policy.size_of(rule) > room:
+                over += 1
+                continue
+            rules[rule.id], room = rule, room - policy.size_of(rule)
+            if format != "nftables":
+                remarks.append(f"{rule.target}: {rule}; {rule.estimates}. {rule.note}".strip())
+        if format == "rtbh":
+            notes = [] if own else ["No black hole: it is a prefix, or is to be spared."]
+        else:
+            notes = [n for n in incident.rule_notes if format == "flowspec" or "FlowSpec" not in n]
+        remarks += [f"{incident.target}: {note}" for note in notes if not over]
+    remarks += [f"{over:,} more rules are over the cap of {policy.max_rules}."] * bool(over)
+    head = "".join(f"# {remark}\n" for remark in remarks)
+    if not rules:
+        return head
+    if format == "nftables":
+        seconds = dict.fromkeys(rules.values(), policy.rule_seconds)
+        return head + nftables.script(seconds, policy, nftables.MANUAL_TABLE)
+    until = dict.fromkeys(rules.values(), now + policy.rule_seconds)
+    return head + text_of_routes(bgp.routes_of(until, policy, format))

@@ -1,0 +1,134 @@
+from dataclasses import replace
+
+import pytest
+
+from surgewatch import InputError
+from surgewatch.records.incident import Event
+from surgewatch.records.rule import Match, Rule
+from surgewatch.service.announcer import Announcer
+from surgewatch.service.rule_book import RuleBook, Standing
+from surgewatch.service.settings import Settings
+from tests.traffic_builders import an_incident
+
+
+def book_of(standing=None, now=0, **response):
+    response = {"mode": "automatic", "routes_file": "routes", **response}
+    settings = Settings(protect=["203.0.113.0/24"], response=response)
+    return RuleBook(settings.response, settings.policy(), standing or Standing(), now)
+
+
+def event(kind="start", host=7, name="a", coverage=1, needs_approval=False, **changes):
+    target, formats = f"203.0.113.{host}", ("nftables", "flowspec")
+    rule = Rule(target, Match(17, ((19, 19),)), None, 500, coverage, 0, formats, "", needs_approval)
+    fields = {"id": name, "target": target, "severity": "high", "rules": [rule], **changes}
+    return Event(kind, replace(an_incident(), **fields))
+
+
+def in_force(book):
+    return [(each.rule.target, each.until) for each in book.entries() if each.until]
+
+
+@pytest.mark.parametrize(
+    ("response", "changes"),
+    [
+        ({"mode": "propose"}, {}),
+        ({"mode": "approve"}, {}),
+        ({}, {"severity": "low"}),
+        ({}, {"needs_approval": True}),
+    ],
+)
+def test_these_are_only_proposed(response, changes):
+    book = book_of(**response)
+    book.enter(event(**changes), 0)
+    assert [each.until for each in book.entries()] == [None]
+
+
+def test_approval_is_logged_with_who_gave_it():
+    book = book_of(mode="approve")
+    book.enter(event(), 0)
+    book.approve(["a"], "user root", 5)
+    assert in_force(book) == [("203.0.113.7", 605)]
+    assert [(act.action, act.by) for act in book.acts] == [("applied", "user root")]
+    with pytest.raises(InputError, match="under the ID 'b'"):
+        book.approve(["b"], "", 5)
+    with pytest.raises(InputError, match="enforcement is off"):
+        book_of(mode="propose").approve(["a"], "", 5)
+
+
+def test_a_rule_is_renewed_while_the_attack_lasts():
+    book = book_of()
+    for now in range(0, 1000, 10):
+        book.enter(event("update"), now)
+        book.tick(now)
+    assert in_force(book)[0][1] > 1500
+    assert {act.action for act in book.acts} == {"applied", "renewed"}
+
+
+def test_when_traffic_vanishes_the_rule_is_held_and_then_held_longer():
+    book = book_of(via=["rtbh"])
+    book.enter(event(), 0)
+    book.enter(event("end"), 90)
+    book.tick(599)
+    assert in_force(book) == [("203.0.113.7", 600)]
+    book.tick(600)
+    assert not in_force(book)
+    book.enter(event(name="b"), 610)
+    assert in_force(book) == [("203.0.113.7", 1810)]
+
+
+@pytest.mark.parametrize(("coverage", "count"), [(0.9, 1), (0.2, 2)])
+def test_a_black_hole_is_the_last_resort(coverage, count):
+    book = book_of(via=["flowspec", "rtbh"])
+    book.enter(event(coverage=coverage), 0)
+    book.approve(["a"], "", 0)
+    assert len(in_force(book)) == count
+
+
+def test_the_cap_holds_and_decoys_give_way():
+    book = book_of(max_rules=3)
+    for host in range(10):
+        book.enter(event(host=host, name=str(host), peak_pps=20_000), 0)
+    book.enter(event(host=99, peak_pps=900_000), 0)
+    assert [target[10:] for target, _ in in_force(book)] == ["1", "2", "99"]
+
+
+def test_what_was_withdrawn_does_not_come_back_until_resumed():
+    book = book_of()
+    book.enter(event(), 0)
+    book.withdraw(["a"], "", 1)
+    book.enter(event("update"), 2)
+    book.enter(event(host=8, name="b"), 2)
+    assert in_force(book) == [("203.0.113.8", 602)]
+    book.withdraw([], "", 3)
+    book = book_of(book.standing)
+    book.enter(event(host=9, name="c"), 4)
+    assert not in_force(book)
+    book.resume("", 5)
+    book.enter(event("update"), 6)
+    assert in_force(book) == [("203.0.113.7", 606)]
+
+
+@pytest.mark.parametrize(
+    ("now", "response", "actions"),
+    [
+        (10, {}, []),
+        (700, {}, ["expired"]),
+        (-5000, {}, ["shortened"]),
+        (10, {"mode": "propose"}, ["withdrawn"]),
+        (10, {"never_mitigate": ["203.0.113.0/28"]}, ["withdrawn"]),
+    ],
+)
+def test_a_restart_checks_the_stored_rules(now, response, actions):
+    book = book_of()
+    book.enter(event(), 0)
+    assert [act.action for act in book_of(book.standing, now, **response).acts] == actions
+
+
+def test_the_announcer_expires_routes_by_a_clock_that_cannot_be_set():
+    announcer, routes = Announcer(), {"route a": 110, "route old": 50}
+    assert list(announcer.commands(routes, 100, 0)) == ["announce route a", "withdraw route old"]
+    assert not list(announcer.commands(routes, 20, 9))
+    assert list(announcer.commands(routes, 20, 10)) == ["withdraw route a"]
+    assert not list(announcer.commands(routes, 20, 11))
+    assert list(announcer.commands({"route a": 200}, 120, 20)) == ["announce route a"]
+    assert list(announcer.commands({}, 121, 21)) == ["withdraw route a"]
