@@ -21,7 +21,13 @@ from surgewatch.records.flow import flows_of
 from surgewatch.simulation.attacks import LEAST_PPS
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.network import BusyNetwork
-from surgewatch.simulation.scenarios import View, flash_crowd, random_scenario, sudden_flood
+from surgewatch.simulation.scenarios import (
+    View,
+    flash_crowd,
+    random_scenario,
+    small_talk,
+    sudden_flood,
+)
 from training.corpus import (
     CIC_TABLES,
     RECORDED,
@@ -33,7 +39,7 @@ from training.corpus import (
 
 _VALIDATION_SCENARIOS, _FIRST_SCENARIOS = range(300), range(300, 10_300)
 _FURTHER_SCENARIOS, _BUSY_NETWORKS = range(10_300, 42_300), 250
-_SURGES = range(10_000)
+_SURGES, _SMALL_TALK = range(10_000), range(10_000, 13_000)
 SIMULATED = "simulation"
 
 _VARIANTS_OF_BENIGN, _VARIANTS_OF_ATTACK, _VARIANTS_OF_RECORDING = 16, 120, 40
@@ -57,11 +63,12 @@ def _simulated(seeds: range, critic: Path | None = None) -> TrafficExamples:
     return TrafficExamples.joined(parts)
 
 
-def _surges(seeds: range, critic: Path) -> TrafficExamples:
+def _special(seeds: range, critic: Path) -> TrafficExamples:
     judge, parts = TrafficModel(critic, NAMES), []
     for seed in seeds:
         dice = Dice([0, 2, seed], held_out=False)
-        flows = flash_crowd(dice) if seed % 2 else sudden_flood(dice)
+        scenario = small_talk if seed in _SMALL_TALK else flash_crowd if seed % 2 else sudden_flood
+        flows = scenario(dice)
         parts.append(examples_of(dice, [flows], 3, least_pps=40, critic=judge))
     return TrafficExamples.joined(parts)
 
@@ -117,7 +124,7 @@ def _variant(dice: Dice, capture: Capture, hosts: list[Capture]) -> np.ndarray:
     return view.of(dice, flows, flows["destination_low"] == host[1])
 
 
-def _real(number: int) -> TrafficExamples:
+def _real(number: int, critic: Path) -> TrafficExamples:
     """Captures are only ever laid over their own fold's, so that folds stay apart."""
     capture, dice = _captures()[number], Dice([1, number])
     if len(capture.flows) < 10:
@@ -131,13 +138,11 @@ def _real(number: int) -> TrafficExamples:
     ]
     variants = _VARIANTS_OF_ATTACK if capture.victim else _VARIANTS_OF_BENIGN
     variants = _VARIANTS_OF_RECORDING if capture.network == RECORDED else variants
-    parts = [examples_of(dice, [capture.flows], 200, least_pps=8)]
+    chosen = partial(examples_of, dice, critic=TrafficModel(critic, NAMES))
+    parts = [chosen([capture.flows], 200, least_pps=8)]
     for dialect in ("surgewatch", "cic2019"):
-        parts.append(examples_of(dice, capture.table_flows(dialect), 100, least_pps=15))
-    parts += [
-        examples_of(dice, [_variant(dice, capture, hosts)], 12, least_pps=15)
-        for _ in range(variants)
-    ]
+        parts.append(chosen(capture.table_flows(dialect), 100, least_pps=15))
+    parts += [chosen([_variant(dice, capture, hosts)], 12, least_pps=15) for _ in range(variants)]
     return TrafficExamples.joined(parts)
 
 
@@ -172,23 +177,30 @@ def _chunks(seeds: range) -> list[range]:
 def all_examples() -> dict[str, TrafficExamples]:
     """By source network. A first model, from simulation alone, picks out the hard windows of many
     more scenarios."""
-    captures, critic = _captures(), WORK / "critic.onnx"
+    critic = WORK / "critic.onnx"
+    _captures()  # made once, before the workers need them
     simulated = _in_parallel(_simulated, _chunks(_FIRST_SCENARIOS))
     train({SIMULATED: TrafficExamples.joined(simulated)}, critic, epochs=5)
     simulated += _in_parallel(partial(_simulated, critic=critic), _chunks(_FURTHER_SCENARIOS))
-    simulated += _in_parallel(partial(_surges, critic=critic), _chunks(_SURGES))
+    simulated += _in_parallel(
+        partial(_special, critic=critic), _chunks(_SURGES) + _chunks(_SMALL_TALK)
+    )
     simulated += _in_parallel(partial(_busy_network, critic=critic), range(_BUSY_NETWORKS))
-    real = _in_parallel(_real, range(len(captures)))
-    by_network = {SIMULATED: TrafficExamples.joined(simulated)}
+    return {SIMULATED: TrafficExamples.joined(simulated)} | real_examples(critic)
+
+
+def real_examples(critic: Path) -> dict[str, TrafficExamples]:
+    captures, by_network = _captures(), {}
+    real = _in_parallel(partial(_real, critic=critic), range(len(captures)))
     for network in sorted({capture.network for capture in captures}):
         parts = [
             part for part, capture in zip(real, captures, strict=True) if capture.network == network
         ]
         by_network[network] = TrafficExamples.joined(parts)
-    dice = Dice(2)
+    dice, judge = Dice(2), TrafficModel(critic, NAMES)
     by_network[CIC_TABLES] = TrafficExamples.joined(
         [
-            examples_of(dice, [flows], 15, least_pps=15)
+            examples_of(dice, [flows], 15, least_pps=15, critic=judge)
             for flows in table_records()
             for _ in range(4)
         ]

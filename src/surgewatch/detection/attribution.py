@@ -29,7 +29,7 @@ _HELD_SECONDS, _FASTEST_DRIP_PPS = 2, 1000
 # No window reaches further back; an earlier time is a wrong one.
 _LONGEST_NS = 300 * NANOSECONDS
 _SPREAD_HOSTS, _MOST_SPECIMENS = 4, 2048
-_CONFIRMING_MARKS, _SURE_LOG_ODDS = 3, 2
+_CONFIRMING_MARKS, _SURE_LOG_ODDS, _STRICTEST_MARK = 3, 2, 3
 # A few legitimate flows marked by mistake must not set the attack's times.
 _MAIN_KIND_SHARE = 0.2
 # What reflection brings with it: refusals from reflectors, and the tails of large answers.
@@ -49,6 +49,7 @@ class Finding:
     ip_bytes: float
     new_sources: float
     estimated: bool
+    is_merged: bool
     flows: Records
     """The marked samples, and for each the packets that it stands for and its vector."""
     packets: NDArray[np.float64]
@@ -75,7 +76,9 @@ def findings_of(windows: Windows, protected: list[Network]) -> list[Finding]:
     targets, counters = windows.state.targets[places], windows.state.counters[places]
     samples = windows.state.samples[places, : BY_PACKET + BY_FLOW]
     is_present = has_sample(features)
-    is_marked = (log_odds[chosen] > 0) & is_present
+    # Beside a blatant attack the model grows suspicious of ordinary flows too.
+    blatant = np.where(is_present, log_odds[chosen], 0).max(axis=1, keepdims=True)
+    is_marked = (log_odds[chosen] > np.clip(blatant / 2 - 2, 0, _STRICTEST_MARK)) & is_present
 
     # [windows, samples, kinds]: the share of each kind's traffic that each marked sample stands for
     of_kind = samples["kind"][..., None] == np.arange(len(kinds.KINDS))
@@ -110,6 +113,7 @@ def findings_of(windows: Windows, protected: list[Network]) -> list[Finding]:
                 ip_bytes=float(attack_share[at] @ row["ip_bytes"]),
                 new_sources=float(attack_share[at] @ row["new_peers"]),
                 estimated=bool(summary[COLUMN["merged"]] or summary[COLUMN["sampling"]] > 0.01),
+                is_merged=bool(summary[COLUMN["merged"]]),
                 flows=samples["flow"][at, marked],
                 packets=packets[at, marked],
                 vectors=vectors[at, marked],

@@ -17,8 +17,9 @@ _DOUBT = 1.5
 _MIN_PACKETS = 80
 _LAST_EVIDENCE, _LAST_PACKETS = 1.0, 400
 _SUSPICION_NS = 20 * NANOSECONDS
-# Pulses with shorter pauses are one incident. Routers may hold a record back for a minute.
-PAUSE_NS, PAUSE_IF_ESTIMATED_NS = 30 * NANOSECONDS, 90 * NANOSECONDS
+# Pulses with shorter pauses are one incident. A window of sampled packets may take 16 s to fill,
+# and a flow table may hold a record back for two minutes.
+PAUSE_NS, _PAUSE_IF_SAMPLED_NS, LONGEST_PAUSE_NS = (each * NANOSECONDS for each in (30, 45, 125))
 # What trickles in after a flood, as a share of its packets a second, does not prolong it.
 _TRICKLE = 0.002
 MAX_OPEN = 2048
@@ -175,7 +176,8 @@ def _expired(tallies: list[Tally], now_ns: int | None, pause_ns: int) -> list[Ta
     over: list[Tally] = []
     alive: list[Tally] = []
     for tally in tallies:
-        limit = PAUSE_IF_ESTIMATED_NS if tally.estimated else pause_ns
+        limit = _PAUSE_IF_SAMPLED_NS if tally.estimated else pause_ns
+        limit = LONGEST_PAUSE_NS if tally.clearest.is_merged else limit
         is_over = now_ns is None or abs(now_ns - tally.last_finding_ns) > limit
         (over if is_over else alive).append(tally)
     if len(alive) > MAX_OPEN:

@@ -9,6 +9,7 @@ import numpy as np
 from surgewatch.packets.addresses import Prefixes, number_of, parsed
 from surgewatch.packets.records import ICMP, ICMPV6, RST, SYN, TCP, UDP
 from surgewatch.records.evidence import Evidence
+from surgewatch.records.flow import MERGED
 from surgewatch.records.incident import Incident, VectorName
 from surgewatch.records.rule import Format, Match, Rule
 from surgewatch.records.services import REFLECTORS
@@ -107,7 +108,8 @@ class _Cover:
             places[protocol, port * (port in REFLECTORS), *rest].append(place)
         members: dict[Match, Mask] = defaultdict(lambda: np.zeros(len(self._attack), bool))
         for key, some in places.items():
-            members[family_of(*key)][some] = True
+            if key[0] or not key[3] & MERGED:  # flow tables write protocol 0 for all that they lump
+                members[family_of(*key)][some] = True
         return sorted(members.items(), key=lambda item: -(self._weights @ item[1]))[:_MOST_FAMILIES]
 
     def _best(self, family: Match, members: Mask) -> _Option | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from surgewatch.detection.incidents import PAUSE_IF_ESTIMATED_NS, PAUSE_NS
+from surgewatch.detection.incidents import LONGEST_PAUSE_NS, PAUSE_NS
 from surgewatch.packets.addresses import contains, parsed
 from surgewatch.records.incident import Event, Incident, severity_of
 from surgewatch.response.policy import Policy
@@ -17,7 +17,7 @@ class Ledger:
         self._policy = policy
         self.open = {incident.id: incident for incident in left_open}
         self._deadlines = {
-            each.id: now + (PAUSE_IF_ESTIMATED_NS if each.estimated else PAUSE_NS) / 1e9
+            each.id: now + (LONGEST_PAUSE_NS if each.estimated else PAUSE_NS) / 1e9
             if now - each.end.timestamp() < _LONGEST_STOP_SECONDS
             else 0
             for each in left_open

@@ -246,3 +246,27 @@ def announcements(dice: Dice, group: int) -> Activity:
         )
 
     return act
+
+
+def unheard(dice: Dice, hosts: Draw, is_stream: bool) -> Activity:
+    """A few machines that send a stream, or keep asking a service that does not answer."""
+    port = int(dice.rng.integers(1024, dice.pick(2000, 65536)))
+    size, spread = dice.scale(30, 1500), dice.pick(0, 0.3, 0.8, 1.5)
+    if not is_stream:
+        port = service_port(dice, 53, 53, 53, 123, 161, 5060, 0, 443, 3478)
+        size, spread = dice.scale(1, 120), dice.pick(0, 0.2, 0.5)
+    own_ports = dice.pick(always(port), always(int(client_ports(dice)(1)[0])))
+    if not is_stream and (port < 1024 or dice.chance(0.5)):
+        own_ports = dice.pick(always(int(client_ports(dice)(1)[0])), client_ports(dice))
+    begin = Parties(crowd(dice, 1, 3), hosts, own_ports, always(port), UDP, Path.random(dice))
+    burst, control = dice.pick(1, 1, 2, 5), dice.share(0.15)
+
+    def act(wire: Wire, times: Times) -> None:
+        talks = begin(wire, times)
+        payload = np.minimum(dice.around(len(talks), size, spread), 1450)
+        talks.send(True, 0, payload, burst if is_stream else 1, 1e-3)
+        reports = talks.split(control)[0]
+        reports.client_port, reports.server_port = reports.client_port ^ 2, reports.server_port ^ 2
+        reports.send(True, payload=dice.around(len(reports), 200, 0.8))
+
+    return act

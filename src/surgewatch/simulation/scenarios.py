@@ -137,6 +137,19 @@ def flash_crowd(dice: Dice) -> Records:
     return _after_silence(dice, flows, dice.chance(0.5))
 
 
+def small_talk(dice: Dice) -> Records:
+    """The slow, unanswered traffic that small networks are full of."""
+    view = replace(View.random(dice), one_in=1)
+    load, host = Load(dice, seconds := dice.scale(5, 90)), int(dice.rng.integers(1 << 24, 1 << 32))
+    is_stream = dice.chance(0.6)
+    talk = legitimate.unheard(dice, always(host), is_stream)
+    streams = [load.varied(load.stream(talk, dice.scale(6, 400 if is_stream else 20)))]
+    streams += [load.role(always(host), dice.scale(0.3, 30)) for _ in range(dice.pick(0, 1, 2))]
+    simulated = joined(list(packets_of(dice, streams + load.noise(host), seconds)))
+    flows = view.of(dice, flows_of(as_packets(simulated)), simulated["destination"] == host)
+    return _after_silence(dice, flows, dice.chance(0.5))
+
+
 def sudden_flood(dice: Dice) -> Records:
     """The first seconds of a fast flood, on a host whose ordinary traffic is known."""
     view = View.random(dice) if dice.chance(0.6) else View()
