@@ -105,7 +105,7 @@ def batch_of(*datagrams, sender=ROUTER, port=5000, time=START):
     return Datagrams(np.frombuffer(bytearray().join(datagrams), np.uint8), places)
 
 
-def new_collector(rate=1):
+def new_collector(rate=0):
     return Collector(dict.fromkeys(EVERYONE, rate))
 
 

@@ -17,7 +17,8 @@ def export(kind, capture, port, folder, *options):
         call += ["-r", capture, "-n", f"127.0.0.1:{port}"]
     else:
         call = pmacct(port, folder, f"pcap_savefile: {capture}", "pcap_savefile_delay: 1")
-    subprocess.run(call, check=True, capture_output=True, timeout=120)
+    # pmacctd sometimes ends with a failure once its plugin has finished.
+    subprocess.run(call, check=kind in SOFTFLOWD, capture_output=True, timeout=120)
 
 
 def pmacct(port, folder, *lines):

@@ -107,8 +107,8 @@ class Traffic:
         return flows[np.argsort(flows["arrival_ns"], kind="stable")]
 
 
-def events_in(flows, batch=1 << 16, protect=(), targets=4096):
-    detector = Detector(MODEL, new_key(0), Prefixes(protect), targets)
+def events_in(flows, batch=1 << 16, protect=(), targets=4096, judge=MODEL):
+    detector = Detector(judge, new_key(0), Prefixes(protect), targets)
     events = [e for at in range(0, len(flows), batch) for e in detector.add(flows[at : at + batch])]
     return events + detector.finish()
 

@@ -245,6 +245,46 @@ def test_losses_by_sequence_number(sequences, lost):
     assert only_exporter(collector).stream(10, 0).lost == lost
 
 
+def test_a_late_message_makes_up_for_its_gap_in_a_later_batch():
+    collector = new_collector()
+    for number in (1, 2, 4, 3, 5):
+        rows_of(collector, sflow(sequence=number))
+    assert only_exporter(collector).lost_share == 0
+
+
+def test_a_rate_that_is_no_longer_repeated_expires():
+    collector, options = new_collector(), {149: (4, 1), 34: (4, 1000)}
+    rows_of(collector, *[message(options_template(options), data(options, number=300))] * 2)
+    rates = [
+        rows_of(collector, one_record(RECORD), time=START + 600 * step)[0]["sampling_rate"]
+        for step in range(16)
+    ]
+    assert (rates[11], rates[15]) == (1000, 1)
+
+
+def test_a_flow_that_is_weeks_old_keeps_its_duration():
+    fields = RECORD | {22: (4, 1000), 21: (4, 1000 + 26 * 86_400_000)}
+    decoded = new_collector().decode(batch_of(one_record(fields, 9, uptime_ms=fields[21][1])))
+    assert flows_from(decoded)["seconds"] == 26 * 86_400
+
+
+def test_counters_full_of_ones_are_counted_and_not_believed():
+    collector, fields = new_collector(), RECORD | {2: (8, 2**64 - 1), 1: (8, 2**64 - 1)}
+    assert not len(flows_from(collector.decode(batch_of(one_record(fields)))))
+    assert only_exporter(collector).faults == {Fault.IMPOSSIBLE: 1}
+
+
+def test_silent_exporters_give_way_and_named_ones_always_get_in(monkeypatch):
+    monkeypatch.setattr(collector_module, "MOST_EXPORTERS", 1)
+    collector = Collector({parsed("192.0.2.0/24"): 0, parsed("192.0.2.99"): 0})
+    sent = ((1, 0), (2, 20), (2, 700), (99, 701))
+    counts = [
+        len(rows_of(collector, netflow5(SYN), sender=f"192.0.2.{n}", time=START + t))
+        for n, t in sent
+    ]
+    assert counts == [1, 0, 1, 1]
+
+
 def test_a_cut_message_gives_its_whole_records():
     collector = new_collector()
     whole = message(template(RECORD), data(RECORD, RECORD, RECORD)), netflow5(SYN, SYN, SYN)
@@ -254,7 +294,7 @@ def test_a_cut_message_gives_its_whole_records():
 
 def test_strangers_and_other_datagrams_leave_no_exporter(monkeypatch):
     monkeypatch.setattr(collector_module, "MOST_EXPORTERS", 2)
-    collector = Collector({parsed("192.0.2.0/24"): 1, parsed("192.0.2.2"): 8})
+    collector = Collector({parsed("192.0.2.0/24"): 0, parsed("192.0.2.2"): 8})
     assert not rows_of(collector, netflow5(SYN), sender="198.51.100.9")
     assert not rows_of(collector, b"", b"GET / HTTP/1.1 and so on", record(RECORD))
     rates = [

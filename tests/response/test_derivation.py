@@ -8,15 +8,24 @@ from surgewatch.packets.records import FIRST_FRAGMENT, LATER_FRAGMENT
 from surgewatch.response.listing import listing
 from surgewatch.response.policy import Policy
 from surgewatch.simulation.views import FlowCache
-from tests.traffic_builders import Traffic, events_in
+from tests.traffic_builders import MODEL, Traffic, events_in
 
 VICTIM, RESOLVER = 7, 9 << 24 | 9
 both_versions = pytest.mark.parametrize("ipv6", [False, True])
 
 
-def ruled(traffic, policy=None, cache=None):
+class Suspicious:
+    """So that a rule's safety does not rest on the model missing the attack."""
+
+    ordinary = MODEL.ordinary
+
+    def log_odds(self, windows):
+        return np.full(windows.shape[:2], 10, np.float32)
+
+
+def ruled(traffic, policy=None, cache=None, judge=MODEL):
     flows = cache.export(traffic.flows()) if cache else traffic.flows()
-    (end,) = [event for event in events_in(flows) if event.kind == "end"]
+    (end,) = [event for event in events_in(flows, judge=judge) if event.kind == "end"]
     return (policy or Policy()).with_rules(end.incident, end.evidence)
 
 
@@ -109,6 +118,41 @@ def test_a_forged_source_cannot_have_a_peer_or_the_operator_blocked(port, fields
     incident = ruled(traffic)
     assert not incident.rules
     assert f"cannot be told from {spared}" in incident.rule_notes[0]
+
+
+@pytest.mark.parametrize(
+    ("ports", "fields"),
+    [
+        *(((port, port), {"payload": 300}) for port in (500, 4500, 51820)),
+        ((67, 68), {"payload": 300}),
+        ((49152, 3784), {"payload": 24}),
+        ((40123, 179), {"flags": "A"}),
+        ((587, 40123), {"flags": "SA"}),
+        ((53, 40123), {"payload": 200}),
+    ],
+)
+def test_fixing_both_ports_does_not_get_a_vital_service_dropped(ports, fields):
+    traffic = Traffic()
+    times = traffic.times(0, 3, 15_000)
+    traffic.send(times, (traffic.outsiders(len(times)), ports[0]), (VICTIM, ports[1]), **fields)
+    for rule in ruled(traffic, judge=Suspicious()).rules:
+        assert rule.match.unsolicited
+        assert ports[1] == 40123
+
+
+def test_a_flood_on_random_ports_spares_outbound_udp_and_more_services_than_are_kept():
+    traffic = Traffic()
+    for port in range(27_000, 27_020):
+        traffic.udp_service(0, 43, 30, VICTIM, port, (40, 1200), (40, 1200), clients=4)
+    flood(traffic, None, traffic.ports(15_000), payload=traffic.rng.integers(1400, size=15_000))
+    assert all(rule.needs_approval for rule in ruled(traffic).rules)
+
+
+def test_an_ipv6_packet_with_an_ipv4_source_gives_no_source_match():
+    traffic = Traffic(ipv6=True)
+    mapped = {"source_high": 0, "source_low": 0xFFFF42000006}
+    flood(traffic, 1, 443, flags="S", ip_bytes=80, **mapped)
+    assert not any(rule.match.sources for rule in ruled(traffic).rules)
 
 
 def test_a_forged_resolver_is_not_blocked():

@@ -3,6 +3,7 @@ that it must spare."""
 
 import re
 import struct
+import sys
 
 import pytest
 
@@ -101,3 +102,17 @@ def test_detect_keeps_to_the_lists_of_the_settings(data, command, save):
     for format in ("nftables", "flowspec", "rtbh"):
         text = command("detect", capture, "--rules", format, "--config", settings)[1]
         assert [line[0] for line in text.splitlines()] == ["#"]
+
+
+def test_a_rule_that_nft_refuses_does_not_cost_the_others(link):
+    call = """
+from surgewatch.records.rule import Match, Rule
+from surgewatch.response.policy import Policy
+from surgewatch.service.outlets import Outlets
+match = Match(6, sources=("192.0.2.9",))
+good, bad = (Rule(t, match, None, 0, 1, 0, ("nftables",)) for t in ("10.0.0.1", "::1"))
+print(bad.id, *Outlets(("nftables",)).set({good: 60, bad: 60}, Policy(), 0))
+"""
+    name, problem = link[1].run(sys.executable, "-c", call).split(" ", 1)
+    assert problem.startswith(f"rule {name}: nft failed")
+    assert "10.0.0.1 timeout" in link[1].run("nft", "list", "table", "inet", "surgewatch")

@@ -5,7 +5,7 @@ import pytest
 from surgewatch.records.incident import Event
 from surgewatch.service import alerts
 from surgewatch.service.alerts import Message, Receiver, message_for
-from surgewatch.service.settings import Alert
+from surgewatch.service.settings import Alert, Webhook
 from tests.live import amplification, eventually
 from tests.packet_builders import SERVER
 from tests.traffic_builders import an_incident
@@ -28,6 +28,8 @@ def test_alerts_go_out_by_severity_past_a_hanging_receiver(watching, new_hook):
     assert [each["event"] for each in everything.received] == ["start", "end"]
     assert everything.received[0].items() >= {"target": SERVER, "name": "shop"}.items()
     assert person.received[0]["title"] == f"LOW: attack on {SERVER} (shop)"
+    assert person.received[0]["type"] == "warning"
+    assert everything.received[1]["interrupted"]
     assert "udp_amplification (ntp)" in person.received[0]["message"]
     assert not only_high.received
 
@@ -94,6 +96,12 @@ def test_a_refusal_through_apprise_is_a_failure(new_hook):
     hook.statuses = [500]
     with pytest.raises(alerts.DeliveryError):
         Receiver("a", Alert(url=f"json://{hook.address}")).deliver([Message.notice("test", "x")])
+
+
+def test_any_error_of_a_receiver_is_a_failed_delivery(new_hook):
+    receiver = Receiver("w", Webhook(url=f"http://ops:pw\N{EURO SIGN}@{new_hook().address}"))
+    with pytest.raises(alerts.DeliveryError, match=r"^UnicodeEncodeError$"):
+        receiver.deliver([Message.notice("test", "x")])
 
 
 def test_check_sends_a_test_alert(command, save, new_hook):

@@ -43,7 +43,9 @@ def test_a_replay_between_two_namespaces(data, program, isolated, process):
     with namespace() as sender, namespace() as watcher:
         sender.join(watcher, "out0", "in0")
         watch = process("--interface", "in0", prefix=watcher.prefix)
-        watcher.ip("link set in0 down", "link set in0 up")
+        watcher.ip("link set in0 down")
+        eventually(lambda: watch.said("Interface in0 is down"))
+        watcher.ip("link set in0 up")
         eventually(lambda: "state UP" in sender.run("ip", "link", "show", "out0"))
         sender.run(program("tcpreplay"), "--intf1=out0", "--duration=20", data / ATTACK)
         watch.event("start")

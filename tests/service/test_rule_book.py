@@ -5,6 +5,7 @@ import pytest
 from surgewatch import InputError
 from surgewatch.records.incident import Event
 from surgewatch.records.rule import Match, Rule
+from surgewatch.response.policy import PENDING
 from surgewatch.service.announcer import Announcer
 from surgewatch.service.rule_book import RuleBook, Standing
 from surgewatch.service.settings import Settings
@@ -84,12 +85,27 @@ def test_a_black_hole_is_the_last_resort(coverage, count):
     assert len(in_force(book)) == count
 
 
+def test_a_black_hole_waits_for_the_rules_to_be_derived():
+    book = book_of(via=["nftables", "rtbh"])
+    book.enter(event(rules=[], rule_notes=[PENDING]), 0)
+    assert [each.waiting for each in book.entries()] == ["filters come first"]
+
+
+def test_a_veto_passes_to_the_incident_that_absorbs_its_own():
+    book = book_of()
+    book.enter(event(), 0)
+    book.withdraw(["a"], "", 1)
+    book.enter(replace(event(host="0/24", name="wide"), absorbed=("a",)), 2)
+    assert not in_force(book)
+
+
 def test_the_cap_holds_and_decoys_give_way():
     book = book_of(max_rules=3)
     for host in range(10):
         book.enter(event(host=host, name=str(host), peak_pps=20_000), 0)
     book.enter(event(host=99, peak_pps=900_000), 0)
     assert [target[10:] for target, _ in in_force(book)] == ["1", "2", "99"]
+    assert [act.action for act in book.acts].count("refused") == 7
 
 
 def test_what_was_withdrawn_does_not_come_back_until_resumed():

@@ -45,7 +45,7 @@ def test_after_kill_9_an_incident_goes_on_under_its_id(process, new_hook, save, 
     assert [each["event"] for each in hook.received] == ["start", "end"]
     (stored,) = map(json.loads, command("incidents", "--state", state, "--json")[1].splitlines())
     assert (stored["id"], stored["open"]) == (start["id"], False)
-    assert f"OVER: attack on {SERVER}" in command("incidents", start["id"], "--state", state)[1]
+    assert f"attack on {SERVER}" in command("incidents", start["id"], "--state", state)[1]
 
 
 def test_baselines_are_warm_after_a_restart(watching, tmp_path):
@@ -141,6 +141,15 @@ def test_a_foreign_database_is_refused_and_left_alone(watching, tmp_path, change
     with pytest.raises(surgewatch.InputError, match=message):
         watching(state=tmp_path)
     assert (tmp_path / FILE_NAME).read_bytes() == before
+
+
+def test_a_damaged_database_is_named(command, tmp_path):
+    Store(tmp_path).close()
+    with (tmp_path / FILE_NAME).open("r+b") as file:
+        file.seek(4096)
+        file.write(b"x" * 16_384)
+    status, _, said = command("incidents", "--state", tmp_path)
+    assert (status, "move surgewatch.sqlite away" in said) == (2, True)
 
 
 def test_incidents_says_what_is_missing(command, tmp_path):

@@ -1,5 +1,7 @@
 import logging
+import signal
 import socket
+import time
 
 import numpy as np
 import pytest
@@ -24,6 +26,26 @@ def test_the_command_announces_an_attack_and_ends_cleanly_on_sigterm(process):
     assert {each["id"] for each in watch.events} == {start["id"]}
     assert watch.said(r"Exporter 127.0.0.1: sFlow; sampling 1:100; clock right; .* 0.0% lost")
     assert not watch.said("Traceback")
+
+
+def test_a_stall_makes_no_spike(process):
+    watch = process("--listen", "127.0.0.1:0")
+    with amplification(watch.port, rate=10):
+        watch.event("update")
+        watch.popen.send_signal(signal.SIGSTOP)
+        time.sleep(4)
+        watch.popen.send_signal(signal.SIGCONT)
+        time.sleep(1)
+    watch.end()
+    assert [each["event"] for each in watch.events].count("start") == 1
+    assert watch.events[-1]["peak_pps"] < 2 * 2500
+
+
+def test_a_long_record_shows_at_its_own_rate(watching):
+    watched = watching()
+    hour = RECORD | {2: (8, 36_000_000), 1: (8, 36 * 10**9), 161: (4, 3_600_000)}
+    send(watched.port, message(template(hour), data(hour)))
+    assert eventually(lambda: watched.service.status.pps) < 10_001
 
 
 def test_one_port_takes_ipv4_and_ipv6_senders(watching):

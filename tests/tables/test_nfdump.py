@@ -74,3 +74,9 @@ def test_an_empty_archive_is_too_little_evidence(save, command, text):
 def test_damaged_json_is_refused(save):
     with pytest.raises(surgewatch.InputError, match="not as nfdump writes it"):
         list(surgewatch.detect(save(b'[{"export_sysid": 1, "first": ]}]')))
+
+
+def test_a_firewall_event_with_bytes_alone_is_read(save):
+    event = {"export_sysid": 1, "t_event": "2027-01-02T10:00:00.000", "proto": 6, "in_bytes": 7000}
+    event |= {"src4_addr": "192.0.2.1", "dst4_addr": "192.0.2.2"}
+    assert records_of(save(json.dumps([event]).encode()))["packets"].tolist() == [11]

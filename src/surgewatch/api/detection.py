@@ -75,8 +75,8 @@ def detect(
     """Find the attacks in captures, nfdump's output, or flow tables with addresses and times.
 
     `protect` limits the targets to these prefixes. `exports` says that the captures hold NetFlow,
-    IPFIX or sFlow. `sampling_rate` says that the input holds one packet in that many, where it
-    does not say so itself. `config` is a settings file of `watch`, for its prefixes, its model and
+    IPFIX or sFlow. `sampling_rate` says that the input holds one packet in that many, whatever
+    it says itself. `config` is a settings file of `watch`, for its prefixes, its model and
     its limits on rules. The `report` is written once the last incident has been taken.
     """
     check_sampling_rate(sampling_rate)

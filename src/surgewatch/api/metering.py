@@ -63,7 +63,7 @@ def flows(
     labels the flows that match as `attack_label` (DDoS), and all others as BENIGN.
 
     With `exports`, the captures hold NetFlow, IPFIX or sFlow, and each record becomes a row;
-    `sampling_rate` then stands in for a rate that the exporter does not give.
+    `sampling_rate` then replaces the rate that the exporter announces.
     """
     if not 1 <= max_flows <= _MOST_FLOWS:
         raise InputError(f"max_flows must lie between 1 and {_MOST_FLOWS:,}, not {max_flows}")

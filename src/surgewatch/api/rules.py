@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from surgewatch.errors import InputError
 from surgewatch.files import StrPath
 from surgewatch.records.incident import iso_time, moment
 from surgewatch.service.control import ask, locked, user_of
-from surgewatch.service.store import Store
+from surgewatch.service.store import Store, readable
 from surgewatch.wording import listed
 
 
@@ -21,8 +21,10 @@ class Rules:
     def __init__(self, state: StrPath) -> None:
         self._folder = Path(state)
 
-    def _store(self) -> closing[Store]:
-        return closing(Store(self._folder, create=False))
+    @contextmanager
+    def _store(self) -> Iterator[Store]:
+        with readable(self._folder), closing(Store(self._folder, create=False)) as store:
+            yield store
 
     def entries(self) -> list[dict[str, Any]]:
         """Those in force, which have an `until`, and those that a running service proposes."""

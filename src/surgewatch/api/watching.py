@@ -1,5 +1,6 @@
 """`watch`, `check` and `incidents`."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import TYPE_CHECKING
 
 from surgewatch.errors import InputError
 from surgewatch.files import StrPath
-from surgewatch.service.store import Store, StoredIncident
+from surgewatch.service.store import Store, StoredIncident, readable
 from surgewatch.wording import listed
 
 if TYPE_CHECKING:
     from surgewatch.service.running import Service
+
+log = logging.getLogger(__name__)
 
 
 def watch(
@@ -47,6 +50,10 @@ def check(config: StrPath, *, test_alert: bool = False) -> list[str]:
 
     settings = read_settings(Path(config), {})
     TrafficModel(settings.model, NAMES)
+    if not settings.listen and not settings.interfaces:
+        log.warning("It names no feed, so watch needs --listen or --interface.")
+    if settings.response.mode != "propose" and not settings.state:
+        log.warning("It enforces rules and names no state, so watch needs --state.")
     receivers, failures = receivers_of(settings), []
     if test_alert and not receivers:
         raise InputError(f"{config}: there are no [[alerts]] or [[webhooks]] to test")
@@ -66,7 +73,7 @@ def incidents(
     """What `watch` has kept under `state`: open ones first, then the newest; or one by ID."""
     if not 1 <= limit < 1 << 31:
         raise InputError("the limit must be at least 1")
-    with closing(Store(Path(state), create=False)) as store:
+    with readable(Path(state)), closing(Store(Path(state), create=False)) as store:
         if name is None:
             return store.incidents(limit, only_open or None)
         if stored := store.incident(name):

@@ -40,7 +40,7 @@ def flows(
     Args:
         captures: pcap or pcapng files, folders of them, or - for standard input.
         output: The .csv or .parquet file to write.
-        sampling_rate: With --exports, the rate of records that bear none.
+        sampling_rate: With --exports, the rate to use in place of the announced one.
         dialect: cic2019 repeats the quirks of the meter that made CIC-DDoS2019.
         idle_timeout: Seconds of silence that end a flow; 60 if not given.
         active_timeout: Seconds after which a flow goes on in a new row; 120 if not given.

@@ -35,7 +35,7 @@ def detect(
     Args:
         inputs: Captures, flow tables or nfdump's output: files, folders, or - for standard input.
         protect: Look only at targets in this prefix; repeatable.
-        sampling_rate: The input holds one packet in this many, unless it says otherwise.
+        sampling_rate: The input holds one packet in this many.
         rules: Print only the rules that stop the attacks, ready to load.
         config: A settings file of watch, for its prefixes, model and limits on rules.
     """

@@ -24,7 +24,7 @@ def listing(*, state: State, json: Json = False) -> None:
         (
             each["id"],
             each["incident"],
-            each["until"] or "proposed",
+            each["until"] or f"proposed: {each['waiting']}",
             each["target"],
             f"{each['coverage']:.0%}",
             f"{each['collateral']:.1%}",
@@ -57,7 +57,7 @@ def withdraw(
     """
     if everything == bool(names):
         raise surgewatch.InputError("give either IDs or --all")
-    print(*surgewatch.Rules(state).withdraw(names) or ["It was not in force."], sep="\n")
+    print(*surgewatch.Rules(state).withdraw(names), sep="\n")
 
 
 @rules.command

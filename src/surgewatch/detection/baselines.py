@@ -19,6 +19,7 @@ _OF_TARGET = {
     "high": np.uint64,
     "low": np.uint64,
     "last_suspect_ns": np.int64,
+    "crowded_ns": np.int64,
     "history_seconds": np.float32,
     "last_pps": np.float32,
     "level": np.uint8,
@@ -53,7 +54,7 @@ def restore(state: State, baselines: Records) -> None:
         place = admit(state, fingerprint, kept.high, kept.low, min(kept.level, NETWORK))
         target = state.targets[place]
         target.last_suspect_ns, target.history_seconds = kept.last_suspect_ns, kept.history_seconds
-        target.last_pps = kept.last_pps
+        target.last_pps, target.crowded_ns = kept.last_pps, kept.crowded_ns
         for number in range(USES):
             state.uses[place, number] = kept.uses[number]
         for kind in range(len(KINDS)):

@@ -79,7 +79,7 @@ class Detector:
 
     def finish(self) -> list[Event]:
         events = self._events(self._watcher.finish())
-        return events + self._moved_to(int(self._watcher.clock["now_ns"])) + self._concluded()
+        return events + self._moved_to(self.now_ns) + self._concluded()
 
     def baselines(self) -> Records:
         return baselines_of(self._watcher.state)
@@ -92,13 +92,17 @@ class Detector:
         return busiest(self._watcher.state, count)
 
     @property
+    def now_ns(self) -> int:
+        return int(self._watcher.clock["now_ns"])
+
+    @property
     def counts(self) -> DetectorCounts:
         clock = self._watcher.clock
         return DetectorCounts(*(int(clock[field.name]) for field in fields(DetectorCounts)))
 
     def _events(self, ticks: Iterable[Windows]) -> list[Event]:
         events = [event for windows in ticks for event in self._judged(windows)]
-        now_ns = int(self._watcher.clock["now_ns"])
+        now_ns = self.now_ns
         # Open incidents are gone through once a tick, however small the batches are.
         if not 0 <= now_ns - self._now_ns < TICK_NS:
             events += self._moved_to(now_ns) + self._announced([])

@@ -64,6 +64,7 @@ TARGET = record(
     closed_ns=np.int64,
     last_sent_ns=np.int64,
     last_suspect_ns=np.int64,
+    crowded_ns=np.int64,  # when a use of it last had to give way
     history_seconds=np.float32,
     last_pps=np.float32,
     # Fading counts of the flows that others began.

@@ -48,6 +48,8 @@ def learn(state: State, place: int, now: int, is_calm: bool, log_odds: np.ndarra
             continue
         length = min(flow.ip_bytes / flow.packets, 0xFFFF)
         if not is_same:
+            if _is_proven(use) and now - use.last_ns < _PROVEN_BONUS_NS:
+                state.targets[place].crowded_ns = now
             use.protocol, use.role, use.port, use.other_port = flow.protocol, role, port, other_port
             use.first_ns, use.shortest, use.longest = now, length, length
             use.source_low, use.is_served, use.cleared = flow.source_low, False, 0
@@ -76,6 +78,11 @@ def _service_of(flow: Record, kind: int) -> tuple[int, int, int]:
 
 
 @helper
+def _is_proven(use: Record) -> bool:
+    return bool(use.is_served or use.last_ns - use.first_ns > _ESTABLISHED_NS)
+
+
+@helper
 def _entry(uses: Records, protocol: int, role: int, port: int) -> Record:
     """Its own, or else the one that is least missed."""
     chosen, least = 0, 1 << 62
@@ -83,9 +90,9 @@ def _entry(uses: Records, protocol: int, role: int, port: int) -> Record:
         use = uses[index]
         if use.role == role and use.port == port and use.protocol == protocol:
             return use
-        is_proven = use.is_served or use.last_ns - use.first_ns > _ESTABLISHED_NS
-        if use.last_ns + is_proven * _PROVEN_BONUS_NS < least:
-            chosen, least = index, use.last_ns + is_proven * _PROVEN_BONUS_NS
+        worth = use.last_ns + _is_proven(use) * _PROVEN_BONUS_NS
+        if worth < least:
+            chosen, least = index, worth
     return uses[chosen]
 
 
@@ -111,4 +118,5 @@ def evidence_of(state: State, target: Network, attack: Records, start_ns: int) -
         },
         history_seconds=float(targets["history_seconds"].max(initial=0)),
         sees_outbound=sees_outbound,
+        is_crowded=bool((targets["crowded_ns"] > start_ns - _PROVEN_BONUS_NS).any()),
     )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from surgewatch.exports import elements
 from surgewatch.exports.exporter import LEAST_AGE_NS, MOST_AGE_NS, Stream
 from surgewatch.exports.netflow import LAYOUT, RATE, Tables, read_set
-from surgewatch.exports.records import EXPORTED, OUTCOME, PART, SFLOW_LAYOUT, Fault
+from surgewatch.exports.records import EXPORTED, OUTCOME, PART, SFLOW_LAYOUT, Fault, is_possible
 from surgewatch.exports.sflow import LEAST_SAMPLE_SIZE, read_samples
 from surgewatch.exports.templates import STEP, Template
 from surgewatch.jit import Bytes, Record, Records, helper, kernel
@@ -123,10 +123,10 @@ def _decode(
 @helper
 def _complete(exported: Record, part: Record, outcome: Record) -> None:
     exported.arrival_ns, exported.stream = part.arrival_ns, part.stream
-    if exported.sampling_rate <= 1:
-        exported.sampling_rate = outcome.supplied_rate
+    exported.sampling_rate = outcome.supplied_rate or exported.sampling_rate or 1
     outcome.sampling_rate = max(outcome.sampling_rate, exported.sampling_rate)
     outcome.faults[Fault.NO_COUNTERS.value] += not exported.packets | exported.bytes
+    outcome.faults[Fault.IMPOSSIBLE.value] += not is_possible(exported.packets, exported.bytes)
     age = part.exported_ns - exported.end_ns
     outcome.youngest_ns = min(outcome.youngest_ns, age) if outcome.kept else age
     outcome.kept += 1

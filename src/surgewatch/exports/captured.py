@@ -21,7 +21,7 @@ class CapturedExports:
     def __init__(self, inputs: Inputs, sampling_rate: int, progress: Progress | None) -> None:
         check_sampling_rate(sampling_rate)
         self.captures = Captures(inputs, progress)
-        self._collector = Collector(dict.fromkeys(EVERYONE, sampling_rate))
+        self._collector = Collector(dict.fromkeys(EVERYONE, sampling_rate * (sampling_rate > 1)))
 
     def __iter__(self) -> Iterator[Decoded]:
         collector, notes = self._collector, self.captures.notes

@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections import Counter
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from surgewatch.packets.datagrams import Datagrams
 EVERYONE = parsed("0.0.0.0/0"), parsed("::/0")
 MOST_EXPORTERS = 1024
 _MOST_STRANGERS = 64
+_SEARCH_NS, _GONE_NS = 10 * NANOSECONDS, 600 * NANOSECONDS
 
 _PAIR = struct.Struct(">HH")
 _V5 = struct.Struct(">2xHIIIIHH")
@@ -34,29 +35,45 @@ _UNKNOWN = -(1 << 40)
 
 
 class Collector:
-    """`senders` are the prefixes that may export, each with the rate of records that bear none."""
+    """`senders` are the prefixes that may export, each with a sampling rate to use, or 0."""
 
     def __init__(self, senders: Mapping[Network, int]) -> None:
         self.exporters: dict[tuple[int, int], Exporter] = {}
         self.faults: Counter[Fault] = Counter()
         """Of datagrams that belong to no exporter."""
-        self.strangers: dict[str, None] = {}
-        """The first senders that were not allowed."""
-        self._rate_for = lru_cache(4096)(lambda *host: longest_match(senders, network_of(*host)))
+        self.strangers: dict[str, int] = {}
+        """The latest senders that were not allowed, and when they were heard."""
+        self._named = {text_of(each) for each in senders}
+        self._searched_ns = 0
+        self._rate_for = lru_cache(4096)(partial(_sender, senders))
 
-    def exporter(self, high: int, low: int) -> Exporter | None:
+    def exporter(self, high: int, low: int, now_ns: int = 0) -> Exporter | None:
         """Admits a new one, if it may send."""
         if exporter := self.exporters.get((high, low)):
             return exporter
-        if (rate := self._rate_for(high, low)) is None:
+        rate, address = self._rate_for(high, low)
+        if rate is None:
             self.faults[Fault.NOT_ALLOWED] += 1
-            if len(self.strangers) < _MOST_STRANGERS:
-                self.strangers[text_of(network_of(high, low))] = None
-        elif len(self.exporters) >= MOST_EXPORTERS:
-            self.faults[Fault.TOO_MANY_EXPORTERS] += 1
+            self.strangers.pop(address, None)
+            self.strangers[address] = now_ns
+            if len(self.strangers) > _MOST_STRANGERS:
+                del self.strangers[next(iter(self.strangers))]
+        elif address in self._named or self._has_room(now_ns):
+            exporter = self.exporters[high, low] = Exporter(address, rate)
         else:
-            exporter = self.exporters[high, low] = Exporter(text_of(network_of(high, low)), rate)
+            self.faults[Fault.TOO_MANY_EXPORTERS] += 1
         return exporter
+
+    def _has_room(self, now_ns: int) -> bool:
+        """Those that have long been silent give way, unless they are named by address."""
+        if len(self.exporters) >= MOST_EXPORTERS and abs(now_ns - self._searched_ns) > _SEARCH_NS:
+            self._searched_ns = now_ns
+            self.exporters = {
+                key: each
+                for key, each in self.exporters.items()
+                if now_ns - each.heard_ns < _GONE_NS or each.address in self._named
+            }
+        return len(self.exporters) < MOST_EXPORTERS
 
     def decode(self, datagrams: Datagrams) -> Decoded:
         walk = _Walk(datagrams.data.data)
@@ -64,7 +81,7 @@ class Collector:
             version = walk.version_at(at, end)
             if version is None:
                 self.faults[Fault.NOT_AN_EXPORT] += 1
-            elif exporter := self.exporter(high, low):
+            elif exporter := self.exporter(high, low, time_ns):
                 exporter.datagrams += 1
                 exporter.heard_ns = time_ns
                 while version is not None:  # messages that state their length can follow each other
@@ -77,6 +94,11 @@ class Collector:
         for stream, outcome in zip(streams, outcomes, strict=True):
             stream.settle(outcome)
         return Decoded(records, streams, np.array([each.offset_ns for each in streams], np.int64))
+
+
+def _sender(senders: Mapping[Network, int], high: int, low: int) -> tuple[int | None, str]:
+    host = network_of(high, low)
+    return longest_match(senders, host), text_of(host)
 
 
 class _Walk:

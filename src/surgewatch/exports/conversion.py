@@ -5,15 +5,12 @@ from numpy.typing import NDArray
 
 from surgewatch.exports.batch import Decoded
 from surgewatch.exports.exporter import MOST_AGE_NS
+from surgewatch.exports.records import is_possible
 from surgewatch.jit import Record, Records, helper, kernel
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.records import ICMP
 from surgewatch.records.flow import FLOW, MERGED
 from surgewatch.records.merged import infer
-
-# For firewalls that count bytes alone.
-_USUAL_PACKET_BYTES = 700
-_LONGEST_SECONDS = 1 << 22
 
 
 def flows_from(decoded: Decoded) -> Records:
@@ -31,12 +28,12 @@ def _convert(records: Records, offsets_ns: NDArray[np.int64], flows: Records) ->
         for is_reverse in (False, True):
             packets = exported.reverse_packets if is_reverse else exported.packets
             size = exported.reverse_bytes if is_reverse else exported.bytes
-            if not packets | size:
+            if not packets | size or not is_possible(packets, size):
                 continue
             flow, filled = flows[filled], filled + 1
             _set_ends(flow, exported, is_reverse)
             _set_times(flow, exported, offsets_ns[exported.stream])
-            flow.packets = packets or size // _USUAL_PACKET_BYTES + 1
+            flow.packets = packets
             flow.weight, flow.traits, flow.tag = exported.sampling_rate, exported.traits, 0
             if exported.traits & MERGED:
                 flow.ip_bytes = size
@@ -70,4 +67,4 @@ def _set_times(flow: Record, exported: Record, offset_ns: int) -> None:
     is_timely = 0 <= age <= MOST_AGE_NS
     flow.end_ns = exported.end_ns + exported.skew_ns + offset_ns if is_timely else flow.arrival_ns
     seconds = (exported.end_ns - exported.start_ns) / NANOSECONDS
-    flow.seconds = seconds if 0 <= seconds <= _LONGEST_SECONDS else 0
+    flow.seconds = max(seconds, 0)

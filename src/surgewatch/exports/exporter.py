@@ -22,6 +22,7 @@ MOST_STREAMS, MOST_RATES, MOST_TEMPLATES = 256, 1024, 1024
 _MOST_TEMPLATE_BYTES, _MOST_PORTS = 1 << 17, 16
 # From a record's end to its export. The header's time is cut to the second.
 LEAST_AGE_NS, MOST_AGE_NS = -3 * NANOSECONDS // 2, 7200 * NANOSECONDS
+_AGEING_NS, _RATE_LIFE_NS, _LOSS_FADING = 60 * NANOSECONDS, 7200 * NANOSECONDS, 0.8
 _HALF_SECOND, _RESTART_GAP = NANOSECONDS // 2, 1 << 24
 
 
@@ -39,7 +40,8 @@ class Exporter:
         self.faults: Counter[Fault] = Counter()
         self.datagrams = self.records = self.heard_ns = self.skew_ns = 0
         self.sampling_rate = self.delay_seconds = 0.0
-        self._template_bytes = 0
+        self._template_bytes = self._aged_ns = 0
+        self._repeated_ns: dict[tuple[int, int, int], int] = {}
 
     def stream(self, version: int, domain: int) -> "Stream":
         stream = self.streams.get((version, domain))
@@ -54,6 +56,8 @@ class Exporter:
         if self.templates.get(key) == template:
             return
         self.revision += 1
+        if template and key in self.templates:
+            self.faults[Fault.REDEFINED] += 1
         self._forget(key)
         if template:
             self.templates[key] = template
@@ -67,17 +71,35 @@ class Exporter:
             self._template_bytes -= len(old.packed)
 
     def announce(self, key: tuple[int, int, int], rate: float) -> None:
+        if key in self.rates:
+            self._repeated_ns[key] = self.heard_ns
         if self.rates.get(key) != rate:
             self.rates.pop(key, None)
             self.rates[key] = rate
             _trim(self.rates, MOST_RATES)
             self.revision += 1
 
+    def age(self) -> None:
+        """A rate that used to be repeated and no longer is has been turned off."""
+        if abs(self.heard_ns - self._aged_ns) < _AGEING_NS:
+            return
+        was_heard = self.heard_ns - self._aged_ns < _RATE_LIFE_NS / 2
+        self._aged_ns = self.heard_ns
+        for key, repeated_ns in list(self._repeated_ns.items()):
+            if not was_heard:
+                self._repeated_ns[key] = self.heard_ns
+            elif key not in self.rates or self.heard_ns - repeated_ns > _RATE_LIFE_NS:
+                del self._repeated_ns[key]
+                self.rates.pop(key, None)
+                self.revision += 1
+        for stream in self.streams.values() if was_heard else ():
+            stream.counted, stream.lost = stream.counted * _LOSS_FADING, stream.lost * _LOSS_FADING
+
     @property
     def lost_share(self) -> float:
-        """By the gaps in sequence numbers, of the stream that lost most."""
+        """Lately, by the gaps in sequence numbers, of the stream that lost most."""
         streams = self.streams.values()
-        return max((each.lost / max(each.lost + each.counted, 1) for each in streams), default=0)
+        return max((max(s.lost, 0) / max(s.lost + s.counted, 1) for s in streams), default=0)
 
     def saved(self) -> dict[str, Any]:
         return {
@@ -93,6 +115,7 @@ class Exporter:
             self.define(tuple(key), Template.of(fields, is_options))
         for key, rate in saved["rates"]:
             self.announce(tuple(key), rate)
+        self._repeated_ns = dict.fromkeys(self.rates, 0)
 
 
 def _trim(entries: dict[Any, Any], most: int) -> None:
@@ -108,9 +131,8 @@ class Stream:
         self.boot_ms = self.skew_ns = 0
         self.offset_ns = 0
         """Added to the records' times, where they do not fit the exporter's own clock."""
-        self.counted = self.lost = 0
+        self.counted = self.lost = 0.0
         """In records for NetFlow v5 and IPFIX, and otherwise in datagrams."""
-        self._gaps = 0
         self._last_messages: dict[int, tuple[int, int]] = {}
         self._rates: dict[int, float] = {}
         self._rate_table, self._revision = np.empty(0, RATE), -1
@@ -166,11 +188,11 @@ class Stream:
         has_restarted = abs(step) > _RESTART_GAP or sequence < -step or not sequence
         # Some count a message's own records in its number. Late messages make up for their gaps.
         if step not in (last_count, count, 0) and not has_restarted and count >= 0:
-            self._gaps += step - last_count
+            self.lost += step - last_count
 
     def settle(self, outcome: Record) -> None:
         """After a batch."""
-        self._gaps = self.lost = max(self.lost, self._gaps)
+        self.exporter.age()
         exporter, kept = self.exporter, int(outcome["kept"])
         for fault in np.flatnonzero(outcome["faults"]).tolist():
             exporter.faults[Fault(fault)] += int(outcome["faults"][fault])

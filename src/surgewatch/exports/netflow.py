@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.exports import elements as e
-from surgewatch.exports.records import Fault, take_header
+from surgewatch.exports.records import LARGEST_COUNT, Fault, take_header
 from surgewatch.exports.sampling import NUMBER_MASK, OF_INTERFACE, OF_SAMPLER, rate_of
 from surgewatch.exports.templates import UNWANTED, VARIABLE
 from surgewatch.jit import Bytes, Record, Records, helper, record
@@ -36,7 +36,7 @@ RATE = record(key=np.int64, rate=np.float64)
 
 _MILLISECOND = 1_000_000
 _NTP_TO_UNIX_SECONDS = 2_208_988_800
-_LARGEST_COUNT = 1 << 56
+_DISORDER_MS = 60_000
 
 
 class Tables(NamedTuple):
@@ -67,7 +67,7 @@ def read_set(data: Bytes, part: Record, tables: Tables, outcome: Record, records
             continue
         _times(part, layout, values, exported)
         exported.sampling_rate = _rate(layout, tables.rates, values)
-        if not exported.sampling_rate and values[e.SAMPLER] and outcome.supplied_rate == 1:
+        if not exported.sampling_rate and values[e.SAMPLER] and not outcome.supplied_rate:
             outcome.faults[Fault.NO_SAMPLING_RATE.value] += 1
         kept += 1
     return kept
@@ -105,7 +105,7 @@ def _has(layout: Record, slot: int) -> bool:
 
 @helper
 def _count(values: Values, slot: int) -> int:
-    return int(np.int64(min(values[slot], np.uint64(_LARGEST_COUNT))))
+    return int(np.int64(min(values[slot], np.uint64(LARGEST_COUNT))))
 
 
 @helper
@@ -161,6 +161,10 @@ def _times(part: Record, layout: Record, values: Values, exported: Record) -> No
     boot_ms = _count(values, e.BOOT_MS) or layout.boot_ms
     start = _time(part, layout.start_form, values[e.START], boot_ms)
     end = _time(part, layout.end_form, values[e.END], boot_ms)
+    if layout.start_form == layout.end_form == e.UPTIME_MS and start > end:  # weeks old
+        lasted_ms = _count(values, e.END) - _count(values, e.START) & NUMBER_MASK
+        if lasted_ms < NUMBER_MASK - _DISORDER_MS:
+            start = max(end - lasted_ms * _MILLISECOND, 0)
     duration = min(_count(values, e.DURATION_MS), NUMBER_MASK) * _MILLISECOND
     if end < 0:
         end = start + duration if start >= 0 and duration else part.exported_ns

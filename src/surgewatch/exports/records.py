@@ -46,6 +46,7 @@ PART = record(
     skew_ns=np.int64,  # from the exporter's clock to ours
 )
 SFLOW_LAYOUT = -1
+LARGEST_COUNT, _LARGEST_PACKET = 1 << 56, 1 << 20
 
 
 class Fault(IntEnum):
@@ -59,6 +60,8 @@ class Fault(IntEnum):
     NOT_AN_EXPORT = 7
     NOT_ALLOWED = 8
     TOO_MANY_EXPORTERS = 9
+    REDEFINED = 10
+    IMPOSSIBLE = 11
 
 
 # What is counted, and what is wrong with it.
@@ -69,6 +72,8 @@ _FAULTS = {
     Fault.NO_ADDRESSES: ("record", "had no IP addresses"),
     Fault.NO_COUNTERS: ("record", "had neither packets nor bytes"),
     Fault.NO_SAMPLING_RATE: ("record", "named a sampler whose rate is not known, so 1 was taken"),
+    Fault.IMPOSSIBLE: ("record", "had impossible counters"),
+    Fault.REDEFINED: ("template", "changed"),
     Fault.TOO_MANY_TEMPLATES: ("template", "had to make room for newer ones"),
     Fault.NOT_AN_EXPORT: ("datagram", "held no NetFlow v5 or v9, IPFIX or sFlow v5"),
     Fault.NOT_ALLOWED: ("datagram", "came from a sender that is not among the exporters"),
@@ -83,7 +88,7 @@ def fault_text(fault: Fault, count: int) -> str:
 
 # One stream's share of a batch: first what the kernel needs, then what it found.
 OUTCOME = record(
-    supplied_rate=np.float64,
+    supplied_rate=np.float64,  # 0 if none
     offset_ns=np.int64,
     decoded=np.int64,  # with those that were left out
     kept=np.int64,
@@ -107,3 +112,10 @@ def take_header(exported: Record, packet: Record, frame_bytes: int) -> None:
     exported.window, exported.protocol = packet.window, packet.protocol
     exported.flags, exported.traits = packet.flags, packet.traits
     exported.icmp_type = packet.icmp_type
+
+
+@helper
+def is_possible(packets: int, size: int) -> bool:
+    """Some exporters fill a counter that they lack with ones."""
+    is_full = packets in (0xFFFFFFFF, LARGEST_COUNT) or size == LARGEST_COUNT
+    return not is_full and (not packets or size / packets <= _LARGEST_PACKET)

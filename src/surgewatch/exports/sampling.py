@@ -22,6 +22,7 @@ def check_sampling_rate(rate: int) -> None:
 def rate_of(interval: float, taken: float, skipped: float, population: float) -> float:
     """RFC 5477, section 8.2. Absent fields are 0, and so is an unknown rate."""
     rate = (population or taken + skipped) / taken if taken > 0 else interval
+    rate = interval if interval > 1 and not (skipped or population) else rate
     return rate if 1 <= rate <= MOST_SAMPLING else 0.0
 
 
@@ -35,7 +36,7 @@ def announced_rate(values: dict[int, bytes]) -> tuple[int, float]:
     rate = rate_of(*(float(number(*elements.SOURCES[slot]) or 0) for slot in slots))
     if not rate and (form := {4: ">f", 8: ">d"}.get(len(values.get(elements.PROBABILITY, b"")))):
         (probability,) = struct.unpack(form, values[elements.PROBABILITY])
-        rate = rate_of(1, probability, 0, 1) if probability > 0 else 0
+        rate = rate_of(0, probability, 0, 1) if probability > 0 else 0
     for kind, names in (
         (OF_SAMPLER, elements.SOURCES[elements.SAMPLER]),
         (OF_INTERFACE, elements.SOURCES[elements.INTERFACE]),

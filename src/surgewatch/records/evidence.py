@@ -49,3 +49,5 @@ class Evidence:
     """By protocol, of the traffic that the target did not ask for; for TCP, of SYNs."""
     history_seconds: float
     sees_outbound: bool
+    is_crowded: bool
+    """The target has more uses than could be kept."""

@@ -104,10 +104,16 @@ class Event:
     """The IDs of earlier incidents that turned out to be parts of this one."""
     absorbed_by: str | None = None
     """Of an end: the incident that this one goes on in."""
+    interrupted: bool = False
+    """Of an end: the service stopped while the attack went on."""
     evidence: "Evidence | None" = field(default=None, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
-        more = {"absorbed": list(self.absorbed), "absorbed_by": self.absorbed_by}
+        more = {
+            "absorbed": list(self.absorbed),
+            "absorbed_by": self.absorbed_by,
+            "interrupted": self.interrupted,
+        }
         return {"event": self.kind, **self.incident.as_dict()} | {
             k: v for k, v in more.items() if v
         }

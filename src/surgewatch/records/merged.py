@@ -18,6 +18,7 @@ from surgewatch.packets.records import (
 from surgewatch.records.flow import MERGED
 
 _USUAL_TCP_HEADER, _LONGEST_TCP_HEADER = 32, 60
+_USUAL_PACKET_BYTES = 700  # for firewalls that count bytes alone
 _HALF_MILLISECOND = 500_000
 
 
@@ -32,6 +33,7 @@ def infer(flow: Record) -> None:
     """From the ports, protocol, flags and counters."""
     flow.window, flow.traits = 0, flow.traits & (IPV6 | PORTS_UNKNOWN) | MERGED
     is_icmp, has_ports = flow.protocol in (ICMP, ICMPV6), flow.protocol in (TCP, UDP)
+    flow.packets = flow.packets or flow.ip_bytes // _USUAL_PACKET_BYTES + 1
     flow.flags *= flow.protocol == TCP
     if is_icmp:  # its type stands in a port, which would part a request from its reply
         flow.source_port = flow.destination_port = 0

@@ -35,6 +35,8 @@ def headline_of(event: Event, name: str = "") -> str:
     target = f"{incident.target} ({name})" if name else incident.target
     if event.absorbed_by:
         return f"MERGED: attack on {target} is part of incident {event.absorbed_by}"
+    if event.interrupted:
+        return f"UNWATCHED: surgewatch stopped during the attack on {target}"
     if event.kind == "end":
         return f"OVER: attack on {target}"
     return f"{incident.severity.upper()}: attack on {target}" + " goes on" * (

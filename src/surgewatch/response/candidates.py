@@ -16,6 +16,7 @@ from surgewatch.packets.records import (
     FLAGS_UNKNOWN,
     ICMP,
     ICMPV6,
+    IPV6,
     LATER_FRAGMENT,
     PORTS_UNKNOWN,
     PSH,
@@ -78,7 +79,9 @@ def candidates(
 
 def _narrowings(family: Match, specimens: Records, services: list[Service]) -> dict[str, list[Any]]:
     is_exported = bool((specimens["traits"] & MERGED).any())
-    marked = set(specimens[specimens["is_marked"]][_SOURCE].tolist())
+    # An IPv6 packet can claim a source that looks like IPv4.
+    is_mapped = (specimens["source_high"] == 0) & (specimens["traits"] & IPV6 != 0)
+    marked = set(specimens[specimens["is_marked"] & ~is_mapped][_SOURCE].tolist())
     sources = [each for each in _few(specimens, _SOURCE, _FEW_SOURCES) if each in marked]
     found: dict[str, list[Any]] = {
         "sources": [tuple(text_of(network_of(*each)) for each in sources)] if sources else [],
@@ -86,14 +89,18 @@ def _narrowings(family: Match, specimens: Records, services: list[Service]) -> d
     }
     has_ports = not (specimens["traits"] & (LATER_FRAGMENT | PORTS_UNKNOWN)).any()
     if family.protocol in (TCP, UDP) and has_ports:
-        in_use = {
-            each.ports[0] for each in services if each.ports and each.ports[0] == each.ports[1]
-        }
+        in_use = {each.ports[0] for each in services if each.ports[0] == each.ports[1]}
         unused = _all_but(in_use | {0} if is_exported else in_use)
         ports = _ports(specimens, "destination_port", is_exported)
         found["destination_ports"] = [*ports, ((1, HIGH[0] - 1),), *[unused] * bool(in_use)]
         if not family.source_ports:
-            found["source_ports"] = [*_ports(specimens, "source_port", is_exported), (HIGH,)]
+            servers = {first for first, last in (s.source_ports for s in services) if first == last}
+            clients = _all_but(servers | set(range(HIGH[0])))
+            found["source_ports"] = [
+                *_ports(specimens, "source_port", is_exported),
+                (HIGH,),
+                clients,
+            ]
     return found
 
 

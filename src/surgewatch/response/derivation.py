@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from surgewatch.packets.addresses import Prefixes, number_of, parsed
-from surgewatch.packets.records import ICMP, ICMPV6, RST, SYN, TCP, UDP
+from surgewatch.packets.records import ACK, ICMP, ICMPV6, RST, SYN, TCP, UDP
 from surgewatch.records.evidence import Evidence
 from surgewatch.records.flow import MERGED
 from surgewatch.records.incident import Incident, VectorName
 from surgewatch.records.rule import Format, Match, Rule
 from surgewatch.records.services import REFLECTORS
 from surgewatch.response.candidates import candidates, family_of
-from surgewatch.response.services import Service, services_of
+from surgewatch.response.services import UNLIKELY, Service, services_of
 from surgewatch.response.specimens import Mask, matching
 
 MOST_RULES = 10
@@ -161,6 +161,9 @@ class _Cover:
             note += " SYN cookies or a SYN proxy would spare clients." * _opens(option.match)
         elif option.match.unsolicited:
             note = "Load it where both directions pass."
+            note += " Connections older than their tracking will hang." * _cuts_untracked(
+                option.match
+            )
         if coverage * dropped < _LEAST_COVERAGE:
             return False
         self._is_open &= ~taken
@@ -168,6 +171,7 @@ class _Cover:
         figures = round(length), round(coverage * dropped, 3), round(option.harm * dropped, 4)
         rule = Rule(self._incident.target, option.match, limit, *figures, (self._format,), note)
         is_blind = option.match.unsolicited and not self._evidence.sees_outbound
+        is_blind |= _cuts_untracked(option.match)
         # Or a small flood could have us deny the very service that it aims at.
         is_harmful = bool(limit) and not option.is_minor
         self._rules.append(replace(rule, needs_approval=is_blind or is_harmful))
@@ -222,13 +226,18 @@ def _is_by_product(family: Match) -> bool:
     return bool(family.later_fragments or family.flags_set == RST)
 
 
+def _cuts_untracked(match: Match) -> bool:
+    takes_acks = ACK & (match.flags_set | match.flags_clear) == match.flags_set
+    return match.unsolicited and match.protocol == TCP and takes_acks
+
+
 def _opens(match: Match) -> bool:
     return match.protocol == TCP and match.flags_set in (0, SYN)
 
 
 def _conditions(match: Match) -> int:
     parts = match.source_ports, match.destination_ports, match.lengths, match.sources
-    return sum(map(bool, parts)) + (len(match.destination_ports) > 4)
+    return sum(map(bool, parts)) + sum(len(ports) > 4 for ports in parts[:2])
 
 
 def _nearly_best(options: list[_Option]) -> list[_Option]:
@@ -241,6 +250,7 @@ def _simplest(options: list[_Option]) -> _Option:
     return min(
         _nearly_best(options),
         key=lambda each: (
+            each.harm > UNLIKELY / 2,
             each.match.unsolicited,
             _conditions(each.match),
             -round(each.share, 2),

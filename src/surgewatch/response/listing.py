@@ -1,5 +1,6 @@
 """The rules of many incidents as one text, for loading by hand."""
 
+import logging
 from collections.abc import Sequence
 
 from surgewatch.records.incident import Incident
@@ -7,6 +8,8 @@ from surgewatch.records.rule import Format, Rule
 from surgewatch.response import bgp, nftables
 from surgewatch.response.policy import Policy
 from surgewatch.response.routes import text_of_routes
+
+log = logging.getLogger(__name__)
 
 
 def listing(incidents: Sequence[Incident], policy: Policy, format: Format, now: float) -> str:
@@ -16,10 +19,12 @@ def listing(incidents: Sequence[Incident], policy: Policy, format: Format, now: 
     for incident in sorted(incidents, key=lambda each: -each.peak_pps):
         own = policy.rules_for(incident, [format])
         for rule in (each for each in own if each.id not in rules):
-            if policy.size_of(rule) > room:
+            if policy.size_of(rule, [format]) > room:
                 over += 1
                 continue
-            rules[rule.id], room = rule, room - policy.size_of(rule)
+            rules[rule.id], room = rule, room - policy.size_of(rule, [format])
+            if rule.needs_approval:
+                log.warning("Check before loading, for %s: %s. %s", rule.target, rule, rule.note)
             if format != "nftables":
                 remarks.append(f"{rule.target}: {rule}; {rule.estimates}. {rule.note}".strip())
         if format == "rtbh":

@@ -12,7 +12,7 @@ from surgewatch.records.incident import Incident
 from surgewatch.records.rule import Format, Match, Rule
 from surgewatch.response.derivation import derive
 
-_MOST_PIECES = 32
+PENDING = "No rule yet: larger incidents came first."
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Policy:
                 if not contains(spared, piece)
                 for part in (piece.address_exclude(spared) if contains(piece, spared) else [piece])
             ]
-        return sorted(pieces) if len(pieces) <= _MOST_PIECES else []
+        return sorted(pieces)
 
     def _is_too_wide(self, target: Network) -> bool:
         return target.prefixlen < (self.widest_ipv4 if target.version == 4 else self.widest_ipv6)
@@ -67,7 +67,7 @@ class Policy:
             why = "is wider than rules may be" if is_wide else "is not to be mitigated"
             return replace(incident, rules=[], rule_notes=[f"No rule: the target {why}."])
         if evidence is None or not len(evidence.attack):
-            notes = ["No rule yet: larger incidents came first."]
+            notes = [PENDING]
             rules, notes = (before.rules, before.rule_notes) if before else ([], notes)
         else:
             rules, notes = derive(incident, evidence, self._trusted, before.rules if before else ())
@@ -90,6 +90,9 @@ class Policy:
         is_too_wide = "rtbh" in rule.formats and target.num_addresses > 1
         return bool(self.pieces_of(rule.target)) and not is_too_wide
 
-    def size_of(self, rule: Rule) -> int:
-        """A router holds a route for each piece of the target and each source."""
-        return len(self.pieces_of(rule.target)) * max(len(rule.match.sources), 1)
+    def size_of(self, rule: Rule, formats: Sequence[Format]) -> int:
+        """A router holds a route for each piece of the target and each source, trusted ones too."""
+        if "flowspec" not in formats or "flowspec" not in rule.formats:
+            return 1
+        sources = max(len(rule.match.sources), 1) + len(self.trusted_for(parsed(rule.target)))
+        return len(self.pieces_of(rule.target)) * sources

@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Condition
 from typing import Any
 
@@ -18,6 +18,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _GIVE_UP_SECONDS = 1, 60, 86_400
 _TIMEOUT_SECONDS, _DIGEST_LINES = 10, 20
 # The receiver will never take this message.
 _HOPELESS = (400, 413, 422)
+_URGENCIES = ("failure", "warning", "info", "success")  # Apprise's types
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,15 @@ class Message:
     title: str
     text: str
     payload: dict[str, Any]
+
+    @property
+    def urgency(self) -> str:
+        event = self.payload["event"]
+        if event in ("start", "update"):
+            return "failure" if self.payload["severity"] == "high" else "warning"
+        if event in ("exporter_silent", "interface_down") or "interrupted" in self.payload:
+            return "warning"
+        return "info" if event == "test" else "success"
 
     @classmethod
     def notice(cls, event: str, text: str, **details: str) -> "Message":
@@ -46,7 +56,7 @@ def message_for(
     if rank < floor or (event.kind != "end" and rank <= earlier):
         return None
     kind = "start" if event.kind == "update" and earlier < floor else event.kind
-    title = headline_of(Event(kind, incident, absorbed_by=event.absorbed_by), name)
+    title = headline_of(replace(event, kind=kind), name)
     payload = event.as_dict() | {"event": kind} | ({"name": name} if name else {})
     key = f"{incident.id}-{kind}-{incident.severity}"
     return Message(key, time.time(), title, summary_of(incident), payload)
@@ -97,12 +107,14 @@ class Receiver:
                 self.deliver(messages)
             except DeliveryError as error:
                 if not self.problem:
-                    say(f"{self.name} failed: {error}. Trying again.")
+                    outcome = "That alert is dropped" if error.is_hopeless else "Trying again"
+                    say(f"{self.name} failed: {error}. {outcome}.")
                 self.problem = f"{self.name} fails: {error}."
                 self.outcomes["failed"] += 1
+                stale = [each for each in messages if time.time() - each.made > _GIVE_UP_SECONDS]
                 with self._changed:
-                    if error.is_hopeless or time.time() - messages[0].made > _GIVE_UP_SECONDS:
-                        self._finish(messages, "dropped")
+                    if error.is_hopeless or stale:
+                        self._finish(stale or messages, "dropped")
                     elif self._changed.wait_for(lambda: self._is_closing, pause):
                         return
                 pause = min(2 * pause, _LONGEST_PAUSE)
@@ -126,10 +138,19 @@ class Receiver:
                 self.outcomes[outcome] += 1
 
     def deliver(self, messages: list[Message]) -> None:
-        if self._is_webhook:
-            self._post(messages[0])
-            return
-        title, text = messages[0].title, messages[0].text
+        try:
+            if self._is_webhook:
+                self._post(messages[0])
+            else:
+                self._notify(messages)
+        except DeliveryError:
+            raise
+        except Exception as error:  # of any kind, and its text may hold the URL
+            raise DeliveryError(type(error).__name__) from None
+
+    def _notify(self, messages: list[Message]) -> None:
+        messages = sorted(messages, key=lambda each: _URGENCIES.index(each.urgency))
+        title, text, urgency = messages[0].title, messages[0].text, messages[0].urgency
         if len(messages) > 1:
             lines = [each.title if "id" in each.payload else each.text for each in messages]
             more = [f"and {len(lines) - _DIGEST_LINES} more"] * (len(lines) > _DIGEST_LINES)
@@ -137,24 +158,21 @@ class Receiver:
                 f"surgewatch: {len(lines)} alerts",
                 "\n".join(lines[:_DIGEST_LINES] + more),
             )
-        if not self._apprise.notify(title=title, body=text, body_format="text"):
+        if not self._apprise.notify(text, title, urgency, body_format="text"):
             raise DeliveryError("the service could not be reached, or refused the message")
 
     def _post(self, message: Message) -> None:
         import requests
 
-        try:
-            with requests.post(
-                self._url,
-                json=message.payload,
-                headers={"Idempotency-Key": message.key},
-                timeout=_TIMEOUT_SECONDS,
-                allow_redirects=False,
-                stream=True,
-            ) as response:
-                status = response.status_code
-        except requests.RequestException as error:
-            raise DeliveryError(type(error).__name__) from None
+        with requests.post(
+            self._url,
+            json=message.payload,
+            headers={"Idempotency-Key": message.key},
+            timeout=_TIMEOUT_SECONDS,
+            allow_redirects=False,
+            stream=True,
+        ) as response:
+            status = response.status_code
         if not 200 <= status < 300:
             raise DeliveryError(f"HTTP status {status}", status in _HOPELESS)
 

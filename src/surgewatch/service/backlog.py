@@ -4,19 +4,23 @@ import math
 import time
 from dataclasses import dataclass
 from threading import Event, Lock
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 Item = TypeVar("Item", covariant=True)
 
 # Of a feed's comfortable load. Up to here the engine samples; beyond it, batches are shed whole.
 _MOST_LOAD = 3
-LONGEST_LAG_SECONDS = 1.5
+_LONGEST_LAG_SECONDS = 1.5
 
 
 class Feed(Protocol[Item]):
     name: str
     unit: str
     comfortable: int
+    is_drained: bool
+    """The last call left nothing waiting in the kernel."""
+    is_down: bool
+    undecoded: int
 
     def receive(self) -> tuple[Item, int, int] | None: ...
     def kernel_drops(self) -> int: ...
@@ -37,6 +41,7 @@ class Backlog(Generic[Item]):
     def __init__(self, feed: Feed[Item]) -> None:
         self.feed = feed
         self.received = self.shed = self.kernel_drops = 0
+        self.drained_ns = time.time_ns()
         self._lock = Lock()
         self._items: list[Item] = []
         self._count = self._load = self._lost_before = 0
@@ -44,17 +49,21 @@ class Backlog(Generic[Item]):
 
     def fill(self, stopping: Event) -> None:
         while not stopping.is_set():
-            if not (received := self.feed.receive()):
-                continue
-            item, count, load = received
-            with self._lock:
-                self.received += count
-                if self._load > _MOST_LOAD * self.feed.comfortable:
-                    self.shed += count
-                    continue
-                self._oldest = self._oldest if self._items else time.monotonic()
-                self._items.append(item)
-                self._count, self._load = self._count + count, self._load + load
+            began_ns = time.time_ns()
+            if received := self.feed.receive():
+                self._put(*received)
+            if self.feed.is_drained:
+                self.drained_ns = began_ns
+
+    def _put(self, item: Any, count: int, load: int) -> None:
+        with self._lock:
+            self.received += count
+            if self._load > _MOST_LOAD * self.feed.comfortable:
+                self.shed += count
+                return
+            self._oldest = self._oldest if self._items else time.monotonic()
+            self._items.append(item)
+            self._count, self._load = self._count + count, self._load + load
 
     def take(self) -> Taken[Item]:
         self.kernel_drops = self.feed.kernel_drops()
@@ -66,7 +75,7 @@ class Backlog(Generic[Item]):
             self._items, self._count, self._load = [], 0, 0
             lag, lost = now - self._oldest, self.shed + self.kernel_drops - self._lost_before
         # After a long stop, all that was lost in it would make a spike of what is left.
-        share = min(LONGEST_LAG_SECONDS / max(now - self._taken_at, 1e-3), 1)
+        share = min(_LONGEST_LAG_SECONDS / max(now - self._taken_at, 1e-3), 1)
         self._lost_before, self._taken_at = self._lost_before + lost, now
         one_in = math.ceil(load / self.feed.comfortable)
         return Taken(items, one_in, 1 + share * max(lost, 0) / count, lag)

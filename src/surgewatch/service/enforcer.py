@@ -67,7 +67,7 @@ class Enforcer:
         for problem in unused.set({}, self._policy, time.time()):
             text = f"earlier rules are left to expire: {problem}"
             self._book.acts.append(Act(time.time(), "failed", "system", text=text))
-        if problems := self._act(is_forced=True):
+        if problems := [each for each in self._act(is_forced=True) if not each.startswith("rule ")]:
             raise InputError(f"rules cannot be enforced: {problems[0]}")
 
     @property
@@ -124,7 +124,7 @@ class Enforcer:
             self._tried_at = time.monotonic()
             self._save(saved, acts)
             problems = self._outlets.set(until, self._policy, time.time())
-            problem = f"The rules are not in force: {problems[0]}." if problems else ""
+            problem = f"Not all rules are in force: {problems[0]}." if problems else ""
             if problem != self.problem:
                 acts.append(
                     Act(time.time(), "failed" if problem else "recovered", "system", text=problem)

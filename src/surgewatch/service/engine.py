@@ -1,9 +1,10 @@
 """The detection loop."""
 
 import time
-from collections import deque
-from functools import cache
+from dataclasses import replace
+from functools import lru_cache
 from threading import Event as Flag
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,21 +12,24 @@ from surgewatch.detection.detector import Detector
 from surgewatch.detection.features import NAMES
 from surgewatch.exports.collector import Collector
 from surgewatch.exports.conversion import flows_from
+from surgewatch.exports.exporter import Exporter
 from surgewatch.exports.records import Fault
-from surgewatch.jit import Records, kernel
+from surgewatch.jit import Records
 from surgewatch.model.traffic_model import TrafficModel
 from surgewatch.packets.addresses import Prefixes, longest_match, parsed
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.datagrams import DATAGRAM, Datagrams
 from surgewatch.packets.hashing import new_key
 from surgewatch.records.flow import FLOW
-from surgewatch.service.intake import SETTLING_NS, Intake
+from surgewatch.service.intake import Intake
 from surgewatch.service.journal import Journal, Learned
 from surgewatch.service.settings import Settings
 from surgewatch.service.status import ExporterStatus, FeedStatus, Status
+from surgewatch.service.traffic import Traffic
 
 _CYCLE_SECONDS, _BASELINE_SECONDS = 0.025, 10
-_TRAFFIC_SECONDS, _TOP_TARGETS = 900, 10
+_TOP_TARGETS, _RUNNING_SECONDS = 10, 20
+_DISORDER_NS, _STRANGER_NS = 3 * NANOSECONDS // 2, 600 * NANOSECONDS
 
 
 class Engine:
@@ -35,16 +39,14 @@ class Engine:
         _compile(model, has_exports=bool(settings.listen))
         protected = Prefixes([str(prefix) for prefix in settings.protect])
         self._detector = Detector(model, new_key(), protected, updates=True)
-        self._totals = np.zeros(3)
-        self._saved_revisions: dict[str, int] = {}
-        self._name_of = cache(self._exporter_name)
+        self._saved_revisions: WeakKeyDictionary[Exporter, int] = WeakKeyDictionary()
+        self._name_of = lru_cache(4096)(self._exporter_name)
         self._started_ns = time.time_ns()
         self.status = Status(self._started_ns)
-        self.traffic: deque[tuple[int, float, float]] = deque(maxlen=_TRAFFIC_SECONDS)
-        """Nanoseconds since 1970, packets and bits a second."""
+        self.traffic = Traffic()
 
     def run(self, stopping: Flag, baselines: Records | None) -> None:
-        self._detector.advance(time.time_ns() - SETTLING_NS)
+        self._detector.advance(self._intake.drained_ns())
         if baselines is not None:
             self._detector.restore(baselines)
         reported = saved = began = time.monotonic()
@@ -58,29 +60,37 @@ class Engine:
                 reported, saved = began, began if with_baselines else saved
         self._cycle()
         self._journal.keep(self._learned(with_baselines=True))
-        self._journal.add(self._detector.finish())
+        running_since = time.time() - _RUNNING_SECONDS
+        self._journal.add(
+            [
+                replace(
+                    each,
+                    interrupted=each.kind == "end"
+                    and each.incident.end.timestamp() > running_since,
+                )
+                for each in self._detector.finish()
+            ]
+        )
 
     def _cycle(self) -> None:
-        now_ns = time.time_ns()
-        for flows in self._intake.flows(now_ns):
-            _add_up(flows, self._totals)
+        drained_ns = self._intake.drained_ns()
+        for flows in self._intake.flows(drained_ns):
+            # The detector would take records from much earlier for another recording.
+            earliest_ns = min(self._detector.now_ns, time.time_ns()) - _DISORDER_NS
+            np.maximum(flows["arrival_ns"], earliest_ns, out=flows["arrival_ns"])
+            self.traffic.add(flows)
             self._journal.add(self._detector.add(flows))
-        self._journal.add(self._detector.advance(now_ns - SETTLING_NS))
+        self._journal.add(self._detector.advance(drained_ns))
 
     def _learned(self, with_baselines: bool) -> Learned:
-        exporters = {
-            exporter.address: (exporter.heard_ns, exporter.saved())
-            for exporter in self._intake.collector.exporters.values()
-            if exporter.datagrams
-            and self._saved_revisions.get(exporter.address) != exporter.revision
-        }
-        heard = {}
+        learned = Learned(baselines=self._detector.baselines() if with_baselines else None)
         for exporter in self._intake.collector.exporters.values():
-            if exporter.datagrams:
-                self._saved_revisions[exporter.address] = exporter.revision
-                heard[exporter.address] = exporter.heard_ns
-        baselines = self._detector.baselines() if with_baselines else None
-        return Learned(exporters, heard if with_baselines else {}, baselines)
+            if exporter.datagrams and self._saved_revisions.get(exporter) != exporter.revision:
+                learned.exporters[exporter.address] = exporter.heard_ns, exporter.saved()
+                self._saved_revisions[exporter] = exporter.revision
+            if exporter.datagrams and with_baselines:
+                learned.heard_ns[exporter.address] = exporter.heard_ns
+        return learned
 
     def _exporter_name(self, address: str) -> str:
         sender = longest_match(self._settings.exporters, parsed(address))
@@ -88,16 +98,17 @@ class Engine:
 
     def _report(self, seconds: float) -> None:
         intake, counts, before = self._intake, self._detector.counts, self.status
-        now_ns, (records, packets, ip_bytes) = time.time_ns(), self._totals.tolist()
+        now_ns, traffic = time.time_ns(), self.traffic
+        pps, bps = traffic.close_second(now_ns, seconds)
         faults = (Fault.NOT_AN_EXPORT, Fault.NOT_ALLOWED, Fault.TOO_MANY_EXPORTERS)
         self.status = Status(
             time_ns=now_ns,
-            records=int(records),
-            packets=packets,
-            ip_bytes=ip_bytes,
-            records_per_second=round((records - before.records) / seconds),
-            pps=round((packets - before.packets) / seconds),
-            bps=round(8 * (ip_bytes - before.ip_bytes) / seconds),
+            records=traffic.records,
+            packets=traffic.packets,
+            ip_bytes=traffic.ip_bytes,
+            records_per_second=round((traffic.records - before.records) / seconds),
+            pps=pps,
+            bps=bps,
             lag_seconds=round(intake.worst_lag_seconds, 3),
             overload_sampling=round(intake.worst_sampling, 2),
             windows_judged=counts.windows_judged,
@@ -108,13 +119,12 @@ class Engine:
                 "windows_too_thin": counts.windows_too_thin,
                 "targets_displaced": counts.targets_displaced,
             },
-            strangers=list(intake.collector.strangers),
-            feeds=[
-                FeedStatus(
-                    each.feed.name, each.feed.unit, each.received, each.kernel_drops, each.shed
-                )
-                for each in intake.backlogs
+            strangers=[
+                address
+                for address, heard_ns in intake.collector.strangers.items()
+                if now_ns - heard_ns < _STRANGER_NS
             ],
+            feeds=[FeedStatus.of(each) for each in intake.backlogs],
             exporters=[
                 ExporterStatus.of(
                     each,
@@ -127,16 +137,7 @@ class Engine:
             top_targets=self._detector.busiest(_TOP_TARGETS),
         )
         intake.worst_lag_seconds, intake.worst_sampling = 0, 1
-        self.traffic.append((now_ns, self.status.pps, self.status.bps))
         self._journal.review(self.status)
-
-
-@kernel
-def _add_up(flows: Records, totals: np.ndarray) -> None:
-    for index in range(len(flows)):
-        totals[1] += flows[index].packets * flows[index].weight
-        totals[2] += flows[index].ip_bytes * flows[index].weight
-    totals[0] += len(flows)
 
 
 def _compile(model: TrafficModel, has_exports: bool) -> None:
@@ -144,7 +145,7 @@ def _compile(model: TrafficModel, has_exports: bool) -> None:
     detector, flows = Detector(model, new_key(), targets=16), np.zeros(200, FLOW)
     flows["arrival_ns"] = flows["end_ns"] = time.time_ns()
     flows["packets"] = flows["weight"] = flows["ip_bytes"] = 1
-    _add_up(flows, np.zeros(3))
+    Traffic().add(flows)
     detector.add(flows)
     detector.finish()
     detector.restore(detector.baselines())

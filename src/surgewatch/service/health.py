@@ -1,6 +1,7 @@
 """What the operator should hear about the feeds, said once and not every second."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from surgewatch.exports.records import Fault, fault_text
 from surgewatch.service.alerts import Message
@@ -8,7 +9,9 @@ from surgewatch.service.status import ExporterStatus, Status
 from surgewatch.wording import duration
 
 _REPEAT_NS, _CHANGE_NS = 3600 * 10**9, 60 * 10**9
+_MOST_SAID = 50_000
 _ADVICE = {
+    Fault.REDEFINED: " If two exporters share this address, give each its own domain ID.",
     Fault.NO_SAMPLING_RATE: ' Set sampling_rate under [exporters."{}"].',
     Fault.NO_TEMPLATE: " If this goes on, have it send its templates more often.",
 }
@@ -20,9 +23,10 @@ def problems_of(status: Status) -> list[str]:
         for each in status.exporters
         if each.is_silent
     ]
+    problems += [f"Interface {feed.name} is down." for feed in status.feeds if feed.is_down]
     if status.overload_sampling > 1:
         problems.append(_overload(status))
-    return problems + [_stranger(address) for address in status.strangers[:3]]
+    return problems + [_stranger(address) for address in status.strangers[-3:]]
 
 
 def _overload(status: Status) -> str:
@@ -43,14 +47,25 @@ class Health:
     def __init__(self, known_silent: set[str]) -> None:
         self._silent = known_silent
         self._said: dict[tuple[str, str], tuple[object, int]] = {}
+        self._down: set[str] = set()
         self._now_ns = 0
 
     def review(self, status: Status) -> Iterator[str | Message]:
         """Lines for the log, and messages that are alerts as well."""
         self._now_ns = status.time_ns
-        for address in status.strangers:
-            if self._is_news(address, "stranger", True, 0):
-                yield _stranger(address)
+        if len(self._said) > _MOST_SAID:  # senders come and go
+            self._said.clear()
+        untold = (each for each in status.strangers if self._is_news(each, "stranger", True, 0))
+        yield from map(_stranger, islice(untold, 1))  # one a second, whatever comes
+        for feed in status.feeds:
+            if feed.is_down != (feed.name in self._down):
+                self._down ^= {feed.name}
+                event, state = (
+                    ("interface_down", "down") if feed.is_down else ("interface_up", "up")
+                )
+                yield Message.notice(
+                    event, f"Interface {feed.name} is {state}.", interface=feed.name
+                )
         if status.overload_sampling > 1 and self._is_news(
             "", "overload", status.time_ns, _CHANGE_NS
         ):

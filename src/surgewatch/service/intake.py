@@ -11,12 +11,12 @@ from surgewatch.exports.conversion import flows_from
 from surgewatch.jit import Records
 from surgewatch.packets.datagrams import Datagrams
 from surgewatch.records.flow import FLOW
-from surgewatch.service.backlog import LONGEST_LAG_SECONDS, Backlog, Taken
+from surgewatch.service.backlog import Backlog, Taken
 from surgewatch.service.ring import RETIRE_MILLISECONDS
 
-SETTLING_NS = 3 * RETIRE_MILLISECONDS * 1_000_000
+_SETTLING_NS = 3 * RETIRE_MILLISECONDS * 1_000_000
 """By then, every ring has handed over what it captured."""
-_BYTES_AT_ONCE = 1 << 21
+_BYTES_AT_ONCE, _MOST_UNSETTLED = 1 << 21, 1 << 18
 
 
 class Intake:
@@ -35,20 +35,20 @@ class Intake:
         self._unsettled = np.empty(0, FLOW)
         self._rng = np.random.default_rng()
 
-    def flows(self, now_ns: int) -> Iterator[Records]:
-        # The detector would take records from much earlier for another recording.
-        earliest_ns = now_ns - int(LONGEST_LAG_SECONDS * 1e9)
-        for source in (self._captured(now_ns), self._exported()):
-            for flows in source:
-                np.maximum(flows["arrival_ns"], earliest_ns, out=flows["arrival_ns"])
-                yield flows
+    def drained_ns(self) -> int:
+        """All that came before this time is in the backlogs, however long we were held up."""
+        return min(backlog.drained_ns for backlog in self.backlogs) - _SETTLING_NS
+
+    def flows(self, drained_ns: int) -> Iterator[Records]:
+        yield from self._captured(drained_ns)
+        yield from self._exported()
 
     def _exported(self) -> Iterator[Records]:
         for taken in [backlog.take() for backlog in self._listeners]:
             for datagrams in _joined(taken.items):
                 yield self._afforded(flows_from(self.collector.decode(datagrams)), taken)
 
-    def _captured(self, now_ns: int) -> Iterator[Records]:
+    def _captured(self, drained_ns: int) -> Iterator[Records]:
         takes = [backlog.take() for backlog in self._rings]
         parts = [self._afforded(flows, taken) for taken in takes for flows in taken.items]
         if len(self._rings) < 2:
@@ -57,8 +57,9 @@ class Intake:
         # A question on one interface must come before its answer on another.
         flows = np.concatenate([self._unsettled, *parts])
         flows = flows[np.argsort(flows["arrival_ns"], kind="stable")]
-        older = int(np.searchsorted(flows["arrival_ns"], now_ns - SETTLING_NS))
-        settled = max(older, len(self._unsettled))
+        settled = max(
+            int(np.searchsorted(flows["arrival_ns"], drained_ns)), len(flows) - _MOST_UNSETTLED
+        )
         self._unsettled = flows[settled:]
         yield flows[:settled]
 

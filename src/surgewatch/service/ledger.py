@@ -1,5 +1,6 @@
 """The open incidents as announced. Each has one start and one end, across restarts too."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -42,7 +43,7 @@ class Ledger:
         )
         before = self.open.get(event.incident.id)
         incident = self._policy.with_rules(event.incident, event.evidence, before)
-        yield self._noted(Event(event.kind, incident, absorbed))
+        yield self._noted(replace(event, incident=incident, absorbed=absorbed, evidence=None))
         for each in absorbed:
             if each in self.open:
                 yield self._noted(Event("end", self.open[each], absorbed_by=event.incident.id))
@@ -50,7 +51,7 @@ class Ledger:
     def expire(self, now: float) -> Iterator[tuple[Event, Incident | None]]:
         for name in [name for name, deadline in self._deadlines.items() if deadline <= now]:
             del self._deadlines[name]
-            yield self._noted(Event("end", self.open[name]))
+            yield self._noted(Event("end", self.open[name], interrupted=now == math.inf))
 
     def _claim(self, incident: Incident) -> Incident | None:
         target = parsed(incident.target)

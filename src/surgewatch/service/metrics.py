@@ -64,6 +64,7 @@ class _Metrics(Collector):
         dropped["events_unread", ""] = service.announced.dropped + service.journal.inbox.dropped
         for feed in status.feeds:
             dropped |= {("kernel", feed.name): feed.kernel_drops, ("shed", feed.name): feed.shed}
+            dropped["undecoded", feed.name] = feed.undecoded
         for each in status.exporters:
             dropped |= {(reason, each.address): count for reason, count in each.faults.items()}
         about = "What was dropped or used in part only, by reason and by feed or exporter."

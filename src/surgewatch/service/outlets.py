@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,13 +25,13 @@ class Outlets:
 
     def set(self, until: Mapping[Rule, float], policy: Policy, now: float) -> list[str]:
         """Put these rules in force and no others. Returns what went wrong."""
-        problems = []
+        problems: list[str] = []
         try:
             if "nftables" in self.via:
                 left = {
                     rule: end - now for rule, end in until.items() if "nftables" in rule.formats
                 }
-                load(nftables.script(left, policy, nftables.LIVE_TABLE))
+                problems += _load_those_that_load(left, policy)
         except InputError as error:
             problems.append(str(error))
         try:
@@ -61,13 +62,34 @@ class Outlets:
             raise
 
 
-def load(script: str) -> None:
+def _load_those_that_load(left: dict[Rule, float], policy: Policy) -> list[str]:
+    """nft takes all or nothing, and one rule that this kernel refuses must not cost the others."""
+    with suppress(InputError):
+        load(nftables.script(left, policy, nftables.LIVE_TABLE))
+        return []
+    load(nftables.script({}, policy, nftables.LIVE_TABLE), "--check")
+    problems = []
+    for rule in list(left):
+        try:
+            load(nftables.script({rule: left[rule]}, policy, nftables.LIVE_TABLE), "--check")
+        except InputError as error:
+            problems.append(f"rule {rule.id}: {error}")
+            del left[rule]
+    load(nftables.script(left, policy, nftables.LIVE_TABLE))
+    return problems
+
+
+def load(script: str, *options: str) -> None:
     nft = shutil.which("nft", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
     if not nft:
         raise InputError("nft is not installed")
     try:
         done = subprocess.run(
-            [nft, "-f", "-"], input=script, capture_output=True, text=True, timeout=_NFT_SECONDS
+            [nft, *options, "-f", "-"],
+            input=script,
+            capture_output=True,
+            text=True,
+            timeout=_NFT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"nft failed: {error}") from None

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import mmap
 import select
 import socket
@@ -23,6 +24,7 @@ _BLOCKS, _BLOCK_BYTES, _SMALLEST_FRAME = 128, 1 << 19, 80
 _HEADER_BYTES = 192  # enough for the headers inside a tunnel
 _SOL_PACKET, _ADD_MEMBERSHIP, _RX_RING, _STATISTICS, _VERSION = 263, 1, 5, 6, 10
 _TPACKET_V3, _PROMISCUOUS, _SO_ATTACH_FILTER, _BPF_RETURN, _ALL_PROTOCOLS = 2, 1, 26, 6, 3
+_GET_FLAGS, _RUNNING = 0x8913, 0x40
 _OUTGOING, _LOOPBACK_DEVICE = 4, 772
 _BLOCK_STATUS = struct.Struct("8xIII")  # and the block's count and first packet
 _IS_BIG_ENDIAN = not np.little_endian
@@ -48,6 +50,7 @@ class Ring:
                 "service AmbientCapabilities=CAP_NET_RAW"
             ) from None
         self._index, self._block, self._drops = index, 0, 0
+        self.is_drained, self.is_down, self.undecoded = True, False, 0
         self._set_up()
         self._data = np.frombuffer(self._map, np.uint8)
         self._frames = np.empty(_BLOCK_BYTES // _SMALLEST_FRAME, FRAME)
@@ -78,7 +81,8 @@ class Ring:
         """One block's packets, their count and their load."""
         start = self._block * _BLOCK_BYTES
         status, count, first = _BLOCK_STATUS.unpack_from(self._map, start)
-        if not status & 1:
+        self.is_drained = not status & 1
+        if self.is_drained:
             if not self._poll.poll(100):
                 self._follow_name()
             elif self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ENETDOWN:
@@ -95,13 +99,19 @@ class Ring:
             if (index := socket.if_nametoindex(self.name)) != self._index:
                 self._index = index
                 self._bind()
+            answer = fcntl.ioctl(
+                self._socket, _GET_FLAGS, struct.pack("16s24x", self.name.encode())
+            )
+            self.is_down = not struct.unpack_from("16xH", answer)[0] & _RUNNING
         except OSError:
-            self._index = 0
+            self._index, self.is_down = 0, True
 
     def _flows(self, at: int, count: int) -> Records:
         frames = self._frames[: _find_frames(self._data, at, count, self._frames)]
         packets = np.empty(len(frames), PACKET)
-        return flows_of(packets[: decode_frames(self._data, frames, packets, self._counts)])
+        found = decode_frames(self._data, frames, packets, self._counts)
+        self.undecoded, self.is_down = self.undecoded + len(frames) - found, False
+        return flows_of(packets[:found])
 
     def kernel_drops(self) -> int:
         self._drops += struct.unpack("3I", self._socket.getsockopt(_SOL_PACKET, _STATISTICS, 12))[1]

@@ -6,7 +6,7 @@ from typing import Any
 from surgewatch.errors import InputError
 from surgewatch.records.incident import SEVERITIES, Event, Incident, iso_time, moment
 from surgewatch.records.rule import Rule
-from surgewatch.response.policy import Policy
+from surgewatch.response.policy import PENDING, Policy
 from surgewatch.service.settings import Response
 
 AUTOMATIC = "automatic"
@@ -24,10 +24,17 @@ class Entry:
     """None while it is only proposed."""
     hold_seconds: float = 0
     by: str = ""
+    waiting: str = ""
+    """Why it is only proposed."""
 
     def as_dict(self) -> dict[str, Any]:
         until = iso_time(moment(int(self.until * 1e9))) if self.until else None
-        return self.rule.as_dict() | {"incident": self.incident, "until": until, "by": self.by}
+        return self.rule.as_dict() | {
+            "incident": self.incident,
+            "until": until,
+            "by": self.by,
+            "waiting": self.waiting,
+        }
 
 
 @dataclass(frozen=True)
@@ -62,12 +69,13 @@ class RuleBook:
         self.acts: list[Act] = []
         """Not yet carried out."""
         self._open: dict[str, tuple[Incident, float]] = {}
+        self._refused: set[str] = set()
         self._last_holds: dict[str, tuple[float, float]] = {}
         """By target: how long its rules were held, and when they expired."""
         self.tick(now)
         room = policy.max_rules
         for entry in list(standing.in_force.values()):
-            room -= policy.size_of(entry.rule)
+            room -= self._size_of(entry)
             if not self._may_stay(entry.rule) or room < 0:
                 self._remove(entry, "withdrawn", "settings", now)
 
@@ -78,7 +86,12 @@ class RuleBook:
     def entries(self) -> list[Entry]:
         """Those in force, and then those proposed."""
         proposed = [
-            Entry(rule, incident.id, incident.peak_pps)
+            Entry(
+                rule,
+                incident.id,
+                incident.peak_pps,
+                waiting=self._why_waiting(rule, incident) or "max_rules is reached",
+            )
             for incident, _ in sorted(self._open.values(), key=lambda each: -each[0].peak_pps)
             for rule in self._policy.rules_for(incident, self._response.via)
             if rule.id not in self.standing.in_force
@@ -89,23 +102,54 @@ class RuleBook:
         """An end withdraws nothing: the attack may only have vanished behind the rule."""
         incident = event.incident
         self._open[incident.id] = incident, now
+        if set(event.absorbed) & set(self.standing.vetoed):
+            self._veto(incident.id)
         if event.kind == "end":
             del self._open[incident.id]
-        elif self._is_automatic_for(incident):
-            rules = self._policy.rules_for(incident, self._response.via)
-            filtered = sum(rule.coverage for rule in rules if "rtbh" not in rule.formats)
-            for rule in rules:
-                is_needless = "rtbh" in rule.formats and filtered >= _FILTERED_ENOUGH
-                if not (rule.id in self.standing.in_force or rule.needs_approval or is_needless):
-                    self._add(Entry(rule, incident.id, incident.peak_pps), AUTOMATIC, now)
+            self._refused.discard(incident.id)
+        for rule in (
+            self._policy.rules_for(incident, self._response.via) if event.kind != "end" else ()
+        ):
+            if rule.id in self.standing.in_force or self._why_waiting(rule, incident):
+                continue
+            is_added = self._add(
+                entry := Entry(rule, incident.id, incident.peak_pps), AUTOMATIC, now
+            )
+            if not is_added and incident.id not in self._refused:
+                self._refused.add(incident.id)
+                self.acts.append(_act_on(entry, "refused", "max_rules", now))
         for entry in list(self.standing.in_force.values()):
             if entry.incident != incident.id and entry.rule.target == incident.target:
                 self.standing.in_force[entry.rule.id] = replace(entry, incident=incident.id)
 
-    def _is_automatic_for(self, incident: Incident) -> bool:
-        is_severe = SEVERITIES.index(incident.severity) >= SEVERITIES.index(self._response.severity)
-        is_held_off = self.standing.is_paused or incident.id in self.standing.vetoed
-        return self._response.mode == AUTOMATIC and is_severe and not is_held_off
+    def _why_waiting(self, rule: Rule, incident: Incident) -> str:
+        """Empty if it goes in by itself."""
+        response, standing = self._response, self.standing
+        reasons = {
+            f"the mode is {response.mode}": response.mode != AUTOMATIC,
+            "enforcement is paused": standing.is_paused,
+            "a rule of this incident was withdrawn": incident.id in standing.vetoed,
+            f"the severity is below {response.severity}": SEVERITIES.index(incident.severity)
+            < SEVERITIES.index(response.severity),
+            "it could do harm": rule.needs_approval,
+            "filters come first": "rtbh" in rule.formats and self._is_filtered(incident),
+        }
+        return next((reason for reason, holds in reasons.items() if holds), "")
+
+    def _is_filtered(self, incident: Incident) -> bool:
+        """Or may be, once its rules are derived."""
+        formats = [each for each in self._response.via if each != "rtbh"]
+        rules = self._policy.rules_for(incident, formats)
+        active = (r for r in rules if not r.needs_approval or r.id in self.standing.in_force)
+        is_pending = bool(formats) and PENDING in incident.rule_notes
+        return is_pending or sum(rule.coverage for rule in active) >= _FILTERED_ENOUGH
+
+    def _size_of(self, entry: Entry) -> int:
+        return self._policy.size_of(entry.rule, self._response.via)
+
+    def _veto(self, incident: str) -> None:
+        if incident not in self.standing.vetoed:
+            self.standing.vetoed = [*self.standing.vetoed[1 - _MOST_VETOES :], incident]
 
     def tick(self, now: float) -> None:
         for entry in list(self.standing.in_force.values()):
@@ -127,6 +171,8 @@ class RuleBook:
         incident, heard = self._open.get(entry.incident, (None, 0))
         if not incident or now - heard > _RUNNING_SECONDS:
             return False
+        if "rtbh" in entry.rule.formats and entry.by == AUTOMATIC and self._is_filtered(incident):
+            return False
         return entry.rule.id in {r.id for r in self._policy.rules_for(incident, self._response.via)}
 
     def approve(self, names: list[str], by: str, now: float) -> None:
@@ -147,10 +193,11 @@ class RuleBook:
         if not names:
             self.acts += withdrawal(standing, by, now)
         for entry in self._named(names):
-            if entry.incident not in standing.vetoed:
-                standing.vetoed = [*standing.vetoed[1 - _MOST_VETOES :], entry.incident]
+            self._veto(entry.incident)
             if entry.until:
                 self._remove(entry, "withdrawn", by, now)
+            else:
+                self.acts.append(_act_on(entry, "vetoed", by, now))
 
     def resume(self, by: str, now: float) -> None:
         self.standing.is_paused, self.standing.vetoed = False, []
@@ -170,17 +217,22 @@ class RuleBook:
         smaller = [
             each for each in others if each.by == AUTOMATIC and each.peak_pps < entry.peak_pps / 2
         ]
-        lacking = sum(policy.size_of(each.rule) for each in (entry, *others)) - policy.max_rules
-        if lacking > sum(policy.size_of(each.rule) for each in smaller):
+        lacking = sum(self._size_of(each) for each in (entry, *others)) - policy.max_rules
+        if lacking > sum(self._size_of(each) for each in smaller):
             return False
         for other in sorted(smaller, key=lambda each: each.peak_pps):
             if lacking > 0:
-                lacking -= policy.size_of(other.rule)
+                lacking -= self._size_of(other)
                 self._remove(other, "displaced", AUTOMATIC, now)
         # An attack that is back as soon as its rule has gone is held off for longer each time.
         last_hold, _ = self._last_holds.get(entry.rule.target, (0, 0))
         hold = min(max(2 * last_hold, policy.rule_seconds), _LONGEST_HOLD * policy.rule_seconds)
-        self._put(replace(entry, until=now + hold, hold_seconds=hold, by=by), "applied", by, now)
+        self._put(
+            replace(entry, until=now + hold, hold_seconds=hold, by=by, waiting=""),
+            "applied",
+            by,
+            now,
+        )
         return True
 
     def _put(self, entry: Entry, action: str, by: str, now: float) -> None:

@@ -32,7 +32,7 @@ from surgewatch.service.ring import Ring
 from surgewatch.service.rule_book import Act
 from surgewatch.service.settings import Endpoint, Settings
 from surgewatch.service.status import Status
-from surgewatch.service.store import Store
+from surgewatch.service.store import Store, readable
 from surgewatch.service.udp import Listener, bound
 from surgewatch.wording import counted
 
@@ -61,7 +61,7 @@ class Service:
         self._is_stopping, self._has_stopped = False, Flag()
         self._failure: BaseException | None = None
         self._lasting_problems: list[str] = []
-        with ExitStack() as parts:
+        with readable(settings.state), ExitStack() as parts:
             self._start(parts)
             Thread(target=self._wind_down, args=[parts.pop_all()], daemon=True).start()
 
@@ -220,8 +220,8 @@ class Service:
 
 def _collector(settings: Settings, store: Store) -> tuple[Collector, set[str]]:
     """With the exporters that are expected, and those of them that had fallen silent before."""
-    rates = {prefix: sender.sampling_rate for prefix, sender in settings.exporters.items()}
-    collector, known_silent = Collector(rates or dict.fromkeys(EVERYONE, 1)), set[str]()
+    rates = {prefix: sender.sampling_rate or 0 for prefix, sender in settings.exporters.items()}
+    collector, known_silent = Collector(rates or dict.fromkeys(EVERYONE, 0)), set[str]()
     if not settings.listen:
         return collector, known_silent
     stored = store.exporters()

@@ -54,6 +54,14 @@ def _endpoint(text: object) -> Endpoint:
         ) from None
 
 
+def _prefix(text: object) -> Network:
+    """A slip in the length could widen what rules may touch."""
+    prefix = parsed(str(text))
+    if prefix.network_address != parsed(str(text).partition("/")[0]).network_address:
+        raise ValueError(f"'{text}' has bits set beyond its length; did you mean {prefix}?")
+    return prefix
+
+
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -65,7 +73,7 @@ def _as_table(value: object) -> object:
 
 
 Address = Annotated[Endpoint, PlainValidator(_endpoint)]
-Prefix = Annotated[Network, PlainValidator(lambda text: parsed(str(text)))]
+Prefix = Annotated[Network, PlainValidator(_prefix)]
 Listed, Keyed = BeforeValidator(_as_list), BeforeValidator(_as_table)
 
 
@@ -91,7 +99,7 @@ class Protected(Section):
 
 class Sender(Section):
     name: str = ""
-    sampling_rate: int = Field(default=1, ge=1, le=MOST_SAMPLING)
+    sampling_rate: int | None = Field(default=None, strict=True, ge=1, le=MOST_SAMPLING)
 
 
 class Http(Section):
@@ -204,7 +212,7 @@ def read_settings(file: Path | None, options: Mapping[str, Any]) -> Settings:
     given = _read(file) if file else {}
     for key in ("model", "state"):
         if file and isinstance(given.get(key), str):
-            given[key] = file.parent / Path(given[key]).expanduser()
+            given[key] = file.parent / os.path.expanduser(given[key])  # noqa: PTH111
     response = given.get("response")
     if file and isinstance(response, dict) and isinstance(response.get("routes_file"), str):
         response["routes_file"] = (file.parent / response["routes_file"]).absolute()

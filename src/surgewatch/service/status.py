@@ -1,9 +1,11 @@
 """How the service is doing, as of one moment. The engine makes one each second."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from surgewatch.detection.baselines import BusyTarget
 from surgewatch.exports.exporter import PROTOCOLS, Exporter
+from surgewatch.service.backlog import Backlog
 from surgewatch.wording import duration
 
 
@@ -62,6 +64,14 @@ class FeedStatus:
     received: int
     kernel_drops: int
     shed: int
+    undecoded: int
+    """Frames that hold no IP packet, or a broken one."""
+    is_down: bool
+
+    @classmethod
+    def of(cls, backlog: Backlog[Any]) -> "FeedStatus":
+        feed, counts = backlog.feed, (backlog.received, backlog.kernel_drops, backlog.shed)
+        return cls(feed.name, feed.unit, *counts, feed.undecoded, feed.is_down)
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,16 @@ class StoredIncident:
         return self.incident.as_dict() | {"open": self.is_open, "absorbed_by": self.absorbed_by}
 
 
+@contextmanager
+def readable(folder: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        raise InputError(
+            f"{folder}: the database cannot be read ({error}); move {FILE_NAME} away to start anew"
+        ) from None
+
+
 class Store:
     """Threads may share it. Without a folder it lives in memory."""
 

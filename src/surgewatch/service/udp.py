@@ -11,6 +11,7 @@ import numpy as np
 
 from surgewatch.errors import InputError
 from surgewatch.jit import Bytes, Records, kernel, record
+from surgewatch.packets.container import NANOSECONDS
 from surgewatch.packets.datagrams import DATAGRAM, Datagrams
 from surgewatch.packets.records import IPV4_MAPPED
 from surgewatch.packets.wire import u16, u32, u64
@@ -19,6 +20,7 @@ from surgewatch.service.settings import Endpoint
 WANTED_BUFFER_BYTES = 16 << 20
 _SLOTS, _SLOT_BYTES, _NAME_BYTES = 256, (1 << 16) + 192, 28
 _SO_RCVBUFFORCE, _SO_MEMINFO, _MSG_WAITFORONE = 33, 55, 0x10000
+_SO_TIMESTAMPNS = 35
 _GATHERING_SECONDS, _WAIT_MICROSECONDS = 0.002, 100_000
 
 # struct msghdr and struct mmsghdr, of recvmmsg(2).
@@ -32,6 +34,8 @@ _HEADER = record(
     flags=np.int32,
 )
 _MESSAGE = record(header=_HEADER, size=np.uint32)
+# struct cmsghdr, with a struct timespec.
+_STAMP = record(size=np.uintp, level=np.int32, kind=np.int32, seconds=np.intp, nanoseconds=np.intp)
 _recvmmsg = ctypes.CDLL(None, use_errno=True).recvmmsg
 _recvmmsg.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_int, ctypes.c_void_p
 
@@ -52,7 +56,7 @@ def bound(endpoint: Endpoint, kind: int) -> socket.socket:
 
 
 class Listener:
-    unit = "datagrams"
+    unit, is_down, undecoded = "datagrams", False, 0
     comfortable = 1 << 14
     """So many may wait before any is passed over. Large ones count as several."""
 
@@ -68,7 +72,9 @@ class Listener:
         self.buffer_bytes = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // 2
         timeout = struct.pack("ll", 0, _WAIT_MICROSECONDS)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
+        self._socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
 
+        self._stamps = np.zeros(_SLOTS, _STAMP)
         self._slots = np.empty((_SLOTS, _SLOT_BYTES), np.uint8)
         self._names = np.zeros((_SLOTS, _NAME_BYTES), np.uint8)
         self._vectors = np.full((_SLOTS, 2), _SLOT_BYTES, np.uintp)
@@ -77,16 +83,17 @@ class Listener:
         headers = self._messages["header"]
         headers["name"], headers["name_size"] = _addresses_of(self._names), _NAME_BYTES
         headers["vectors"], headers["vector_count"] = _addresses_of(self._vectors), 1
-        self._is_drained = True
+        headers["control"], headers["control_size"] = _addresses_of(self._stamps), _STAMP.itemsize
+        self.is_drained = True
         self._gathered(0)  # compiles now, and not while datagrams wait
 
     def receive(self) -> tuple[Datagrams, int, int] | None:
         """A batch, its count and its load. Waits for a tenth of a second at most."""
-        if self._is_drained:
+        if self.is_drained:
             time.sleep(_GATHERING_SECONDS)
         address = self._messages.ctypes.data
         count = _recvmmsg(self._socket.fileno(), address, _SLOTS, _MSG_WAITFORONE, None)
-        self._is_drained = count < _SLOTS
+        self.is_drained = count < _SLOTS
         if count < 0:
             if (code := ctypes.get_errno()) not in (errno.EAGAIN, errno.EINTR):
                 raise OSError(code, os.strerror(code))
@@ -98,7 +105,7 @@ class Listener:
         messages = self._messages[:count]
         data, places = np.empty(messages["size"].sum(), np.uint8), np.empty(count, DATAGRAM)
         is_ipv6 = self.endpoint.host.version == 6
-        _gather(messages, self._slots, self._names, is_ipv6, time.time_ns(), data, places)
+        _gather(messages, self._slots, self._names, self._stamps, is_ipv6, data, places)
         return Datagrams(data, places)
 
     def kernel_drops(self) -> int:
@@ -119,15 +126,16 @@ def _gather(
     messages: Records,
     slots: Bytes,
     names: Bytes,
+    stamps: Records,
     is_ipv6: bool,
-    now_ns: int,
     data: Bytes,
     places: Records,
 ) -> None:
     at = 0
     for index in range(len(messages)):
         place, name, slot = places[index], names[index], slots[index]
-        place.time_ns, place.start, place.end = now_ns, at, at + messages[index].size
+        place.time_ns = stamps[index].seconds * NANOSECONDS + stamps[index].nanoseconds
+        place.start, place.end = at, at + messages[index].size
         place.sender_port = u16(name, 2)
         if is_ipv6:
             place.sender_high, place.sender_low = u64(name, 8), u64(name, 16)

@@ -118,7 +118,7 @@ def _add_pages(app: FastAPI, service: "Service") -> None:
         }
         traffic = [
             {"x": time_ns // 10**6, "pps": pps, "bps": bps}
-            for time_ns, pps, bps in service.engine.traffic.copy()
+            for time_ns, pps, bps in service.engine.traffic.history.copy()
         ]
         parts = {name: render(f"{name}.html", **content) for name in ("headlines", "panels")}
         return {"parts": parts, "traffic": traffic}

@@ -71,17 +71,21 @@ def _number(name: str) -> pl.Expr:
 
 
 def _records(text: pl.DataFrame, notes: TableNotes, time_format: str | None) -> Records:
-    text = text.filter(~pl.col("start").str.contains(_SUMMARY))
+    text = text.filter(
+        ~pl.col("start").fill_null("").str.contains(_SUMMARY)
+        | pl.col("destination").is_not_null() & pl.col("start").is_null()
+    )
     frame = text.with_columns(
         packed(text["source"]),
         packed(text["destination"]),
         *map(_number, ("seconds", "source_port", "destination_port", "icmp_type")),
-        pl.col("packets", "bytes").cast(pl.Int64, strict=False),
+        pl.col("packets", "bytes").fill_null("0").cast(pl.Int64, strict=False),
         protocol=protocol_number(pl.col("protocol")).fill_null(255),
-    ).drop_nulls(["source", "destination", "packets", "bytes"])
-    notes.skip("addresses or counters that are none", text.height - frame.height)
-    notes.skip("no packets", frame.filter(pl.col("packets") <= 0).height)
-    frame = frame.filter(pl.col("packets") > 0)
+    ).drop_nulls(["start", "source", "destination", "packets", "bytes"])
+    notes.skip("a time, an address or a counter that is none", text.height - frame.height)
+    counted = frame.filter((pl.col("packets") >= 0) & (pl.col("packets") + pl.col("bytes") > 0))
+    notes.skip("neither packets nor bytes", frame.height - counted.height)
+    frame = counted
     notes.rows += frame.height
     flows = np.zeros(frame.height, FLOW)
     if not frame.height:

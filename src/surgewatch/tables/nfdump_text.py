@@ -12,7 +12,7 @@ from surgewatch.tables.header import HEAD_BYTES, CsvHeader, NotATableError, find
 
 # Each column's spellings, from nfdump 1.6 on: in CSV, then in JSON.
 _SPELLINGS = {
-    "start": ("ts firstseen", "first t_first"),
+    "start": ("ts firstseen", "first t_first t_event received"),
     "end": ("te lastseen", "last t_last"),
     "seconds": ("td duration", ""),
     "source": ("sa srcaddr", "src4_addr src6_addr"),
