@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from surgewatch.errors import InputError
 
 if TYPE_CHECKING:
+    from surgewatch.api.comparing import compare
     from surgewatch.api.detection import detect
     from surgewatch.api.metering import flows
     from surgewatch.api.rules import Rules
@@ -18,6 +19,7 @@ __all__ = [
     "InputError",
     "Rules",
     "check",
+    "compare",
     "detect",
     "evaluate",
     "flows",
@@ -36,6 +38,7 @@ _JOBS = {
     "flows": "metering",
     "score": "scoring",
     "train": "training",
+    "compare": "comparing",
     "watch": "watching",
     "Rules": "rules",
     "check": "watching",

@@ -16,6 +16,14 @@ from surgewatch.tables.labels import Labels
 from surgewatch.tables.reader import TableInputs, Tables
 
 
+def require_extra(job: str, *modules: str) -> None:
+    if missing := [name for name in modules if not find_spec(name)]:
+        raise InputError(
+            f"{job} needs {missing[0]}: install surgewatch with its extra, as in "
+            "pip install '.[train]' from a checkout"
+        )
+
+
 def train(
     tables: TableInputs,
     output: StrPath,
@@ -33,11 +41,7 @@ def train(
 
     An interrupted training resumes when it is called again with the same data and settings.
     """
-    if missing := [name for name in ("torch", "onnx", "sklearn") if not find_spec(name)]:
-        raise InputError(
-            f"training needs {missing[0]}: install surgewatch with its extra, as in "
-            "pip install '.[train]' from a checkout"
-        )
+    require_extra("training", "torch", "onnx", "sklearn")
     if not 0 <= seed < 1 << 63:
         raise InputError(f"the seed must lie between 0 and 2**63, not {seed}")
     settings = resolve(recipe, changes)

@@ -14,7 +14,7 @@ from surgewatch.cli.capture_commands import flows
 from surgewatch.cli.detection_commands import demo, detect, simulate
 from surgewatch.cli.rule_commands import exabgp, rules
 from surgewatch.cli.service_commands import check, incidents, watch
-from surgewatch.cli.table_commands import evaluate, score, train
+from surgewatch.cli.table_commands import compare, evaluate, score, train
 from surgewatch.cli.terminal import show_diagnostics
 from surgewatch.errors import InputError
 
@@ -28,7 +28,7 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), show_default=False),
 )
 COMMANDS: list[Callable[..., Any]] = [detect, watch, incidents, rules, check, exabgp, demo]
-COMMANDS += [flows, score, evaluate, train, simulate]
+COMMANDS += [flows, score, evaluate, train, compare, simulate]
 for place, command in enumerate(COMMANDS):
     app.command(command)
     app[getattr(command, "__name__", "rules")].sort_key = place

@@ -1,14 +1,14 @@
-"""`score`, `evaluate` and `train`."""
+"""`score`, `evaluate`, `train` and `compare`."""
 
 import logging
 from collections.abc import Sequence
 from json import dumps
-from typing import Annotated, Unpack
+from typing import Annotated, Literal, Unpack
 
 from cyclopts import Parameter
 
 import surgewatch
-from surgewatch.cli.options import Inputs, Json, Model, Output, Report, TimeFormat
+from surgewatch.cli.options import Inputs, Json, Model, Output, Report, Switch, TimeFormat
 from surgewatch.cli.terminal import progress_bar
 from surgewatch.learning.settings import Recipe, Settings
 
@@ -110,3 +110,56 @@ def train(
         from surgewatch.report.figures import training_tables
 
         show_tables(training_tables(training))
+
+
+def compare(
+    tables: Inputs,
+    /,
+    *,
+    test: Inputs | None = None,
+    protocol: Sequence[Literal["paper", "time", "other", "leave-out"]] = (),
+    method: Sequence[str] = (),
+    ablations: Switch = False,
+    seeds: int = 3,
+    json: Json = False,
+    report: Report = None,
+    benign_label: BenignLabels = (),
+    attack_label: AttackLabels = (),
+    time_format: TimeFormat = None,
+) -> None:
+    """Train and test several methods on the same splits of flow tables.
+
+    After an interruption, the same command resumes.
+
+    Args:
+        tables: Labelled tables: CSV or Parquet files, or folders.
+        test: Tables of another day or data set, to test on.
+        protocol: How to split; repeatable. Without it: paper and time, or other if --test is given.
+        method: always-attack, naive-bayes, svm, random-forest, lightgbm, lstm, gru, cnn-lstm,
+            transformer, paper, or one ablation; repeatable. All ten if not given.
+        ablations: Compare both recipes with their variants, to see what temporal context is worth.
+        seeds: How many splits and trainings for each protocol; 3 if not given.
+    """
+    with progress_bar("Comparing") as progress:
+        comparison = surgewatch.compare(
+            tables,
+            test=test,
+            protocols=protocol,
+            methods=method,
+            ablations=ablations,
+            seeds=seeds,
+            report=report,
+            benign_labels=benign_label,
+            attack_labels=attack_label,
+            time_format=time_format,
+            progress=progress,
+        )
+    if json:
+        print(dumps(comparison.as_dict()))
+        return
+    from surgewatch.cli.figures import show_tables
+    from surgewatch.report.comparison import comparison_tables
+
+    for each in comparison.protocols:
+        show_tables(comparison_tables(comparison, each))
+        print(*comparison.findings(each), "", sep="\n")

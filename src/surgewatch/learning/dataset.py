@@ -30,8 +30,26 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, chosen: NDArray[np.bool_]) -> "Rows":
+    def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Rows":
         return Rows(*(column[chosen] for column in vars(self).values()))
+
+    @classmethod
+    def of(cls, values: Values, is_attack: NDArray[np.bool_]) -> "Rows":
+        return cls(
+            values, is_attack.astype(np.int32), is_attack, np.all(np.isfinite(values), axis=1)
+        )
+
+    def joined(self, *others: "Rows") -> "Rows":
+        columns = zip(*(vars(rows).values() for rows in (self, *others)), strict=True)
+        return Rows(*map(np.concatenate, columns)) if others else self
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive rows of one table."""
+
+    values: Values
+    is_attack: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,9 @@ def to_graph(network: Network) -> bytes:
     with warnings.catch_warnings():
         # The newer exporter takes seconds longer, and writes this machine's paths into the graph.
         warnings.simplefilter("ignore", DeprecationWarning)
+        # It doubts every recurrent layer whose batch size is free.
+        warnings.filterwarnings("ignore", "Exporting a model to ONNX with a batch_size")
+        warnings.filterwarnings("ignore", "Converting a tensor to a Python", module=".*rnn")
         torch.onnx.export(
             AttackProbability(network).cpu().eval(),
             (example,),

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from surgewatch.learning.recurrent import Recurrent
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -23,6 +25,8 @@ class Shape:
     dropout: float
     norm_first: bool
     pooled: bool
+    positions: bool = True
+    encoder: str = "transformer"
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], inputs: int) -> "Shape":
@@ -82,8 +86,12 @@ class Network(nn.Module):
         super().__init__()
         self.shape = shape
         self.embedding = nn.Linear(shape.inputs, shape.width)
-        self.register_buffer("positions", sinusoids(shape.window, shape.width))
-        self.encoder = nn.Sequential(*(EncoderLayer(shape) for _ in range(shape.layers)))
+        self.register_buffer("positions", sinusoids(shape.window, shape.width) * shape.positions)
+        self.encoder = (
+            nn.Sequential(*(EncoderLayer(shape) for _ in range(shape.layers)))
+            if shape.encoder == "transformer"
+            else Recurrent(shape.encoder, shape.width, shape.layers)
+        )
         self.head = nn.Sequential(
             nn.Linear(shape.width, shape.width // 2), nn.ReLU(), nn.Linear(shape.width // 2, 2)
         )

@@ -1,13 +1,14 @@
 """Every size and training setting, and the two recipes that fill them in."""
 
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, get_args
 
 from surgewatch import columns
 from surgewatch.errors import InputError
 from surgewatch.wording import listed
 
 Recipe = Literal["default", "paper"]
+Encoder = Literal["transformer", "lstm", "gru", "cnn-lstm"]
 
 
 class Settings(TypedDict, total=False):
@@ -22,6 +23,8 @@ class Settings(TypedDict, total=False):
         dropout: Dropout inside the encoder.
         norm_first: Normalise before each sublayer instead of after it.
         pooled: One verdict for a window, by mean pooling, instead of one for each position.
+        positions: Add the position signal to each row.
+        encoder: The Transformer, or one of the sequence models of the paper's Table 1.
         compress: Ignore Ethernet padding and take arcsinh before scaling; scale by both classes.
         periodic: Give TCP windows, lengths and times as sines and cosines too.
         drop_feature: A column to leave out; repeat for more.
@@ -50,6 +53,8 @@ class Settings(TypedDict, total=False):
     dropout: float
     norm_first: bool
     pooled: bool
+    positions: bool
+    encoder: Encoder
     compress: bool
     periodic: bool
     drop_feature: list[str]
@@ -79,6 +84,8 @@ RECIPES: dict[str, Settings] = {
         dropout=0.0,
         norm_first=False,
         pooled=True,
+        positions=True,
+        encoder="transformer",
         compress=False,
         periodic=False,
         drop_feature=[],
@@ -106,6 +113,8 @@ RECIPES: dict[str, Settings] = {
         dropout=0.0,
         norm_first=True,
         pooled=False,
+        positions=True,
+        encoder="transformer",
         compress=True,
         periodic=True,
         drop_feature=[],
@@ -190,6 +199,10 @@ def resolve(recipe: str, changes: Settings) -> Settings:
         raise InputError(
             f"width ({settings['width']}) must be a multiple of heads ({settings['heads']})"
         )
+    if settings["encoder"] not in get_args(Encoder):
+        raise InputError(f"the encoder must be one of {', '.join(get_args(Encoder))}")
+    if settings["encoder"] != "transformer" and settings["width"] % 2:
+        raise InputError("a recurrent encoder needs an even width")
     if settings["patience"] and not settings["validation_share"]:
         raise InputError("early stopping needs validation rows: set patience to 0")
     return settings

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from surgewatch.learning.fit import Batch, best_device
+from surgewatch.learning.scaling import Weights, balanced_weights, halves
 from surgewatch.learning.settings import Settings
 from surgewatch.model.encoding import Values
 from surgewatch.model.table_model import windows_over
 
 Windows = NDArray[np.intp]
 """Row numbers, [windows, positions]."""
-Weights = NDArray[np.float64]
 
 # Shares of the mixed windows: rows as they stand in the table, and rows of one class, as in a table
 # that is sorted by label. The others mix the classes in any proportion, down to one lone row.
@@ -31,15 +31,6 @@ _SHORT_SHARE = 0.05
 class Examples:
     inputs: Values
     is_attack: NDArray[np.bool_]
-
-
-def balanced_weights(is_attack: NDArray[np.bool_], twins: NDArray[np.intp]) -> Weights:
-    """Each class gets half. A flood repeats one row endlessly, so n twins count as sqrt(n)."""
-    return _halves(is_attack, 1 / np.sqrt(np.bincount(twins)[twins], dtype=np.float64))
-
-
-def _halves(is_attack: NDArray[np.bool_], weights: Weights) -> Weights:
-    return weights / (2 * np.bincount(is_attack, weights)[is_attack.astype(np.intp)])
 
 
 class _Rows:
@@ -110,7 +101,7 @@ class MixedLessons(SlidingLessons):
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
         size, difficulty = self._settings["batch_size"], self.state.numpy()[self._twins]
-        hard = _halves(self._is_attack, self._weights * (difficulty + 1e-6))
+        hard = halves(self._is_attack, self._weights * (difficulty + 1e-6))
         weights = (1 - _HARD_SHARE) * self._weights + _HARD_SHARE * hard
         self._judged = []
         at_once = max(4096 // size, 1)

@@ -110,11 +110,16 @@ def _labels(windows: Windows, least_pps: float, is_carpet: bool) -> NDArray[np.i
 
 
 def _is_all_openings(features: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """In its first round trip, a crowd that comes all at once is no different from a SYN flood."""
+    """In its first round trip, a crowd that comes all at once is no different from a SYN flood.
+
+    Nor are the answers to a client that calls a crowd all at once, from a SYN-ACK flood.
+    """
 
     def of(name: str) -> NDArray[np.float32]:
         return features[:, 1 : 1 + BY_PACKET, COLUMN[name]]
 
-    is_opening = (of("syn") > of("ack_in") + of("ack") + of("merged")) & (of("same_source") < 0.3)
+    is_opening = (of("syn") > of("ack_in") + of("target_began") + of("merged")) & (
+        of("same_source") < 0.3
+    )
     is_fast = (np.expm1(4 * of("kind_pps")) > _FLOOD_PPS) & (of("subnet") == 0)
     return np.asarray((is_opening & is_fast).mean(axis=1) > 0.6)

@@ -77,6 +77,17 @@ def _target_ports(dice: Dice, *usual: int) -> Draw:
     return dice.pick(any_of(dice, 1, 65536), counting(dice, 1, 65536), any_of(dice, 1, 1024))
 
 
+def _disguised(dice: Dice, source_ports: Draw, ports: Draw, to_any: bool) -> tuple[Draw, Draw]:
+    """Sometimes from a service's port, to slip through filters.
+
+    Data from there to a client's port would look like a download, so it is not sent `to_any` port.
+    """
+    if not dice.chance(0.2):
+        return source_ports, ports
+    port = dice.pick(53, 53, 80, 443, 123, 20, 0, dice.count(1, 1023), dice.count(1024, 65535))
+    return always(port), ports if to_any else always(dice.pick(80, 443, 22, dice.count(1, 1023)))
+
+
 def _sizes(dice: Dice, low: int, high: int) -> Draw:
     if dice.chance(0.7):
         return always(dice.count(low + 1, high + 1) - 1)
@@ -111,7 +122,8 @@ def _answering(dice: Dice) -> float:
 
 def syn_flood(dice: Dice, victims: Draw) -> Activity:
     ports = _target_ports(dice, 80, 80, 80, 443, 443, 443, 8080, 22, 53, 25565, 0)
-    begin = _opening(dice, TCP, _attackers(dice), victims, _source_ports(dice, 0.12), ports)
+    ends = _disguised(dice, _source_ports(dice, 0.12), ports, to_any=True)
+    begin = _opening(dice, TCP, _attackers(dice), victims, *ends)
     payload = _sizes(dice, 0, 1400) if dice.chance(0.2) else always(0)
     habits = {
         "header": dice.pick(20, 20, 24, 32, 40),
@@ -139,8 +151,12 @@ def syn_flood(dice: Dice, victims: Draw) -> Activity:
 
 def synack_flood(dice: Dice, victims: Draw) -> Activity:
     reflector_ports = among(dice, np.array(dice.pick([80], [443], [80, 443, 22, 179, 21])))
-    sources = _attackers(dice) if dice.chance(0.25) else crowd(dice, 20, 50_000)
-    ports = any_of(dice, 0, 65536) if dice.chance(0.7) else _target_ports(dice, 80, 443, 0)
+    if is_direct := dice.chance(0.4):  # or reflected by any service at all
+        odd = always(dice.pick(53, dice.count(1, 1023), dice.count(1024, 65535)))
+        reflector_ports = dice.pick(reflector_ports, odd, _source_ports(dice, 0.1))
+    sources = _attackers(dice) if is_direct else crowd(dice, 20, 50_000)
+    header = dice.pick(20, 24, 24, 28, 40)
+    ports = any_of(dice, 0, 65536) if dice.chance(0.6) else _target_ports(dice, 80, 443, 22, 0)
     begin = _opening(dice, TCP, sources, victims, reflector_ports, ports)
     closed, filtered, repeats = dice.share(0.35), dice.share(0.15), dice.pick(1, 1, 2, 5)
     answering = _answering(dice)
@@ -151,7 +167,7 @@ def synack_flood(dice: Dice, victims: Draw) -> Activity:
         refusing, talks = talks.split(filtered)
         refusing.refuse(True)
         reset, unanswered = talks.split(answering)
-        unanswered.send(True, SYN | ACK, 0, repeats, 1.5, header=dice.pick(24, 28, 40))
+        unanswered.send(True, SYN | ACK, 0, repeats, 1.5, header=header)
         reset.turn(True, SYN | ACK)
         reset.send(False, RST, window=0)
 
@@ -161,7 +177,8 @@ def synack_flood(dice: Dice, victims: Draw) -> Activity:
 def _flag_flood(dice: Dice, victims: Draw, flags: int, payload: Draw) -> Activity:
     # A single flow of bare acknowledgements is what a download looks like from one side.
     ports = _target_ports(dice, 80, 443, 22, 0)
-    begin = _opening(dice, TCP, _attackers(dice), victims, _source_ports(dice, 0), ports)
+    ends = _disguised(dice, _source_ports(dice, 0), ports, flags not in (ACK, PSH | ACK))
+    begin = _opening(dice, TCP, _attackers(dice), victims, *ends)
     answering, window = _answering(dice) * (not flags & RST), dice.pick(0, 512, 8192, 65535)
 
     def act(wire: Wire, times: Times) -> None:
@@ -239,7 +256,10 @@ def udp_flood(dice: Dice, victims: Draw) -> Activity:
             ports = any_of(dice, 1, 65536)
     elif is_one_flow:
         sources = crowd(dice, 40, 20_000)
-    begin = _opening(dice, UDP, sources, victims, _source_ports(dice, is_one_flow), ports)
+    ends = _source_ports(dice, is_one_flow), ports
+    if not is_one_flow and dice.chance(0.1):  # to a port that no client would ask from
+        ends = always(dice.pick(53, 80, 443, 123)), always(dice.pick(80, 22, 21, 0))
+    begin = _opening(dice, UDP, sources, victims, *ends)
 
     def act(wire: Wire, times: Times) -> None:
         talks = begin(wire, times)

@@ -21,6 +21,9 @@ _PACKET_BUDGET = 60_000
 _MOST_THINNING = 24
 _VECTORS = dict.fromkeys(VectorName, 1.0) | {
     VectorName.SYN_FLOOD: 4,
+    VectorName.SYNACK_FLOOD: 2,
+    VectorName.ACK_FLOOD: 1.5,
+    VectorName.RST_FLOOD: 1.3,
     VectorName.UDP_AMPLIFICATION: 3,
     VectorName.UDP_FLOOD: 4,
     VectorName.ICMP_FLOOD: 1.5,
@@ -84,9 +87,32 @@ class Scenario:
     is_carpet: bool
 
 
+@dataclass(frozen=True)
+class Traffic:
+    simulated: Records
+    attacks: list[Attack]
+    host: int
+    is_network: bool
+    boost: float
+
+
 def random_scenario(dice: Dice, view: View | None = None, attacked: bool | None = None) -> Scenario:
     view = view or View.random(dice)
-    attacked = dice.chance(0.5) if attacked is None else attacked
+    traffic = random_traffic(dice, view, dice.chance(0.5) if attacked is None else attacked)
+    simulated, attacks = traffic.simulated, traffic.attacks
+    flows = flows_of(as_packets(simulated, ipv6=dice.chance(0.1)))
+    flows["tag"] = simulated["attack"]
+    flows = view.of(
+        dice, flows, simulated["destination"] >> 16 == traffic.host >> 16, traffic.boost
+    )
+    is_underway = any(attack.start < 0 for attack in attacks)
+    if dice.chance(0.15 if is_underway else 0.6):
+        flows = after_silence(dice, flows, dice.chance(0.4) or is_underway)
+    return Scenario(flows, attacks, view, traffic.is_network)
+
+
+def random_traffic(dice: Dice, view: View, attacked: bool) -> Traffic:
+    """With no attack that the view could not show."""
     boost = max(view.one_in / dice.between(8, _MOST_THINNING), 1)
     seconds = dice.scale(0.02, 1) if dice.chance(0.12) else dice.scale(2, 90)
     load, most_pps = Load(dice, seconds, boost), _PACKET_BUDGET / seconds
@@ -113,13 +139,7 @@ def random_scenario(dice: Dice, view: View | None = None, attacked: bool | None 
     victims = any_of(dice, first, first + hosts) if is_network else always(host)
     streams += [attack.stream(dice, victims, not view.inbound_only) for attack in attacks]
     simulated = joined(list(packets_of(dice, streams, seconds)))
-    flows = flows_of(as_packets(simulated, ipv6=dice.chance(0.1)))
-    flows["tag"] = simulated["attack"]
-    flows = view.of(dice, flows, simulated["destination"] >> 16 == host >> 16, boost)
-    is_underway = any(attack.start < 0 for attack in attacks)
-    if dice.chance(0.15 if is_underway else 0.6):
-        flows = _after_silence(dice, flows, dice.chance(0.4) or is_underway)
-    return Scenario(flows, attacks, view, is_network)
+    return Traffic(simulated, attacks, host, is_network, boost)
 
 
 def flash_crowd(dice: Dice) -> Records:
@@ -134,7 +154,7 @@ def flash_crowd(dice: Dice) -> Records:
     streams += [load.role(always(host), dice.scale(5, 300)) for _ in range(dice.pick(0, 1, 2))]
     simulated = joined(list(packets_of(dice, streams + load.noise(host), seconds)))
     flows = view.of(dice, flows_of(as_packets(simulated)), simulated["destination"] == host)
-    return _after_silence(dice, flows, dice.chance(0.5))
+    return after_silence(dice, flows, dice.chance(0.5))
 
 
 def small_talk(dice: Dice) -> Records:
@@ -147,7 +167,7 @@ def small_talk(dice: Dice) -> Records:
     streams += [load.role(always(host), dice.scale(0.3, 30)) for _ in range(dice.pick(0, 1, 2))]
     simulated = joined(list(packets_of(dice, streams + load.noise(host), seconds)))
     flows = view.of(dice, flows_of(as_packets(simulated)), simulated["destination"] == host)
-    return _after_silence(dice, flows, dice.chance(0.5))
+    return after_silence(dice, flows, dice.chance(0.5))
 
 
 def sudden_flood(dice: Dice) -> Records:
@@ -165,10 +185,10 @@ def sudden_flood(dice: Dice) -> Records:
     flows = flows_of(as_packets(simulated))
     flows["tag"] = simulated["attack"]
     flows = view.of(dice, flows, simulated["destination"] == host, boost)
-    return _after_silence(dice, flows, dice.chance(0.5))
+    return after_silence(dice, flows, dice.chance(0.5))
 
 
-def _after_silence(dice: Dice, flows: Records, is_long: bool) -> Records:
+def after_silence(dice: Dice, flows: Records, is_long: bool) -> Records:
     """On a real link the detector is already running, so a target's silence is its history."""
     if not len(flows):
         return flows

@@ -1,0 +1,108 @@
+"""`compare`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from surgewatch.api.training import require_extra
+from surgewatch.columns import LABEL
+from surgewatch.errors import InputError
+from surgewatch.files import StrPath, check_output
+from surgewatch.learning.dataset import check_classes, load_rows
+from surgewatch.learning.methods import ABLATIONS, COLUMNS, METHODS, Method
+from surgewatch.learning.protocols import Protocol, trials
+from surgewatch.learning.settings import FEATURES
+from surgewatch.model.comparison import Comparison
+from surgewatch.progress import Progress
+from surgewatch.tables.labels import Labels
+from surgewatch.tables.reader import TableInputs, Tables
+from surgewatch.wording import listed, some_of
+
+_MOST_SEEDS = 100
+
+
+def compare(
+    tables: TableInputs,
+    *,
+    test: TableInputs | None = None,
+    protocols: Sequence[Protocol] = (),
+    methods: Sequence[str] = (),
+    ablations: bool = False,
+    seeds: int = 3,
+    report: StrPath | None = None,
+    benign_labels: Sequence[str] = (),
+    attack_labels: Sequence[str] = (),
+    time_format: str | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Train and test several methods under the same splits.
+
+    The protocols are "paper" and "time" unless given, or "other" if there are `test` tables. With
+    `ablations`, the methods are both recipes and their variants. An interrupted comparison resumes.
+    """
+    require_extra("comparing", "torch", "onnx", "sklearn", "lightgbm")
+    chosen, plan = _methods(listed(methods), ablations), _protocols(protocols, test is not None)
+    if not 1 <= seeds <= _MOST_SEEDS:
+        raise InputError(f"the number of seeds must lie between 1 and {_MOST_SEEDS}")
+    sources = [
+        Tables(each, [*FEATURES["default"], LABEL]) for each in (tables, test) if each is not None
+    ]
+    if report is not None:
+        check_output(Path(report), [path for source in sources for path in source.paths])
+    reading, labels = sources[0].reading, Labels(benign_labels, attack_labels)
+    present = set.intersection(*(own for source in sources for own in source.columns.values()))
+    columns = [name for name in COLUMNS if name in present]
+    if missing := [name for name in COLUMNS if name not in present]:
+        reading.remark(f"No method gets {some_of(missing)}, which some tables lack.")
+    rows, *other = (load_rows(source, columns, labels, time_format) for source in sources)
+    for source in sources:
+        source.reading.log_counts()
+    labels.log_mapping()
+    check_classes(rows)
+    if other and not len(other[0]):
+        raise InputError("the test tables hold no benign or attack rows")
+    planned = []
+    for protocol in plan:
+        if not (own := list(trials(protocol, rows, next(iter(other), None), labels, range(seeds)))):
+            raise InputError("leave-out needs two attack types or more, with 50 rows for one")
+        planned += own
+    for trial in planned:
+        check_classes(trial.split.training[trial.split.training.is_complete])
+        if not len(trial.split.test) or not trial.split.validation.is_complete.any():
+            raise InputError(f"{len(rows):,} rows are too few for the protocol '{trial.protocol}'")
+
+    from surgewatch.learning.comparing import facts_of, runs_of
+
+    comparison = Comparison(
+        {name: method.title for name, method in chosen.items()},
+        [facts_of(trial, columns) for trial in planned],
+        runs_of(planned, chosen, columns, progress),
+        reading,
+    )
+    if report is not None:
+        from surgewatch.report.comparison import write_comparison_report
+
+        write_comparison_report(comparison, Path(report))
+    return comparison
+
+
+def _methods(names: list[str], ablations: bool) -> dict[str, Method]:
+    known = METHODS | ABLATIONS
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"there is no method '{unknown[0]}'; choose among {', '.join(known)}")
+    if ablations:
+        names = [*names, "transformer", "paper", *ABLATIONS]
+    return {name: known[name] for name in names or METHODS}
+
+
+def _protocols(names: Sequence[Protocol], has_test: bool) -> list[Protocol]:
+    chosen: list[Protocol] = [names] if isinstance(names, str) else list(names)  # type: ignore[list-item]
+    if unknown := [name for name in chosen if name not in get_args(Protocol)]:
+        raise InputError(
+            f"there is no protocol '{unknown[0]}'; choose among {', '.join(get_args(Protocol))}"
+        )
+    if "other" in chosen and not has_test:
+        raise InputError("the protocol 'other' needs tables to test on: give --test")
+    if has_test:
+        chosen.append("other")
+    return list(dict.fromkeys(chosen)) or ["paper", "time"]

@@ -1,0 +1,64 @@
+"""Packets whose truth is known, as labelled rows from our own meter."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from surgewatch.jit import Records
+from surgewatch.learning.dataset import Stretch
+from surgewatch.meter.flow_meter import FlowMeter
+from surgewatch.meter.frames import identities_of, to_frame
+from surgewatch.meter.policy import SECOND, Policy
+from surgewatch.model.encoding import values_of
+from surgewatch.simulation.dice import Dice
+from surgewatch.simulation.scenarios import View, random_traffic
+from surgewatch.simulation.views import as_packets
+
+_MOST_PACKETS = 30_000
+
+
+def _keys(headers: Records) -> NDArray[np.uint64]:
+    """The same for both directions."""
+    ends = (
+        headers[f"{end}_low"] * (headers[f"{end}_port"] + np.uint64(65_537))
+        for end in ("source", "destination")
+    )
+    return np.asarray(sum(ends) + headers["protocol"], np.uint64)
+
+
+def metered(
+    packets: Records, is_attack: NDArray[np.bool_], columns: Sequence[str], cic2019: bool
+) -> Stretch:
+    """A flow is attack if any of its packets is."""
+    attack_keys = _keys(packets[is_attack])
+    meter = FlowMeter(Policy(cic2019, 60 * SECOND, 120 * SECOND), max(len(packets), 1))
+    values, labels = [], []
+    for block in meter.blocks([packets.copy()]):
+        labels.append(np.isin(_keys(identities_of(block)), attack_keys))
+        frame = to_frame(block, pl.lit(""), cic2019).cast(dict.fromkeys(columns, pl.Float32))
+        values.append(values_of(frame, columns))
+    return Stretch(np.concatenate(values), np.concatenate(labels))
+
+
+def simulated_stretches(
+    family: int, seeds: Iterable[int], columns: Sequence[str], rows: int
+) -> Iterator[Stretch]:
+    """At most `rows` of each scenario, in either dialect."""
+    for seed in seeds:
+        dice = Dice([family, 3, seed])
+        simulated = random_traffic(dice, View(), dice.chance(0.5)).simulated
+        if dice.chance(0.15):  # as from one side of an asymmetric link
+            simulated = simulated[simulated["destination"] >= simulated["source"]]
+        start = (
+            max(int(simulated["attack"].argmax()) - _MOST_PACKETS // 3, 0) if len(simulated) else 0
+        )
+        simulated = np.repeat(simulated[start : start + _MOST_PACKETS], dice.weighted({1: 9, 2: 1}))
+        packets = as_packets(simulated, ipv6=dice.chance(0.1))
+        whole = metered(packets, simulated["attack"], columns, dice.chance(0.35))
+        first = int(dice.rng.integers(max(len(whole.values) - rows, 0) + 1))
+        if len(whole.values):
+            yield Stretch(
+                whole.values[first : first + rows].copy(), whole.is_attack[first : first + rows]
+            )

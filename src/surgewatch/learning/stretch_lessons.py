@@ -1,0 +1,77 @@
+"""Lessons from stretches of many tables, in turn with other lessons.
+
+A lone SYN or datagram is attack or not by the company that it keeps, so these rows stay in order.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surgewatch.learning.dataset import Stretch
+from surgewatch.learning.fit import Batch, Lessons, best_device
+from surgewatch.learning.settings import Settings
+from surgewatch.model.encoding import Encoding
+
+_SHORT_SHARE, _HARD_SHARE = 0.12, 0.4
+
+
+class WithStretches:
+    def __init__(
+        self, others: Lessons, stretches: Sequence[Stretch], encoding: Encoding, settings: Settings
+    ) -> None:
+        self._others, self._settings = others, settings
+        self.steps, self.position_weights = 2 * others.steps, others.position_weights
+        self._inputs = torch.from_numpy(
+            np.ascontiguousarray(encoding.encode(np.concatenate([s.values for s in stretches])))
+        ).to(best_device())
+        labels = np.concatenate([each.is_attack for each in stretches])
+        self._labels = torch.from_numpy(labels).long().to(best_device())
+        self._sizes = np.array([len(each.values) for each in stretches])
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._difficulty = np.full(len(stretches), 0.1)
+        self._drawn: list[np.ndarray] = []
+        """The stretch of each verdict, or -1 for the others'."""
+
+    @property
+    def state(self) -> Tensor:
+        return torch.cat([torch.from_numpy(self._difficulty), self._others.state])
+
+    @state.setter
+    def state(self, state: Tensor) -> None:
+        self._difficulty = state[: len(self._sizes)].numpy()
+        self._others.state = state[len(self._sizes) :]
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        even = np.sqrt(self._sizes)
+        hard = even * (self._difficulty + 1e-6)
+        chances = (1 - _HARD_SHARE) * even / even.sum() + _HARD_SHARE * hard / hard.sum()
+        self._drawn = []
+        for windows, labels in self._others.batches(rng):
+            self._drawn.append(np.full(len(labels), -1))
+            yield windows, labels
+            yield self._draw(rng, chances)
+
+    def _draw(self, rng: np.random.Generator, chances: np.ndarray) -> Batch:
+        length = min(self._settings["window"], int(self._sizes.max()))
+        if rng.random() < _SHORT_SHARE and not self._settings["pooled"]:
+            length = round(length ** rng.random())
+        chances = chances * (self._sizes >= length)
+        chosen = rng.choice(len(chances), self._settings["batch_size"], p=chances / chances.sum())
+        firsts = self._starts[chosen] + rng.integers(self._sizes[chosen] - length + 1)
+        rows = torch.from_numpy(firsts[:, None] + np.arange(length)).to(best_device())
+        judged = rows[:, -1:] if self._settings["pooled"] else rows
+        self._drawn.append(np.repeat(chosen, judged.shape[1]))
+        return self._inputs[rows], self._labels[judged.flatten()]
+
+    def learn(self, losses: Tensor) -> None:
+        drawn, size = np.concatenate(self._drawn), len(self._sizes)
+        self._others.learn(losses[torch.from_numpy(drawn < 0)])
+        own, errors = drawn[drawn >= 0], 1 - np.exp(-losses.numpy()[drawn >= 0])
+        seen = np.bincount(own, minlength=size)
+        mean = np.bincount(own, errors, size) / np.maximum(seen, 1)
+        self._difficulty = np.where(seen > 0, np.minimum(mean, 0.2), self._difficulty)
+
+    def validation_batches(self) -> Iterator[Batch]:
+        return self._others.validation_batches()
