@@ -13,7 +13,7 @@ import polars as pl
 from benchmarks.common import DATA, heading, row
 from surgewatch.columns import LABEL, MEASUREMENTS, PROTOCOL
 from surgewatch.learning.dataset import fingerprints
-from surgewatch.model.encoding import values_of
+from surgewatch.model.encoding import KEY, selected, values_of
 from surgewatch.model.table_model import THRESHOLD, TableModel
 from surgewatch.tables.reader import Tables
 
@@ -23,7 +23,10 @@ TREE_FEATURES = [n for n in MEASUREMENTS if "Header" not in n and n != "min_seg_
 
 def load(*paths: Path) -> pl.DataFrame:
     frames = [
-        frame.select(*MEASUREMENTS, PROTOCOL, attack=pl.col(LABEL).str.to_lowercase() != "benign")
+        frame.select(
+            *selected(frame, [*MEASUREMENTS, PROTOCOL, KEY]),
+            attack=pl.col(LABEL).str.to_lowercase() != "benign",
+        )
         for table in Tables(paths, MEASUREMENTS)
         for frame in table.batches
     ]
@@ -37,7 +40,7 @@ def recall(wrong: np.ndarray, among: np.ndarray) -> str:
 if __name__ == "__main__":
     model = TableModel.load(sys.argv[1] if sys.argv[1:] else None)
     training = load(RAW / "01-12", CLEANED / "01-12")
-    seen = fingerprints(values_of(training, model.encoding.columns))
+    seen = fingerprints(values_of(training, model.encoding.required))
     trees = lightgbm.LGBMClassifier(n_estimators=300, learning_rate=0.05, reg_lambda=1, verbose=-1)
     trees.fit(values_of(training, TREE_FEATURES), training["attack"].to_numpy())
     raw, cleaned = load(RAW / "03-11"), load(CLEANED / "03-11")
@@ -49,7 +52,9 @@ if __name__ == "__main__":
         ("cleaned edition, shuffled", cleaned.sample(fraction=1, shuffle=True, seed=0), False),
     ):
         values, attack = values_of(table, model.encoding.columns), table["attack"].to_numpy()
-        counted = ~np.isin(fingerprints(values), seen) | (not unseen_only)
+        counted = ~np.isin(fingerprints(values_of(table, model.encoding.required)), seen) | (
+            not unseen_only
+        )
         udp = (table[PROTOCOL] == "17").to_numpy()
         for method, flagged in (
             ("surgewatch", model.probabilities(values) >= THRESHOLD),

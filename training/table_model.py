@@ -16,6 +16,7 @@ from surgewatch.columns import LABEL
 from surgewatch.learning.dataset import Stretch, load_rows, split_rows
 from surgewatch.learning.metered import metered, simulated_stretches
 from surgewatch.learning.settings import FEATURES, Settings, resolve
+from surgewatch.model.encoding import KEY
 from surgewatch.model.file import BUNDLED
 from surgewatch.packets.capture import Captures
 from surgewatch.packets.records import PACKET
@@ -23,9 +24,10 @@ from surgewatch.tables.labels import Labels
 from surgewatch.tables.reader import Tables
 from training.corpus import Capture, public_captures
 
-COLUMNS = FEATURES["default"]
+COLUMNS = (*FEATURES["default"], KEY)
 SETTINGS = resolve("default", Settings(width=48, feed_forward=96, epochs=24, input_noise=0.1))
 _SCENARIOS, _SIMULATED_ROWS, _REAL_ROWS = 4000, 192, 256
+_REAL_WEIGHT = 12
 _CIC = DATA / "tables/cic-ddos2019/01-12", DATA / "tables/cic-ddos2019-cleaned/01-12"
 
 
@@ -41,7 +43,11 @@ def real_stretches() -> dict[str, list[Stretch]]:
         for table in (table_of(capture, False), table_of(capture, True)):
             starts = np.arange(0, len(table.values), _REAL_ROWS)
             found.setdefault(capture.network, []).extend(
-                Stretch(table.values[at : at + _REAL_ROWS], table.is_attack[at : at + _REAL_ROWS])
+                Stretch(
+                    table.values[at : at + _REAL_ROWS],
+                    table.is_attack[at : at + _REAL_ROWS],
+                    _REAL_WEIGHT,
+                )
                 for at in starts[:: len(starts) // 12 + 1]
             )
     return found
@@ -61,7 +67,7 @@ def train(stretches: dict[str, list[Stretch]], output: Path, **changes) -> None:
     from surgewatch.learning.table_training import fit_table_model
 
     settings = SETTINGS | changes
-    rows = load_rows(Tables(_CIC, [*COLUMNS, LABEL]), COLUMNS, Labels(), None)
+    rows = load_rows(Tables(_CIC, [*FEATURES["default"], LABEL]), COLUMNS, Labels(), None)
     split = split_rows(rows, 0, 0, settings["validation_share"])
     model, _ = fit_table_model(
         split.training,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from surgewatch.errors import InputError
 
 if TYPE_CHECKING:
+    from surgewatch.api.adapting import adapt
     from surgewatch.api.comparing import compare
     from surgewatch.api.detection import detect
     from surgewatch.api.metering import flows
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "Rules",
+    "adapt",
     "check",
     "compare",
     "detect",
@@ -38,6 +40,7 @@ _JOBS = {
     "flows": "metering",
     "score": "scoring",
     "train": "training",
+    "adapt": "adapting",
     "compare": "comparing",
     "watch": "watching",
     "Rules": "rules",

@@ -5,28 +5,24 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
+from surgewatch.api.inputs import flow_batches
 from surgewatch.background import in_background
 from surgewatch.detection.detector import Detector
 from surgewatch.detection.features import NAMES
 from surgewatch.detection.windows import floor_pps
 from surgewatch.errors import InputError
-from surgewatch.exports.sampling import check_sampling_rate
 from surgewatch.files import (
     Inputs,
     StrPath,
     as_paths,
     check_output,
-    display_name,
     find_files,
-    first_bytes,
 )
 from surgewatch.jit import Records
 from surgewatch.model.traffic_model import TrafficModel
 from surgewatch.packets.addresses import Prefixes
-from surgewatch.packets.capture import Captures, is_capture
 from surgewatch.packets.hashing import new_key
 from surgewatch.progress import Progress
-from surgewatch.records.flow import flows_of
 from surgewatch.records.incident import SEVERITIES, Event, Incident, Severity
 from surgewatch.records.rule import Format
 from surgewatch.records.survey import Survey
@@ -79,7 +75,6 @@ def detect(
     it says itself. `config` is a settings file of `watch`, for its prefixes, its model and
     its limits on rules. The `report` is written once the last incident has been taken.
     """
-    check_sampling_rate(sampling_rate)
     policy = Policy(tuple(Prefixes(protect).networks))
     least: Severity = "low"
     if config is not None:
@@ -95,68 +90,9 @@ def detect(
     if report is not None:
         check_output(Path(report), [*files, *([Path(model)] if model else [])])
     survey = Survey(sampling_rate, None if report is None else Timeline())
-    if exports:
-        batches = _exported_flows(given, survey, progress)
-    elif any(is_capture(first_bytes(path)) for path in files):
-        batches = _capture_flows(Captures(given, progress), survey)
-    else:
-        batches = _table_flows(given, survey, time_format, progress)
+    batches = flow_batches(given, survey, exports, time_format, progress)
     detector = Detector(TrafficModel(model, NAMES), new_key(_SEED), prefixes)
     return Detection(_incidents(detector, batches, survey, policy, report), survey, policy, least)
-
-
-def _capture_flows(captures: Captures, survey: Survey) -> Iterator[Records]:
-    survey.inputs, rate = captures.paths, survey.sampling_rate
-    yield from (flows_of(packets, rate) for packets in captures.batches())
-    captures.notes.log_counts()
-    survey.remarks += captures.notes.remarks
-
-
-def _exported_flows(
-    given: list[Path], survey: Survey, progress: Progress | None
-) -> Iterator[Records]:
-    from surgewatch.exports.captured import CapturedExports
-    from surgewatch.exports.conversion import flows_from
-
-    exports = CapturedExports(given, survey.sampling_rate, progress)
-    survey.inputs = exports.captures.paths
-    yield from map(flows_from, exports)
-    survey.remarks += exports.captures.notes.remarks
-
-
-def _table_flows(
-    given: list[Path], survey: Survey, time_format: str | None, progress: Progress | None
-) -> Iterator[Records]:
-    from surgewatch.tables.flow_records import check_columns, flow_records
-    from surgewatch.tables.header import HEAD_BYTES, NotATableError
-    from surgewatch.tables.nfdump import nfdump_records
-    from surgewatch.tables.nfdump_text import is_nfdump
-    from surgewatch.tables.notes import Reading
-    from surgewatch.tables.reader import Tables
-
-    files, rate = dict(find_files(given)), survey.sampling_rate
-    if archives := [path for path in files if is_nfdump(first_bytes(path, HEAD_BYTES))]:
-        reading, survey.inputs = Reading(), archives
-        for path in files.keys() - archives:
-            if files[path]:
-                raise InputError(f"{display_name(path)}: not nfdump's output, as the others are")
-            reading.remark(f"Passed over {display_name(path)}: not nfdump's output.")
-        batches = nfdump_records(archives, reading, time_format, progress)
-    else:
-        try:
-            tables = Tables(given, (), progress)
-        except NotATableError as error:
-            raise InputError(
-                f"{error}; nor is it a pcap or pcapng capture, or what 'nfdump -o json' prints"
-            ) from None
-        check_columns(tables)
-        reading, survey.inputs = tables.reading, tables.paths
-        batches = flow_records(tables, time_format)
-    for flows in batches:
-        flows["weight"][flows["weight"] == 1] = rate
-        yield flows
-    reading.log_counts()
-    survey.remarks += reading.remarks
 
 
 def _incidents(

@@ -33,7 +33,7 @@ def score(
     own names, then `attack_probability`, `prediction`, and the `file` and `line` of the flow.
     """
     table_model = TableModel.load(model)
-    source = Tables(tables, table_model.encoding.columns, progress)
+    source = Tables(tables, table_model.encoding.required, progress)
     notes = Scoring(source.reading)
     return FrameStream(_scores(source, table_model, notes), notes, _inputs(source, model))
 
@@ -70,7 +70,7 @@ def evaluate(
 ) -> Evaluation:
     """Compare the verdicts that `score` gives with the tables' labels."""
     table_model = TableModel.load(model)
-    source = Tables(tables, [*table_model.encoding.columns, LABEL], progress)
+    source = Tables(tables, [*table_model.encoding.required, LABEL], progress)
     if report is not None:
         check_output(Path(report), _inputs(source, model))
     labels = Labels(benign_labels, attack_labels)

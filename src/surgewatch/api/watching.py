@@ -68,14 +68,27 @@ def check(config: StrPath, *, test_alert: bool = False) -> list[str]:
 
 
 def incidents(
-    state: StrPath, name: str | None = None, *, only_open: bool = False, limit: int = 100
+    state: StrPath,
+    name: str | None = None,
+    *,
+    only_open: bool = False,
+    limit: int = 100,
+    mark: bool | None = None,
 ) -> list[StoredIncident]:
-    """What `watch` has kept under `state`: open ones first, then the newest; or one by ID."""
+    """What `watch` has kept under `state`: open ones first, then the newest; or one by ID.
+
+    `mark` says whether that one was a real attack, for `adapt` to learn from.
+    """
+    if mark is not None and name is None:
+        raise InputError("give the ID of the incident to mark")
     if not 1 <= limit < 1 << 31:
         raise InputError("the limit must be at least 1")
     with readable(Path(state)), closing(Store(Path(state), create=False)) as store:
         if name is None:
             return store.incidents(limit, only_open or None)
+        if mark is not None:
+            with store.transaction():
+                store.mark(name, mark)
         if stored := store.incident(name):
             return [stored]
     raise InputError(f"{state}: there is no incident '{name}'")

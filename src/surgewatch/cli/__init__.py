@@ -10,6 +10,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
+from surgewatch.cli.adapt_command import adapt
 from surgewatch.cli.capture_commands import flows
 from surgewatch.cli.detection_commands import demo, detect, simulate
 from surgewatch.cli.rule_commands import exabgp, rules
@@ -28,7 +29,7 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), show_default=False),
 )
 COMMANDS: list[Callable[..., Any]] = [detect, watch, incidents, rules, check, exabgp, demo]
-COMMANDS += [flows, score, evaluate, train, compare, simulate]
+COMMANDS += [flows, score, evaluate, train, compare, adapt, simulate]
 for place, command in enumerate(COMMANDS):
     app.command(command)
     app[getattr(command, "__name__", "rules")].sort_key = place

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Sequence
 from json import dumps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -99,6 +99,7 @@ def incidents(
     state: State,
     only_open: Annotated[Switch, Parameter(name="--open")] = False,
     limit: int = 100,
+    mark: Literal["true", "false"] | None = None,
     json: Json = False,
 ) -> None:
     """List the incidents that watch has kept, or show one.
@@ -107,14 +108,19 @@ def incidents(
         name: Show the incident with this ID.
         only_open: Leave out those that have ended.
         limit: List so many at most; 100 if not given.
+        mark: Say whether that incident was a real attack, for adapt to learn from.
     """
-    found = surgewatch.incidents(state, name, only_open=only_open, limit=limit)
+    found = surgewatch.incidents(
+        state, name, only_open=only_open, limit=limit, mark=None if mark is None else mark == "true"
+    )
     if json:
         print(*(dumps(each.as_dict()) for each in found), sep="\n", end="\n" * bool(found))
     elif name:
         (stored,) = found
         event = Event("start" if stored.is_open else "end", stored.incident, (), stored.absorbed_by)
         print(headline_of(event), summary_of(stored.incident, in_full=True), sep="\n")
+        if stored.is_attack is not None:
+            print(f"  marked   {'a real attack' if stored.is_attack else 'a false alarm'}")
     else:
         rows = [
             (

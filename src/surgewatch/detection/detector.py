@@ -183,5 +183,7 @@ class Detector:
         attack = tally.specimens(_FADING if self._updates else 1)
         if tally.evidence and self._started_ns != self._watcher.clock["started_ns"]:
             return replace(tally.evidence, attack=attack)  # another recording has taken the state
-        tally.evidence = evidence_of(self._watcher.state, tally.target, attack, tally.start_ns)
+        tally.evidence = evidence_of(
+            self._watcher.state, tally.target, attack, tally.windows(), tally.start_ns
+        )
         return tally.evidence

@@ -13,7 +13,7 @@ from surgewatch.records.incident import VectorName
 # Evidence is a cumulative sum of log-odds (Page's CUSUM): one clear window raises the alarm, and
 # doubtful ones must follow each other.
 ALARM_EVIDENCE = 5.0
-_DOUBT = 1.5
+DOUBT = 1.5
 _MIN_PACKETS = 80
 _LAST_EVIDENCE, _LAST_PACKETS = 1.0, 400
 _SUSPICION_NS = 20 * NANOSECONDS
@@ -82,7 +82,7 @@ class Incidents:
 
     def acquit(self, target: Network, log_odds: float) -> None:
         if suspect := self._suspects.get(target):
-            suspect.evidence += log_odds - _DOUBT
+            suspect.evidence += log_odds - DOUBT
             if suspect.evidence <= 0:
                 del self._suspects[target]
 
@@ -94,7 +94,7 @@ class Incidents:
         suspect = self._suspects.setdefault(finding.target, Suspect(Tally(finding)))
         suspect.tally.add(finding, origin_ns)
         suspect.tally.detected_ns = finding.now_ns
-        suspect.evidence = max(suspect.evidence + finding.log_odds - _DOUBT, 0)
+        suspect.evidence = max(suspect.evidence + finding.log_odds - DOUBT, 0)
         if suspect.evidence < ALARM_EVIDENCE or suspect.tally.volume.packets < _MIN_PACKETS:
             return None
 

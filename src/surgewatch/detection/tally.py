@@ -10,6 +10,7 @@ import numpy as np
 
 from surgewatch.detection.attribution import NAMES, Finding
 from surgewatch.detection.explanation import against_normal
+from surgewatch.detection.features import NAMES as FEATURE_NAMES
 from surgewatch.detection.specimens import PER_INCIDENT, thinned
 from surgewatch.detection.volume import Volume
 from surgewatch.jit import Records
@@ -29,6 +30,7 @@ from surgewatch.records.incident import (
 from surgewatch.records.services import REFLECTORS
 
 _TOP, _MOST_KEPT, _MOST_PARTS = 5, 512, 4
+_MOST_WINDOWS = 6
 _MIN_SHARE = 0.03
 _FLOOD_CONNECTION_RATE, _OPENING_SECONDS = 200, 10
 _SIDE_EFFECTS = {
@@ -58,6 +60,8 @@ class Tally:
         self._held_less_ended = 0
         self._heaviest_sample = 0.0
         self._specimens: list[Records] = []
+        self._windows: list[Records] = []
+        self._findings = 0
         self.evidence: Evidence | None = None
 
     @property
@@ -73,6 +77,9 @@ class Tally:
         self._volumes[finding.level].add(finding, origin_ns)
         self.estimated |= finding.estimated
         self._specimens.append(finding.specimens)
+        self._findings += 1
+        if self._findings.bit_count() == 1 and len(self._windows) < _MOST_WINDOWS:  # ever rarer
+            self._windows.append(finding.features.astype(np.float16))
         self._heaviest_sample = max(self._heaviest_sample, float(finding.packets.max()))
         self._held_less_ended += finding.held_connections - finding.ended_connections
         fields = ["source_high", "source_low", "source_port", "destination_port", "protocol"]
@@ -122,6 +129,10 @@ class Tally:
         self._specimens = [specimens.copy()]
         self._specimens[0]["packets"] *= fading
         return specimens
+
+    def windows(self) -> Records:
+        fields = np.dtype([(name, np.float16) for name in FEATURE_NAMES])
+        return np.stack(self._windows).view(fields)[..., 0]
 
     def _trim(self) -> None:
         if len(self._specimens) > _MOST_PARTS:

@@ -96,7 +96,9 @@ def _entry(uses: Records, protocol: int, role: int, port: int) -> Record:
     return uses[chosen]
 
 
-def evidence_of(state: State, target: Network, attack: Records, start_ns: int) -> Evidence:
+def evidence_of(
+    state: State, target: Network, attack: Records, windows: Records, start_ns: int
+) -> Evidence:
     places = np.flatnonzero(state.fingerprints)
     high, low = (state.targets[half][places] for half in ("high", "low"))
     places = places[Prefixes([str(target)]).contain(high, low)]
@@ -112,6 +114,7 @@ def evidence_of(state: State, target: Network, attack: Records, start_ns: int) -
     normal = state.counters["normal_pps"][places].sum(axis=0)
     return Evidence(
         attack=attack,
+        windows=windows,
         uses=uses[is_real & (uses["role"] > 0)],
         normal_pps={
             protocol: float(normal[each].sum()) for protocol, each in _UNASKED_KINDS.items()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from surgewatch.columns import DURATION, LABEL, TIMESTAMP
 from surgewatch.errors import InputError
-from surgewatch.model.encoding import Values, values_of
+from surgewatch.model.encoding import Values, selected, values_of
 from surgewatch.tables.labels import Kind, Labels
 from surgewatch.tables.notes import TableNotes
 from surgewatch.tables.reader import NEGATIVE_DURATION, NOT_FINITE, Table, Tables
@@ -50,6 +50,7 @@ class Stretch:
 
     values: Values
     is_attack: NDArray[np.bool_]
+    weight: float = 1
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def load_rows(
 def _load_table(table: Table, features: Sequence[str], labels: Labels) -> pl.DataFrame:
     kept = [*features, *({TIMESTAMP} & table.spellings.keys())]
     frames = [
-        frame.select(kept).with_columns(
+        frame.select(selected(frame, kept)).with_columns(
             pl.Series(_CODE, labels.encode(frame[LABEL], table.notes.name))
         )
         for frame in table.batches

@@ -11,7 +11,8 @@ from surgewatch.learning.dataset import Stretch
 from surgewatch.meter.flow_meter import FlowMeter
 from surgewatch.meter.frames import identities_of, to_frame
 from surgewatch.meter.policy import SECOND, Policy
-from surgewatch.model.encoding import values_of
+from surgewatch.model.encoding import KEY, selected, values_of
+from surgewatch.simulation.attacks import STATEFUL
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.scenarios import View, random_traffic
 from surgewatch.simulation.views import as_packets
@@ -37,8 +38,8 @@ def metered(
     values, labels = [], []
     for block in meter.blocks([packets.copy()]):
         labels.append(np.isin(_keys(identities_of(block)), attack_keys))
-        frame = to_frame(block, pl.lit(""), cic2019).cast(dict.fromkeys(columns, pl.Float32))
-        values.append(values_of(frame, columns))
+        frame = to_frame(block, pl.lit(""), cic2019)
+        values.append(values_of(frame.select(selected(frame, columns)).cast(pl.Float32), columns))
     return Stretch(np.concatenate(values), np.concatenate(labels))
 
 
@@ -48,15 +49,22 @@ def simulated_stretches(
     """At most `rows` of each scenario, in either dialect."""
     for seed in seeds:
         dice = Dice([family, 3, seed])
-        simulated = random_traffic(dice, View(), dice.chance(0.5)).simulated
-        if dice.chance(0.15):  # as from one side of an asymmetric link
-            simulated = simulated[simulated["destination"] >= simulated["source"]]
+        traffic = random_traffic(dice, View(), dice.chance(0.4))
+        # One row of these is an ordinary connection.
+        if any(attack.vector in STATEFUL for attack in traffic.attacks):
+            continue
+        simulated = traffic.simulated
+        if dice.chance(0.25):  # as from one side of an asymmetric link
+            is_inbound = simulated["destination"] >> 16 == traffic.host >> 16
+            simulated = simulated[is_inbound == (bool(traffic.attacks) or dice.chance(0.3))]
         start = (
             max(int(simulated["attack"].argmax()) - _MOST_PACKETS // 3, 0) if len(simulated) else 0
         )
         simulated = np.repeat(simulated[start : start + _MOST_PACKETS], dice.weighted({1: 9, 2: 1}))
         packets = as_packets(simulated, ipv6=dice.chance(0.1))
         whole = metered(packets, simulated["attack"], columns, dice.chance(0.35))
+        if KEY in columns and dice.chance(0.1):  # a table without addresses
+            whole.values[:, -1] = 0
         first = int(dice.rng.integers(max(len(whole.values) - rows, 0) + 1))
         if len(whole.values):
             yield Stretch(

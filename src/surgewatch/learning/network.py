@@ -4,7 +4,7 @@ Shapes: B windows, T positions, d input features, D embedding width.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
@@ -27,10 +27,12 @@ class Shape:
     pooled: bool
     positions: bool = True
     encoder: str = "transformer"
+    key: int | None = None
+    """The input that says which rows go to one destination in one second."""
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], inputs: int) -> "Shape":
-        return cls(inputs, *(settings[field.name] for field in fields(cls)[1:]))
+    def of(cls, settings: Mapping[str, Any], inputs: int, key: int | None = None) -> "Shape":
+        return replace(cls(inputs, *(settings[field.name] for field in fields(cls)[1:-1])), key=key)
 
 
 def sinusoids(positions: int, width: int) -> Tensor:
@@ -98,12 +100,22 @@ class Network(nn.Module):
 
     def forward(self, windows: Tensor) -> Tensor:
         """[B, T, d] to benign and attack scores: [B, T, 2], or [B, 1, 2] if pooled."""
+        if self.shape.key is not None:
+            windows = _with_company(windows, self.shape.key)
         hidden = self.embedding(windows) + self.positions[: windows.shape[1]]  # (3), (4)
         hidden = self.encoder(hidden)
         if self.shape.pooled:
             hidden = hidden.mean(dim=1, keepdim=True)  # (14)
         scores: Tensor = self.head(hidden)  # (15)
         return scores
+
+
+def _with_company(windows: Tensor, at: int) -> Tensor:
+    """Replace each row's key by how many rows share it, since a lone datagram is no flood."""
+    keys = windows[..., at : at + 1]  # [B, T, 1]
+    company = ((keys - keys.transpose(1, 2)).abs() < 0.5).float().sum(dim=2, keepdim=True)
+    known = (keys > 0.5).float() * (1.5 * company.log() - 2.5)
+    return torch.cat([windows[..., :at], known, windows[..., at + 1 :]], dim=2)
 
 
 class AttackProbability(nn.Module):

@@ -12,9 +12,10 @@ from torch import Tensor
 from surgewatch.learning.dataset import Stretch
 from surgewatch.learning.fit import Batch, Lessons, best_device
 from surgewatch.learning.settings import Settings
-from surgewatch.model.encoding import Encoding
+from surgewatch.model.encoding import KEY, Encoding
 
 _SHORT_SHARE, _HARD_SHARE = 0.12, 0.4
+_LEAST_COMPANY, _UNLABELLED = 8, -100
 
 
 class WithStretches:
@@ -26,9 +27,11 @@ class WithStretches:
         self._inputs = torch.from_numpy(
             np.ascontiguousarray(encoding.encode(np.concatenate([s.values for s in stretches])))
         ).to(best_device())
+        self._keys = self._inputs[:, len(encoding.columns) - 1] * (KEY in encoding.columns)
         labels = np.concatenate([each.is_attack for each in stretches])
         self._labels = torch.from_numpy(labels).long().to(best_device())
         self._sizes = np.array([len(each.values) for each in stretches])
+        self._weights = np.array([each.weight for each in stretches])
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._difficulty = np.full(len(stretches), 0.1)
         self._drawn: list[np.ndarray] = []
@@ -44,7 +47,7 @@ class WithStretches:
         self._others.state = state[len(self._sizes) :]
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        even = np.sqrt(self._sizes)
+        even = np.sqrt(self._sizes) * self._weights
         hard = even * (self._difficulty + 1e-6)
         chances = (1 - _HARD_SHARE) * even / even.sum() + _HARD_SHARE * hard / hard.sum()
         self._drawn = []
@@ -63,7 +66,12 @@ class WithStretches:
         rows = torch.from_numpy(firsts[:, None] + np.arange(length)).to(best_device())
         judged = rows[:, -1:] if self._settings["pooled"] else rows
         self._drawn.append(np.repeat(chosen, judged.shape[1]))
-        return self._inputs[rows], self._labels[judged.flatten()]
+        labels = self._labels[judged]
+        # A flood's row among few of its kind is no different from a stray packet.
+        keys, is_attack = self._keys[rows], self._labels[rows] == 1
+        company = ((self._keys[judged][..., None] == keys[:, None]) & is_attack[:, None]).sum(dim=2)
+        is_lone = (labels == 1) & (company < _LEAST_COMPANY)
+        return self._inputs[rows], labels.masked_fill(is_lone, _UNLABELLED).flatten()
 
     def learn(self, losses: Tensor) -> None:
         drawn, size = np.concatenate(self._drawn), len(self._sizes)

@@ -28,6 +28,7 @@ from surgewatch.learning.table_lessons import (
     MixedLessons,
     SlidingLessons,
 )
+from surgewatch.model.encoding import KEY
 from surgewatch.model.metrics import Confusion, Tally
 from surgewatch.model.table_model import THRESHOLD, TableModel
 from surgewatch.model.training_result import Training
@@ -54,7 +55,10 @@ def fit_table_model(
     progress: Progress | None = None,
 ) -> tuple[TableModel, Trainer]:
     """`stretches` are learned in turn with the rows. A `base` gives the scaling and the weights."""
-    twins = twins_of(training)
+    measured = [at for at, name in enumerate(features) if name != KEY]
+    twins = twins_of(
+        replace(training, values=training.values[:, measured]) if KEY in features else training
+    )
     if base:
         encoding = base.encoding
     else:
@@ -72,10 +76,11 @@ def fit_table_model(
         else SlidingLessons(examples[0], examples[1], settings)
     )
     if stretches:
-        own = [Stretch(each.values[:, used], each.is_attack) for each in stretches]
+        own = [replace(each, values=each.values[:, used]) for each in stretches]
         lessons = WithStretches(lessons, own, encoding, settings)
     torch.manual_seed(seed)
-    network = to_network(base.file) if base else Network(Shape.of(settings, encoding.width))
+    key = len(encoding.columns) - 1 if KEY in encoding.columns else None
+    network = to_network(base.file) if base else Network(Shape.of(settings, encoding.width, key))
     trainer = Trainer(network, settings, lessons)
     job = hashlib.sha256(json.dumps([settings, seed, len(stretches)]).encode())
     job.update((fingerprints(training.values) + training.is_attack).tobytes())

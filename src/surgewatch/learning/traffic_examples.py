@@ -1,6 +1,6 @@
 """Tagged flow records as labelled windows, through the same watcher that detection uses."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -51,6 +51,7 @@ def examples_of(
     is_carpet: bool = False,
     critic: Judge | None = None,
     targets: int = 2048,
+    when: Callable[[int], bool] = lambda now_ns: True,
 ) -> TrafficExamples:
     """`most` windows of each class, and up to three times as many that the critic finds hard.
 
@@ -62,7 +63,8 @@ def examples_of(
     for windows in chain(chain.from_iterable(map(watcher.add, batches)), watcher.finish()):
         labels = _labels(windows, least_pps, is_carpet)
         windows.suspect[:] = (labels[:, 0] != 0) & (not is_poisoned)
-        parts.append(TrafficExamples(windows.features.astype(np.float16), labels))
+        if when(windows.now_ns):
+            parts.append(TrafficExamples(windows.features.astype(np.float16), labels))
     examples = TrafficExamples.joined(parts)
     verdicts, summaries = examples.labels[:, 0], examples.features[:, 0].astype(np.float32)
     # The first windows decide how soon an alarm comes, and unanswered ones cause the false alarms.
@@ -81,6 +83,16 @@ def examples_of(
             dice.rng.permutation(hard)[: 3 * most],
         ]
     return examples[np.unique(np.concatenate(chosen))]
+
+
+def marked_examples(windows: Records, is_attack: bool) -> TrafficExamples:
+    """Of an incident that someone has judged. If it was real, the model's own marks stand."""
+    features = np.zeros((*windows.shape, len(NAMES)), np.float16)
+    for name in set(NAMES) & set(windows.dtype.names or ()):
+        features[..., COLUMN[name]] = windows[name]
+    labels = np.where(has_sample(features) & (not is_attack), 0, UNLABELLED).astype(np.int8)
+    labels[:, 0] = is_attack
+    return TrafficExamples(features, labels)
 
 
 def _labels(windows: Windows, least_pps: float, is_carpet: bool) -> NDArray[np.int8]:

@@ -21,6 +21,7 @@ from surgewatch.learning.settings import Settings, resolve
 from surgewatch.learning.traffic_examples import UNLABELLED, TrafficExamples
 from surgewatch.model.file import seal
 from surgewatch.model.traffic_model import KIND
+from surgewatch.progress import Progress
 
 SETTINGS = resolve(
     "default",
@@ -98,15 +99,18 @@ def train_traffic_model(
     sources: list[str],
     seed: int = 0,
     settings: Settings = SETTINGS,
+    network: Network | None = None,
+    progress: Progress | None = None,
 ) -> None:
+    """From the weights of `network`, if there is one."""
     torch.manual_seed(seed)
-    shape = Shape.of(settings, len(NAMES))
-    trainer = Trainer(Network(shape), settings, TrafficLessons(training, validation, settings))
+    network = network or Network(Shape.of(settings, len(NAMES)))
+    trainer = Trainer(network, settings, TrafficLessons(training, validation, settings))
     job = hashlib.sha256(repr((settings, seed)).encode() + training.features[::97].tobytes())
     checkpoint = Checkpoint(output.with_name(f"{output.name}.checkpoint"), job.hexdigest())
-    trainer.fit(seed, checkpoint)
+    trainer.fit(seed, checkpoint, progress)
     description = {
-        "network": asdict(shape),
+        "network": asdict(network.shape),
         "features": NAMES,
         "ordinary": _ordinary(training).tolist(),
         "provenance": {

@@ -7,16 +7,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from surgewatch.columns import DESTINATION_IP, TIMESTAMP
+
 Values = NDArray[np.float32]
 """[rows, columns]"""
 
+KEY = "destination and second"
+"""An optional last column. The network counts the rows of a window that share it; 0 is unknown."""
 TCP_WINDOW = "Init_Win_bytes_forward"
 # Above any real rate: a flow of no duration was at least this fast.
 _INFINITE_RATE = 4e9
 # Far outside any training data, yet small enough that the network's squares stay finite.
 _MAX_INPUT = 1e12
 # Ethernet pads a bare TCP segment by 6 bytes, which some builds of the meter count as payload.
-_PADDING = 6
+_PADDING, _KEYS = 6, 1 << 22
 _PAYLOAD_GROUPS = {
     **{
         f"{side} Packet Length Max": (
@@ -39,7 +43,22 @@ _PAYLOAD_GROUPS = {
 
 def values_of(frame: pl.DataFrame, columns: Sequence[str]) -> Values:
     """A copy, with NaN for missing values."""
-    return frame.select(columns).to_numpy(order="fortran", writable=True)
+    return frame.select(selected(frame, columns)).to_numpy(order="fortran", writable=True)
+
+
+def selected(frame: pl.DataFrame, columns: Sequence[str]) -> list[pl.Expr]:
+    return [_key(frame) if name == KEY and KEY not in frame else pl.col(name) for name in columns]
+
+
+def _key(frame: pl.DataFrame) -> pl.Expr:
+    """Times are compared as text, up to their fraction, so their format need not be known."""
+    if DESTINATION_IP not in frame or TIMESTAMP not in frame:
+        return pl.lit(0, pl.Float32).alias(KEY)
+    time = pl.col(TIMESTAMP).cast(pl.String)
+    second = time.str.replace(r"(:\d\d)[.,]\d+|^(\d{10})[\d.,]*$", "$1$2")
+    key = (pl.col(DESTINATION_IP).cast(pl.String) + second).hash() % _KEYS + 1
+    is_known = pl.col(DESTINATION_IP).is_not_null() & time.str.contains(r":.*:|^\d{10}")
+    return pl.when(is_known).then(key).otherwise(0).cast(pl.Float32).alias(KEY)
 
 
 @dataclass(frozen=True)
@@ -52,6 +71,10 @@ class Encoding:
     periodic: Sequence[str] = ()
     """Columns also given as sines and cosines, so that near values such as 5840 and 5792 differ."""
     frequencies: Sequence[float] = ()
+
+    @property
+    def required(self) -> list[str]:
+        return [name for name in self.columns if name != KEY]
 
     @property
     def width(self) -> int:
@@ -70,6 +93,8 @@ class Encoding:
             angles = angles.reshape(len(waves) // 2, len(values))
             np.sin(angles, out=waves[: len(angles)])
             np.cos(angles, out=waves[len(angles) :])
+        if KEY in self.columns:
+            scaled[-1] = values[:, -1]
         return inputs.T
 
 

@@ -51,3 +51,5 @@ class Evidence:
     sees_outbound: bool
     is_crowded: bool
     """The target has more uses than could be kept."""
+    windows: Records
+    """A few that the model saw, with its features as fields. They hold no addresses."""

@@ -5,7 +5,7 @@ import math
 import sqlite3
 import time
 from collections import Counter, deque
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from threading import Event as Flag
 from typing import Any
 
@@ -24,6 +24,7 @@ from surgewatch.service.status import Status
 from surgewatch.service.store import MOST_INCIDENTS, Store, StoredIncident
 
 _MOST_UNSAVED, _RETRY_SECONDS, _FORGET_SECONDS = 10_000, 2, 60
+_MOST_WINDOW_SETS = 200
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Learned:
     exporters: dict[str, tuple[int, dict[str, Any]]] = field(default_factory=dict)
     heard_ns: dict[str, int] = field(default_factory=dict)
     baselines: Records | None = None
+    windows: dict[str, Records] = field(default_factory=dict)
+    """By incident."""
 
     def update(self, newer: "Learned") -> None:
         self.exporters |= newer.exporters
@@ -103,6 +106,8 @@ class Journal:
         for event, before in changes:
             incident = event.incident
             self._enforcer.enter(event)
+            if event.evidence and len(self._learned.windows) < _MOST_WINDOW_SETS:
+                self._learned.windows[incident.id] = event.evidence.windows
             self.unsaved[incident.id] = StoredIncident(
                 incident, event.kind != "end", event.absorbed_by
             )
@@ -110,7 +115,7 @@ class Journal:
             alerts += self._alerts_for(event, before)
         self._unsaved_alerts |= {(receiver.id, each.key): each for receiver, each in alerts}
         self.save()
-        self._announced.put(*(event for event, _ in changes))
+        self._announced.put(*(replace(event, evidence=None) for event, _ in changes))
         for receiver, message in alerts:
             receiver.add(message)
 
@@ -154,6 +159,8 @@ class Journal:
                     store.delete_alert(receiver, key)
             for address, (heard_ns, body) in learned.exporters.items():
                 store.put_exporter(address, heard_ns, body)
+            for name, windows in learned.windows.items() if store.path else ():
+                store.put_windows(name, windows)
             for address, heard_ns in learned.heard_ns.items():
                 store.note_heard(address, heard_ns)
             if has_baselines := learned.baselines is not None and bool(store.path):
@@ -181,3 +188,7 @@ class Journal:
 
     def incident(self, name: str) -> StoredIncident | None:
         return self.unsaved.get(name) or self._store.incident(name)
+
+    def mark(self, name: str, is_attack: bool) -> None:
+        with self._store.transaction():
+            self._store.mark(name, is_attack)

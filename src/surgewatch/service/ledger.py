@@ -43,7 +43,7 @@ class Ledger:
         )
         before = self.open.get(event.incident.id)
         incident = self._policy.with_rules(event.incident, event.evidence, before)
-        yield self._noted(replace(event, incident=incident, absorbed=absorbed, evidence=None))
+        yield self._noted(replace(event, incident=incident, absorbed=absorbed))
         for each in absorbed:
             if each in self.open:
                 yield self._noted(Event("end", self.open[each], absorbed_by=event.incident.id))

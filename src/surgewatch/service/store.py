@@ -9,12 +9,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import RLock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
 from surgewatch.errors import InputError
 from surgewatch.records.incident import Incident
+
+if TYPE_CHECKING:
+    from surgewatch.jit import Records
 
 SCHEMA_VERSION = 1
 FILE_NAME = "surgewatch.sqlite"
@@ -28,6 +31,7 @@ CREATE TABLE incidents (
     is_open INTEGER NOT NULL, absorbed_by TEXT, body TEXT NOT NULL, timeline TEXT NOT NULL
 );
 CREATE INDEX incidents_in_order ON incidents (is_open, start);
+CREATE TABLE lessons (incident TEXT PRIMARY KEY, is_attack INTEGER, npz BLOB);
 CREATE TABLE outbox (key TEXT NOT NULL, receiver TEXT NOT NULL, body TEXT NOT NULL,
     PRIMARY KEY (key, receiver));
 CREATE TABLE exporters (address TEXT PRIMARY KEY, heard REAL NOT NULL, body TEXT NOT NULL);
@@ -50,9 +54,15 @@ class StoredIncident:
     incident: Incident
     is_open: bool
     absorbed_by: str | None = None
+    is_attack: bool | None = None
+    """As someone has marked it."""
 
     def as_dict(self) -> dict[str, Any]:
-        return self.incident.as_dict() | {"open": self.is_open, "absorbed_by": self.absorbed_by}
+        return self.incident.as_dict() | {
+            "open": self.is_open,
+            "absorbed_by": self.absorbed_by,
+            "marked": self.is_attack,
+        }
 
 
 @contextmanager
@@ -145,15 +155,38 @@ class Store:
         return next(iter(self._incidents("id = ?", name)), None)
 
     def _incidents(self, condition: str, *values: object) -> list[StoredIncident]:
-        query = f"SELECT body, timeline, is_open, absorbed_by FROM incidents WHERE {condition}"
+        query = "SELECT body, timeline, is_open, absorbed_by, is_attack FROM incidents "
+        query += f"LEFT JOIN lessons ON incident = id WHERE {condition}"
         return [
             StoredIncident(
                 _INCIDENT.validate_python(json.loads(body) | {"timeline": json.loads(timeline)}),
                 bool(is_open),
                 absorbed_by,
+                None if is_attack is None else bool(is_attack),
             )
-            for body, timeline, is_open, absorbed_by in self.rows(query, *values)
+            for body, timeline, is_open, absorbed_by, is_attack in self.rows(query, *values)
         ]
+
+    def put_windows(self, incident: str, windows: "Records") -> None:
+        import numpy as np
+
+        np.savez_compressed(npz := io.BytesIO(), windows=windows)
+        change = "ON CONFLICT DO UPDATE SET npz = excluded.npz"
+        self.rows(f"INSERT INTO lessons VALUES (?, NULL, ?) {change}", incident, npz.getbuffer())
+
+    def mark(self, incident: str, is_attack: bool) -> None:
+        if not self.incident(incident):
+            raise InputError(f"there is no incident '{incident}'")
+        change = "ON CONFLICT DO UPDATE SET is_attack = excluded.is_attack"
+        self.rows(f"INSERT INTO lessons VALUES (?, ?, NULL) {change}", incident, is_attack)
+
+    def marked_windows(self) -> list[tuple["Records", bool]]:
+        import numpy as np
+
+        rows = self.rows(
+            "SELECT npz, is_attack FROM lessons WHERE is_attack NOTNULL AND npz NOTNULL"
+        )
+        return [(np.load(io.BytesIO(npz))["windows"], bool(is_attack)) for npz, is_attack in rows]
 
     def put_alert(self, receiver: str, key: str, body: dict[str, Any]) -> None:
         self.rows("INSERT OR IGNORE INTO outbox VALUES (?, ?, ?)", key, receiver, json.dumps(body))
@@ -206,4 +239,8 @@ class Store:
             ))""",
             before,
             self._most,
+        )
+        self.rows(
+            "DELETE FROM lessons WHERE is_attack ISNULL "
+            "AND incident NOT IN (SELECT id FROM incidents)"
         )

@@ -1,5 +1,6 @@
 """The JSON API, the metrics and the dashboard."""
 
+import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
@@ -86,6 +87,14 @@ def _add_api(app: FastAPI, service: "Service") -> None:
 
     @app.get("/api/incidents/{name}")
     def incident(name: str) -> Response:
+        return JSONResponse(_found(service, name).as_dict())
+
+    @app.post("/api/incidents/{name}/mark/{is_attack}")
+    def mark(name: str, is_attack: bool) -> Response:
+        try:
+            service.journal.mark(name, is_attack)
+        except (InputError, sqlite3.Error) as error:
+            raise HTTPException(409, str(error)) from None
         return JSONResponse(_found(service, name).as_dict())
 
     @app.get("/api/rules")

@@ -188,14 +188,14 @@ def sudden_flood(dice: Dice) -> Records:
     return after_silence(dice, flows, dice.chance(0.5))
 
 
-def after_silence(dice: Dice, flows: Records, is_long: bool) -> Records:
+def after_silence(dice: Dice, flows: Records, is_long: bool, start_ns: int = START_NS) -> Records:
     """On a real link the detector is already running, so a target's silence is its history."""
     if not len(flows):
         return flows
     stranger = flows[:1].copy()
     stranger["destination_low"] ^= 1 << 30
     stranger["tag"] = 0
-    began = min(START_NS, int(flows["arrival_ns"][0])) - is_long * int(
+    began = min(start_ns, int(flows["arrival_ns"][0])) - is_long * int(
         dice.scale(2, 300) * NANOSECONDS
     )
     stranger["arrival_ns"] = stranger["end_ns"] = began

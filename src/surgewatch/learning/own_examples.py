@@ -1,0 +1,117 @@
+"""Labelled windows from a user's own traffic, and from floods laid over it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from surgewatch.jit import Records
+from surgewatch.learning.traffic_examples import TrafficExamples, examples_of
+from surgewatch.model.traffic_model import Judge
+from surgewatch.packets.container import NANOSECONDS
+from surgewatch.records.flow import MERGED, flows_of
+from surgewatch.records.incident import VectorName
+from surgewatch.simulation.attacks import STATEFUL, Attack
+from surgewatch.simulation.dice import Dice
+from surgewatch.simulation.parties import always
+from surgewatch.simulation.scenarios import after_silence
+from surgewatch.simulation.stream import packets_of
+from surgewatch.simulation.views import START_NS, FlowCache, as_packets
+from surgewatch.simulation.wire import joined
+
+_PASSES, _MOST_RECORDS_SEEN, _TARGETS = 24, 12_000_000, 8192
+_BLOCKS, _HELD_OUT_BLOCKS = 10, (3, 7)
+_BACKGROUND_RECORDS, _FLOOD_RECORDS, _BUSIEST = 20_000, 20_000, 3
+_VICTIM = 1
+
+
+def own_examples(
+    dice: Dice, flows: Records, critic: Judge
+) -> tuple[TrafficExamples, TrafficExamples]:
+    """To train on, and from two stretches of time that are held out.
+
+    Each pass starts elsewhere, since a service must be known with a history and without.
+    """
+    first, span = int(flows["arrival_ns"].min()), int(np.ptp(flows["arrival_ns"])) + 1
+
+    def when(is_held_out: bool) -> Callable[[int], bool]:
+        return lambda now: ((now - first) * _BLOCKS // span in _HELD_OUT_BLOCKS) == is_held_out
+
+    parts = []
+    for number in range(max(min(_PASSES, _MOST_RECORDS_SEEN // len(flows)), 2)):
+        some = flows[int(dice.between(0, 0.9) * len(flows)) * (number > 1) :]
+        some = after_silence(dice, some, True, first) if number % 2 else some
+        parts.append(
+            examples_of(dice, [some], 150, critic=critic, targets=_TARGETS, when=when(False))
+        )
+    held = examples_of(dice, [flows], 5000, targets=_TARGETS, when=when(True))
+    return TrafficExamples.joined(parts), held
+
+
+def tagged(flows: Records) -> Records:
+    """In a capture of an attack: what goes to the busiest address, in its most common way."""
+    flows, packets = flows.copy(), flows["packets"] * flows["weight"]
+
+    def most_common(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        groups = np.unique(values, return_inverse=True)[1]
+        return np.asarray((groups == np.bincount(groups, weights).argmax()) & (weights > 0))
+
+    inbound = packets * most_common(flows["destination_low"], packets)
+    ways = [
+        most_common(flows["protocol"].astype(int) << 16 | flows[f"{end}_port"], inbound)
+        for end in ("source", "destination")
+    ]
+    flows["tag"] = max(ways, key=lambda way: packets @ way)
+    return flows
+
+
+def floods_over(dice: Dice, flows: Records, count: int) -> TrafficExamples:
+    """Half are simulated vectors. The others imitate the service, from anywhere and far faster."""
+    addresses, counts = np.unique(flows["destination_low"], return_counts=True)
+    hosts = [
+        flows[(flows["destination_low"] == each) | (flows["source_low"] == each)]
+        for each in addresses[np.argsort(-counts)[:_BUSIEST]]
+    ]
+    chances = dict(enumerate(np.sort(counts)[::-1][:_BUSIEST].tolist()))
+    parts = []
+    for number in range(count):
+        which = dice.weighted(chances)
+        start = int(dice.between(0, 0.8) * len(hosts[which]))
+        calm = hosts[which][start : start + _BACKGROUND_RECORDS]
+        inbound = calm[calm["destination_low"] == addresses[np.argsort(-counts)[which]]]
+        if len(inbound) < 10:
+            continue
+        began = int(inbound["arrival_ns"][int(dice.between(0, 0.9) * len(inbound))])
+        flood = (_imitation if number % 2 else _simulated)(dice, inbound, began)
+        if len(flood):
+            both = np.concatenate([calm[calm["arrival_ns"] <= flood["arrival_ns"][-1]], flood])
+            examples = examples_of(dice, [both[np.argsort(both["arrival_ns"], kind="stable")]], 3)
+            parts.append(examples[np.flatnonzero(examples.labels[:, 0] == 1)])
+    return TrafficExamples.joined(parts)
+
+
+def _imitation(dice: Dice, inbound: Records, began: int) -> Records:
+    seconds = max(float(np.ptp(inbound["arrival_ns"])) / NANOSECONDS, 0.01)
+    rate = max(len(inbound) / seconds, 20) * dice.scale(10, 300)
+    flood = inbound[dice.rng.integers(len(inbound), size=int(min(3 * rate, 4 * _FLOOD_RECORDS)))]
+    offsets = np.arange(len(flood)) / rate * NANOSECONDS
+    flood["arrival_ns"] = flood["end_ns"] = began + offsets.astype(np.int64)
+    flood["source_low"] ^= dice.rng.integers(1, 1 << 24, len(flood)).astype(np.uint64)
+    if dice.chance(0.7):
+        flood["source_port"] = dice.rng.integers(1024, 65536, len(flood))
+    flood["tag"] = 1
+    return flood
+
+
+def _simulated(dice: Dice, inbound: Records, began: int) -> Records:
+    vector = dice.pick(*(each for each in VectorName if each not in STATEFUL))
+    pps, model = dice.scale(500, 50_000), inbound[0]
+    seconds = min(_FLOOD_RECORDS / pps, 3)
+    stream = Attack(vector, pps, 0, seconds).stream(dice, always(_VICTIM))
+    simulated = joined(list(packets_of(dice, [stream], seconds)))
+    flood = flows_of(as_packets(simulated[simulated["attack"]]), float(model["weight"]))
+    for name in ("destination_high", "destination_low"):
+        flood[name] = model[name]
+    for name in ("arrival_ns", "end_ns"):
+        flood[name] += began - START_NS
+    flood["tag"] = 1
+    return FlowCache(1, 10, 0.1).export(flood) if model["traits"] & MERGED else flood

@@ -1,0 +1,72 @@
+"""Fine-tune a table model on a user's rows, in turn with simulated ones."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from surgewatch.learning.dataset import Rows, Stretch
+from surgewatch.learning.metered import simulated_stretches
+from surgewatch.learning.settings import Settings, resolve
+from surgewatch.learning.table_training import fit_table_model
+from surgewatch.model.adaptation import Check
+from surgewatch.model.table_model import THRESHOLD, TableModel
+from surgewatch.progress import Progress
+
+_REHEARSED, _HELD_OUT, _STRETCH_ROWS = range(700), range(700, 900), 128
+_FAMILY, _HELD_OUT_SHARE, _LENT_ROWS = 5, 0.2, 2000
+_CHANGES = Settings(epochs=4, steps_per_epoch=150, learning_rate=2e-3, weight_decay=0.0)
+
+
+def adapted_table_model(
+    base: TableModel, rows: Rows, dialects: Sequence[str], seed: int, progress: Progress | None
+) -> tuple[TableModel, list[Check]]:
+    columns = list(base.encoding.columns)
+    is_held = np.zeros(len(rows), bool)
+    for of_class in (np.flatnonzero(rows.is_attack), np.flatnonzero(~rows.is_attack)):
+        is_held[of_class[len(of_class) - int(_HELD_OUT_SHARE * len(of_class)) :]] = True
+    training, held = rows[~is_held], rows[is_held]
+    rehearsed, unseen = (
+        list(simulated_stretches(_FAMILY, seeds, columns, _STRETCH_ROWS))
+        for seeds in (_REHEARSED, _HELD_OUT)
+    )
+    if not training.is_attack.any():  # mixed windows need both classes
+        floods = np.concatenate([each.values[each.is_attack] for each in rehearsed])
+        lent = floods[:: len(floods) // _LENT_ROWS + 1]
+        training = training.joined(Rows.of(lent, np.ones(len(lent), bool)))
+    settings = resolve("default", _CHANGES | {"window": base.window, "pooled": base.pooled})
+    with tempfile.TemporaryDirectory() as folder:
+        model, _ = fit_table_model(
+            training,
+            held[np.zeros(len(held), bool)],
+            columns,
+            settings,
+            seed,
+            Path(folder, "checkpoint"),
+            stretches=rehearsed,
+            base=base,
+            dialects=list(dict.fromkeys([*base.dialects, *dialects])),
+            provenance={"adapted_from": base.file.description.get("provenance")},
+            progress=progress,
+        )
+    own = [Stretch(held.values, held.is_attack)]
+    return model, [
+        _check("benign flows of yours", own, False, base, model),
+        _check("attack flows of yours", own, True, base, model),
+        _check("simulated benign flows", unseen, False, base, model),
+        _check("simulated attack flows", unseen, True, base, model),
+    ]
+
+
+def _check(name: str, stretches: list[Stretch], of_attacks: bool, *models: TableModel) -> Check:
+    truth = np.concatenate([each.is_attack for each in stretches])
+    before, after = (
+        np.concatenate([model.probabilities(each.values) >= THRESHOLD for each in stretches])
+        != truth
+        for model in models
+    )
+    among = truth == of_attacks
+    return Check(
+        name, int(among.sum()), int(before[among].sum()), int(after[among].sum()), of_attacks
+    )
