@@ -22,5 +22,5 @@ $(VENV)/.product: pyproject.toml
 	touch $@
 
 $(VENV)/.development: $(VENV)/.product
-	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[train,dev]'
+	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[train,ray,dev]'
 	touch $@

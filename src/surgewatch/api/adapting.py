@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from surgewatch.api.inputs import flow_batches, holds_cic_tables
-from surgewatch.api.training import require_extra
 from surgewatch.columns import LABEL
-from surgewatch.errors import InputError
+from surgewatch.errors import InputError, require_extra
 from surgewatch.files import Inputs, StrPath, as_paths, check_output, find_files, whole_file
 from surgewatch.jit import Records
 from surgewatch.model.adaptation import Adaptation, Check

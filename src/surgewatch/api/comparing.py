@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from surgewatch.api.training import require_extra
 from surgewatch.columns import LABEL
-from surgewatch.errors import InputError
+from surgewatch.errors import InputError, require_extra
 from surgewatch.files import StrPath, check_output
 from surgewatch.learning.dataset import check_classes, load_rows
 from surgewatch.learning.methods import ABLATIONS, COLUMNS, METHODS, Method

@@ -66,6 +66,7 @@ def detect(
     time_format: str | None = None,
     config: StrPath | None = None,
     report: StrPath | None = None,
+    ray: str | None = None,
     progress: Progress | None = None,
 ) -> Detection:
     """Find the attacks in captures, nfdump's output, or flow tables with addresses and times.
@@ -74,6 +75,7 @@ def detect(
     IPFIX or sFlow. `sampling_rate` says that the input holds one packet in that many, whatever
     it says itself. `config` is a settings file of `watch`, for its prefixes, its model and
     its limits on rules. The `report` is written once the last incident has been taken.
+    `ray` is the address of a cluster to read the captures on, or "local".
     """
     policy = Policy(tuple(Prefixes(protect).networks))
     least: Severity = "low"
@@ -90,7 +92,7 @@ def detect(
     if report is not None:
         check_output(Path(report), [*files, *([Path(model)] if model else [])])
     survey = Survey(sampling_rate, None if report is None else Timeline())
-    batches = flow_batches(given, survey, exports, time_format, progress)
+    batches = flow_batches(given, survey, exports, time_format, progress, ray)
     detector = Detector(TrafficModel(model, NAMES), new_key(_SEED), prefixes)
     return Detection(_incidents(detector, batches, survey, policy, report), survey, policy, least)
 

@@ -19,13 +19,16 @@ def flow_batches(
     exports: bool,
     time_format: str | None,
     progress: Progress | None,
+    ray: str | None = None,
 ) -> Iterator[Records]:
     """The survey gives the sampling rate, and takes the inputs' names and the remarks on them."""
     check_sampling_rate(survey.sampling_rate)
+    if ray is not None and (exports or not _holds_captures(given)):
+        raise InputError("--ray spreads packet captures only; read exports and tables without it")
     if exports:
         return _exported_flows(given, survey, progress)
     if _holds_captures(given):
-        return _capture_flows(Captures(given, progress), survey)
+        return _capture_flows(Captures(given, progress), survey, ray)
     return _table_flows(given, survey, time_format, progress)
 
 
@@ -41,9 +44,10 @@ def holds_cic_tables(given: list[Path]) -> bool:
     return not _holds_captures(given) and not any(map(is_nfdump, heads))
 
 
-def _capture_flows(captures: Captures, survey: Survey) -> Iterator[Records]:
+def _capture_flows(captures: Captures, survey: Survey, ray: str | None) -> Iterator[Records]:
     survey.inputs, rate = captures.paths, survey.sampling_rate
-    yield from (flows_of(packets, rate) for packets in captures.batches())
+    batches = captures.batches() if ray is None else captures.batches_from(ray)
+    yield from (flows_of(packets, rate) for packets in batches)
     captures.notes.log_counts()
     survey.remarks += captures.notes.remarks
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -9,11 +10,11 @@ import polars as pl
 from surgewatch.columns import IDENTIFIERS, LABEL, PORTS, PROTOCOL
 from surgewatch.files import StrPath, check_output
 from surgewatch.model.metrics import Evaluation, Tally
-from surgewatch.model.table_model import THRESHOLD, Probabilities, TableModel
+from surgewatch.model.table_model import THRESHOLD, TableModel
 from surgewatch.progress import Progress
 from surgewatch.tables.labels import Labels
 from surgewatch.tables.notes import LINE, Reading
-from surgewatch.tables.reader import TableInputs, Tables
+from surgewatch.tables.reader import Table, TableInputs, Tables
 from surgewatch.tables.stream import FrameStream
 from surgewatch.tables.text_numbers import protocol_number
 
@@ -25,29 +26,43 @@ class Scoring:
 
 
 def score(
-    tables: TableInputs, *, model: StrPath | None = None, progress: Progress | None = None
+    tables: TableInputs,
+    *,
+    model: StrPath | None = None,
+    ray: str | None = None,
+    progress: Progress | None = None,
 ) -> FrameStream[Scoring]:
     """A verdict for every flow, in input order.
 
     The frames hold the identifying columns and the label that the input has, under the input's
     own names, then `attack_probability`, `prediction`, and the `file` and `line` of the flow.
+    `ray` is the address of a cluster to spread the files over, or "local".
     """
     table_model = TableModel.load(model)
     source = Tables(tables, table_model.encoding.required, progress)
     notes = Scoring(source.reading)
-    return FrameStream(_scores(source, table_model, notes), notes, _inputs(source, model))
+    return FrameStream(_scores(source, table_model, notes, ray), notes, _inputs(source, model))
 
 
-def _scores(source: Tables, model: TableModel, notes: Scoring) -> Iterator[pl.DataFrame]:
+def _scores(
+    source: Tables, model: TableModel, notes: Scoring, ray: str | None
+) -> Iterator[pl.DataFrame]:
     shown = {n: source.spellings[n] for n in (*IDENTIFIERS, LABEL) if n in source.spellings}
-    for name, frame, probabilities in _verdicts(source, model):
-        flagged = probabilities >= THRESHOLD
-        notes.flagged += int(flagged.sum())
+    for frame in source.through(partial(_scored, model, shown), ray):
+        notes.flagged += int(frame["prediction"].sum())
+        yield frame
+    source.reading.log_counts()
+    model.remark_on_dialects(source.reading)
+
+
+def _scored(model: TableModel, shown: dict[str, str], table: Table) -> Iterator[pl.DataFrame]:
+    """Windows never span two tables, so a table's verdicts do not depend on the others."""
+    for frame, probabilities in model.score(table.batches):
         yield frame.select(
             *(_identifier(column, frame).alias(spelling) for column, spelling in shown.items()),
             attack_probability=pl.Series(probabilities),
-            prediction=pl.Series(flagged, dtype=pl.Int8),
-            file=pl.lit(name),
+            prediction=pl.Series(probabilities >= THRESHOLD, dtype=pl.Int8),
+            file=pl.lit(table.notes.name),
             line=LINE,
         )
 
@@ -75,8 +90,11 @@ def evaluate(
         check_output(Path(report), _inputs(source, model))
     labels = Labels(benign_labels, attack_labels)
     tally = Tally(labels)
-    for name, frame, probabilities in _verdicts(source, table_model):
-        tally.add(labels.encode(frame[LABEL], name), probabilities >= THRESHOLD)
+    for table in source:
+        for frame, probabilities in table_model.score(table.batches):
+            tally.add(labels.encode(frame[LABEL], table.notes.name), probabilities >= THRESHOLD)
+    source.reading.log_counts()
+    table_model.remark_on_dialects(source.reading)
     labels.check()
     labels.log_mapping()
     evaluation = tally.evaluation(source.reading)
@@ -86,17 +104,6 @@ def evaluate(
         title = "the bundled table model" if model is None else Path(model).name
         write_evaluation_report(evaluation, title, Path(report))
     return evaluation
-
-
-def _verdicts(
-    source: Tables, model: TableModel
-) -> Iterator[tuple[str, pl.DataFrame, Probabilities]]:
-    """Windows never span two tables, so a table's verdicts do not depend on the others."""
-    for table in source:
-        for frame, probabilities in model.score(table.batches):
-            yield table.notes.name, frame, probabilities
-    source.reading.log_counts()
-    model.remark_on_dialects(source.reading)
 
 
 def _inputs(source: Tables, model: StrPath | None) -> list[Path]:

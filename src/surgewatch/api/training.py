@@ -1,27 +1,18 @@
 """`train`."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Unpack
 
 from surgewatch.columns import LABEL
-from surgewatch.errors import InputError
+from surgewatch.errors import InputError, require_extra
 from surgewatch.files import StrPath, check_output
-from surgewatch.learning.dataset import drop_incomplete, load_rows, split_rows
+from surgewatch.learning.dataset import drop_incomplete, split_rows, stored_rows
 from surgewatch.learning.settings import Recipe, Settings, features_of, resolve
 from surgewatch.model.training_result import Training
 from surgewatch.progress import Progress
 from surgewatch.tables.labels import Labels
 from surgewatch.tables.reader import TableInputs, Tables
-
-
-def require_extra(job: str, *modules: str) -> None:
-    if missing := [name for name in modules if not find_spec(name)]:
-        raise InputError(
-            f"{job} needs {missing[0]}: install surgewatch with its extra, as in "
-            "pip install '.[train]' from a checkout"
-        )
 
 
 def train(
@@ -54,26 +45,27 @@ def train(
             raise InputError(f"{report}: the report would replace the model")
 
     labels = Labels(benign_labels, attack_labels)
-    rows = load_rows(source, features, labels, time_format)
-    split = split_rows(rows, seed, settings["test_share"], settings["validation_share"])
-    if not settings["keep_incomplete"]:
-        split = drop_incomplete(split, source)
-    source.reading.log_counts()
-    labels.log_mapping()
+    with stored_rows(source, features, labels, time_format, Path(output).resolve().parent) as rows:
+        split = split_rows(rows, seed, settings["test_share"], settings["validation_share"])
+        del rows
+        if not settings["keep_incomplete"]:
+            split = drop_incomplete(split, source)
+        source.reading.log_counts()
+        labels.log_mapping()
 
-    from surgewatch.learning.table_training import train_table_model
+        from surgewatch.learning.table_training import train_table_model
 
-    training = train_table_model(
-        split,
-        features,
-        Path(output),
-        recipe=recipe,
-        settings=settings,
-        seed=seed,
-        labels=labels,
-        reading=source.reading,
-        progress=progress,
-    )
+        training = train_table_model(
+            split,
+            features,
+            Path(output),
+            recipe=recipe,
+            settings=settings,
+            seed=seed,
+            labels=labels,
+            reading=source.reading,
+            progress=progress,
+        )
     if report is not None:
         from surgewatch.report.classification import write_training_report
 

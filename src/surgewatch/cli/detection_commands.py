@@ -7,8 +7,18 @@ from pathlib import Path
 from typing import Literal
 
 import surgewatch
-from surgewatch.cli.options import Exports, Inputs, Json, Model, Output, Report, Switch, TimeFormat
-from surgewatch.cli.terminal import progress_bar
+from surgewatch.cli.options import (
+    Exports,
+    Inputs,
+    Json,
+    Model,
+    Output,
+    Ray,
+    Report,
+    Switch,
+    TimeFormat,
+)
+from surgewatch.cli.terminal import progress_bar, results_alone
 from surgewatch.records.incident import Event
 from surgewatch.records.rule import Format
 from surgewatch.report.incident_text import headline_of, summary_of
@@ -29,6 +39,7 @@ def detect(
     time_format: TimeFormat = None,
     rules: Format | None = None,
     config: Path | None = None,
+    ray: Ray = None,
 ) -> None:
     """Find the attacks in captures or flow tables.
 
@@ -41,7 +52,7 @@ def detect(
     """
     if rules and json:
         raise surgewatch.InputError("give either --rules or --json; the JSON holds the rules too")
-    with progress_bar("Detecting") as progress:
+    with progress_bar("Detecting") as progress, results_alone() as results:
         detection = surgewatch.detect(
             inputs,
             protect=protect,
@@ -51,16 +62,17 @@ def detect(
             time_format=time_format,
             config=config,
             report=report,
+            ray=ray,
             progress=progress,
         )
         if rules:
-            print(detection.rules(rules), end="")
+            print(detection.rules(rules), end="", file=results)
         for incident in detection:
             if json:
-                print(dumps(incident.as_dict()), flush=True)
+                print(dumps(incident.as_dict()), file=results, flush=True)
             else:
                 heading = headline_of(Event("start", incident))
-                print(heading, summary_of(incident), "", sep="\n", flush=True)
+                print(heading, summary_of(incident), "", sep="\n", file=results, flush=True)
     if json or rules:
         log.info("%s", detection.survey.conclusion())
     else:

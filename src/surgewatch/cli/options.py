@@ -19,3 +19,7 @@ Exports = Annotated[Switch, Parameter(help="The captures hold NetFlow, IPFIX or 
 State = Annotated[
     Path, Parameter(env_var="SURGEWATCH_STATE", help="The folder that 'watch --state' was given.")
 ]
+Ray = Annotated[
+    str | None,
+    Parameter(help="Spread the files over the Ray cluster at HOST:PORT; 'local' starts one."),
+]

@@ -8,8 +8,8 @@ from typing import Annotated, Literal, Unpack
 from cyclopts import Parameter
 
 import surgewatch
-from surgewatch.cli.options import Inputs, Json, Model, Output, Report, Switch, TimeFormat
-from surgewatch.cli.terminal import progress_bar
+from surgewatch.cli.options import Inputs, Json, Model, Output, Ray, Report, Switch, TimeFormat
+from surgewatch.cli.terminal import progress_bar, results_alone
 from surgewatch.learning.settings import Recipe, Settings
 
 log = logging.getLogger(__name__)
@@ -18,15 +18,15 @@ BenignLabels = Annotated[Sequence[str], Parameter(help="A label to read as benig
 AttackLabels = Annotated[Sequence[str], Parameter(help="A label to read as attack; repeatable.")]
 
 
-def score(tables: Inputs, /, *, output: Output, model: Model = None) -> None:
+def score(tables: Inputs, /, *, output: Output, model: Model = None, ray: Ray = None) -> None:
     """Give every row of flow tables a verdict.
 
     Args:
         tables: CICFlowMeter tables: CSV or Parquet files, folders, or - for standard input.
         output: The .csv or .parquet file to write.
     """
-    with progress_bar("Scoring") as progress:
-        scores = surgewatch.score(tables, model=model, progress=progress)
+    with progress_bar("Scoring") as progress, results_alone():
+        scores = surgewatch.score(tables, model=model, ray=ray, progress=progress)
         scores.write(output)
     flagged, rows = scores.notes.flagged, scores.notes.reading.rows
     log.info("Wrote %s: %s of %s flows are attacks.", output, f"{flagged:,}", f"{rows:,}")

@@ -4,7 +4,8 @@ import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import TextIO
 
 from surgewatch.progress import Progress
 
@@ -36,6 +37,14 @@ def show_diagnostics() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
+
+
+@contextmanager
+def results_alone() -> Iterator[TextIO]:
+    """Yields standard output. What else is printed, as by Ray, goes to standard error."""
+    results = sys.stdout
+    with redirect_stdout(sys.stderr):
+        yield results
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 
 from surgewatch.files import whole_file
-from surgewatch.learning.dataset import Rows, Split, fingerprints
+from surgewatch.learning.dataset import Rows, Split
 from surgewatch.learning.methods import Method
 from surgewatch.learning.protocols import Trial
 from surgewatch.learning.settings import FEATURES
@@ -31,12 +31,8 @@ _MOST_WORKERS, _CURVE_POINTS, _BINS = 8, 80, 10
 
 
 def facts_of(trial: Trial, columns: list[str]) -> TrialFacts:
-    split, used = (
-        trial.split,
-        [at for at, name in enumerate(columns) if name in FEATURES["default"]],
-    )
-    seen = np.concatenate([split.training.values, split.validation.values])[:, used]
-    twins = np.isin(fingerprints(split.test.values[:, used]), fingerprints(seen))
+    split = trial.split
+    twins = split.duplicates([at for at, name in enumerate(columns) if name in FEATURES["default"]])
     training, test = (
         np.bincount(p.is_attack, minlength=2).tolist() for p in (split.training, split.test)
     )
@@ -59,7 +55,7 @@ def runs_of(
             repr((version("surgewatch"), trial.protocol, trial.case, trial.seed, columns)).encode()
         )
         for part in vars(trial.split).values():
-            digest.update(fingerprints(part.values).tobytes() + part.is_attack.tobytes())
+            digest.update(part.fingerprints().tobytes() + part.is_attack.tobytes())
         jobs |= {
             folder / f"{digest.hexdigest()[:24]}-{name}.json": (trial, name) for name in methods
         }
@@ -99,13 +95,13 @@ def _run(trial: Trial, name: str, method: Method, columns: list[str], path: Path
 
     def taken(rows: Rows) -> Rows:
         order = rng.permutation(len(rows)) if method.is_shuffled else np.arange(len(rows))
-        return replace(rows, values=rows.values[:, used])[order]
+        return replace(rows, values=rows.columns(used))[order]
 
     split = Split(*map(taken, vars(trial.split).values()))
     began = time.perf_counter()
     score = method.fit(split, own, trial.seed)
     trained = time.perf_counter()
-    probabilities = np.asarray(score(split.test.values), float)
+    probabilities = np.asarray(score(split.test.columns()), float)
     rate, truth = len(split.test) / (time.perf_counter() - trained), split.test.is_attack
     run = Run(
         name,

@@ -1,7 +1,10 @@
 """The labelled rows of a training job, in time order, and their split."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,20 +12,20 @@ from numpy.typing import NDArray
 
 from surgewatch.columns import DURATION, LABEL, TIMESTAMP
 from surgewatch.errors import InputError
-from surgewatch.model.encoding import Values, selected, values_of
+from surgewatch.learning.value_file import Chosen, StoredValues, ValueFile, blocks_of, value_file
+from surgewatch.model.encoding import Values, values_of
 from surgewatch.tables.labels import Kind, Labels
-from surgewatch.tables.notes import TableNotes
 from surgewatch.tables.reader import NEGATIVE_DURATION, NOT_FINITE, Table, Tables
-from surgewatch.tables.times import UnclearTimesError, read_times
+from surgewatch.tables.times import TimeReader, UnclearTimesError
 from surgewatch.wording import some_of
 
-_CODE, _COMPLETE, _TIME, _GROUP = "code", "complete", "time", "group"
 _NO_TIMES = "there is no Timestamp column"
+_LAST = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
 class Rows:
-    values: Values
+    values: Values | StoredValues
     label_codes: NDArray[np.int32]
     is_attack: NDArray[np.bool_]
     is_complete: NDArray[np.bool_]
@@ -30,8 +33,18 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Rows":
+    def __getitem__(self, chosen: Chosen) -> "Rows":
         return Rows(*(column[chosen] for column in vars(self).values()))
+
+    def columns(self, used: list[int] | slice = slice(None)) -> Values:
+        """In memory."""
+        return np.asarray(self.values)[:, used]
+
+    def fingerprints(self, used: list[int] | slice = slice(None)) -> NDArray[np.uint64]:
+        found = np.empty(len(self), np.uint64)
+        for block, values in blocks_of(self.values):
+            found[block] = fingerprints(values[:, used])
+        return found
 
     @classmethod
     def of(cls, values: Values, is_attack: NDArray[np.bool_]) -> "Rows":
@@ -59,60 +72,89 @@ class Split:
     validation: Rows
     test: Rows
 
+    def duplicates(self, used: list[int]) -> NDArray[np.bool_]:
+        """Which test rows equal a training or validation row in these columns."""
+        seen = np.concatenate(
+            [self.training.fingerprints(used), self.validation.fingerprints(used)]
+        )
+        seen.sort()
+        tested = self.test.fingerprints(used)
+        return np.asarray(seen[np.searchsorted(seen, tested) % len(seen)] == tested)
+
 
 def load_rows(
     tables: Tables, features: Sequence[str], labels: Labels, time_format: str | None
 ) -> Rows:
+    """Into memory."""
+    with stored_rows(tables, features, labels, time_format, Path(tempfile.gettempdir())) as rows:
+        return replace(rows, values=rows.columns())
+
+
+@contextmanager
+def stored_rows(
+    tables: Tables, features: Sequence[str], labels: Labels, time_format: str | None, folder: Path
+) -> Iterator[Rows]:
+    with value_file(folder, len(features), tables.estimated_rows()) as file:
+        yield _in_order(tables, features, labels, time_format, file)
+
+
+def _in_order(
+    tables: Tables,
+    features: Sequence[str],
+    labels: Labels,
+    time_format: str | None,
+    file: ValueFile,
+) -> Rows:
     """Tables with clear times are merged by time; each of the others follows in file order."""
-    frames = []
+    facts: list[pl.DataFrame] = []
     unordered: dict[str, list[str]] = {}
-    for number, table in enumerate(tables, start=1):
-        frame = _load_table(table, features, labels)
-        if frame.is_empty():
+    for table in tables:
+        first, reader = file.rows, TimeReader(table.notes, time_format)
+        own = [_stored(frame, table, features, labels, file, reader) for frame in table.batches]
+        if not own:
             continue
         try:
-            times, group = _times_of(frame, table.notes, time_format), 0
+            if TIMESTAMP not in table.spellings:
+                raise UnclearTimesError(_NO_TIMES)
+            times = reader.times()
+            table.notes.repair("a time out of order, now sorted", int((times.diff() < 0).sum()))
         except UnclearTimesError as why:
-            times, group = pl.zeros(frame.height, pl.Int64, eager=True), number
+            times = pl.repeat(_LAST, file.rows - first, dtype=pl.Int64, eager=True)
             unordered.setdefault(str(why), []).append(table.notes.name)
-        frame = frame.with_columns(times.alias(_TIME), pl.lit(group, pl.Int32).alias(_GROUP))
-        frames.append(_without_corrupt_rows(frame, table.notes).drop(TIMESTAMP, strict=False))
+        facts.append(pl.concat(own).with_columns(time=times))
+        table.notes.skip_after_all(NEGATIVE_DURATION)
     for reason, names in unordered.items():
         advice = "" if reason == _NO_TIMES else " To sort by time, give --time-format."
         tables.reading.remark(f"Kept the file order of {some_of(names)}: {reason}.{advice}")
     labels.check()
-    whole = pl.concat(frames).sort(_GROUP, _TIME, maintain_order=True)
-    codes = whole[_CODE].to_numpy()
+    whole = pl.concat(facts)
+    order = np.argsort(whole["time"].to_numpy(), kind="stable").astype(
+        np.min_scalar_type(file.rows)
+    )
+    codes = whole["code"].to_numpy()
     kinds = labels.kinds(codes)
-    values = values_of(whole, features)
-    rows = Rows(values, codes, kinds == Kind.ATTACK, np.all(np.isfinite(values), axis=1))
-    return rows[kinds != Kind.LEFT_OUT]
+    order = order[((kinds != Kind.LEFT_OUT) & ~whole["is_corrupt"].to_numpy())[order]]
+    is_attack, is_complete = kinds[order] == Kind.ATTACK, whole["is_complete"].to_numpy()[order]
+    return Rows(StoredValues(file, order), codes[order], is_attack, is_complete)
 
 
-def _load_table(table: Table, features: Sequence[str], labels: Labels) -> pl.DataFrame:
-    kept = [*features, *({TIMESTAMP} & table.spellings.keys())]
-    frames = [
-        frame.select(selected(frame, kept)).with_columns(
-            pl.Series(_CODE, labels.encode(frame[LABEL], table.notes.name))
-        )
-        for frame in table.batches
-    ]
-    return pl.concat(frames) if frames else pl.DataFrame()
-
-
-def _times_of(frame: pl.DataFrame, notes: TableNotes, time_format: str | None) -> pl.Series:
-    if TIMESTAMP not in frame.columns:
-        raise UnclearTimesError(_NO_TIMES)
-    times = read_times(frame[TIMESTAMP], notes, time_format)
-    notes.repair("a time out of order, now sorted", int((times.diff() < 0).sum()))
-    return times
-
-
-def _without_corrupt_rows(frame: pl.DataFrame, notes: TableNotes) -> pl.DataFrame:
-    if DURATION not in frame.columns:
-        return frame
-    notes.skip_after_all(NEGATIVE_DURATION)
-    return frame.filter((pl.col(DURATION) < 0).not_().fill_null(True))
+def _stored(
+    frame: pl.DataFrame,
+    table: Table,
+    features: Sequence[str],
+    labels: Labels,
+    file: ValueFile,
+    reader: TimeReader,
+) -> pl.DataFrame:
+    """What stays in memory of these rows."""
+    file.append(values := values_of(frame, features))
+    if TIMESTAMP in frame:
+        reader.add(frame[TIMESTAMP])
+    return frame.select(
+        code=labels.encode(frame[LABEL], table.notes.name),
+        is_complete=np.all(np.isfinite(values), axis=1),
+        is_corrupt=(pl.col(DURATION) < 0).fill_null(False) if DURATION in frame else False,
+    )
 
 
 def split_rows(rows: Rows, seed: int, test_share: float, validation_share: float) -> Split:
@@ -121,17 +163,15 @@ def split_rows(rows: Rows, seed: int, test_share: float, validation_share: float
     Complete and incomplete rows are drawn apart, so that one seed gives the same test to a recipe
     that drops incomplete rows and to one that keeps them.
     """
-    strata = pl.DataFrame(
-        {
-            _CODE: rows.label_codes,
-            _COMPLETE: rows.is_complete,
-            "lot": np.random.default_rng(seed).permutation(len(rows)),
-        }
-    )
-    quantile = ((pl.col("lot").rank("ordinal") - 0.5) / pl.len()).over(_CODE, _COMPLETE)
-    drawn = strata.select(quantile).to_series().to_numpy()
-    test = drawn < test_share
-    training = drawn >= test_share + (1 - test_share) * validation_share
+    lots = np.random.default_rng(seed).permutation(len(rows))
+    strata = 2 * rows.label_codes + rows.is_complete
+    test, training = np.zeros((2, len(rows)), bool)
+    for stratum in np.flatnonzero(np.bincount(strata)):
+        drawn = np.flatnonzero(strata == stratum)
+        drawn = drawn[np.argsort(lots[drawn])]
+        quantiles = np.arange(0.5, len(drawn)) / len(drawn)
+        test[drawn] = quantiles < test_share
+        training[drawn] = quantiles >= test_share + (1 - test_share) * validation_share
     return Split(rows[training], rows[~training & ~test], rows[test])
 
 

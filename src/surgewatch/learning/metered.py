@@ -12,6 +12,7 @@ from surgewatch.meter.flow_meter import FlowMeter
 from surgewatch.meter.frames import identities_of, to_frame
 from surgewatch.meter.policy import SECOND, Policy
 from surgewatch.model.encoding import KEY, selected, values_of
+from surgewatch.packets.records import UDP
 from surgewatch.simulation.attacks import STATEFUL
 from surgewatch.simulation.dice import Dice
 from surgewatch.simulation.scenarios import View, random_traffic
@@ -56,7 +57,10 @@ def simulated_stretches(
         simulated = traffic.simulated
         if dice.chance(0.25):  # as from one side of an asymmetric link
             is_inbound = simulated["destination"] >> 16 == traffic.host >> 16
-            simulated = simulated[is_inbound == (bool(traffic.attacks) or dice.chance(0.3))]
+            is_kept = is_inbound == (bool(traffic.attacks) or dice.chance(0.3))
+            # Without ports and answers, a busy UDP server's rows are those of a flood.
+            is_kept &= ~is_inbound | (simulated["protocol"] != UDP) | simulated["attack"]
+            simulated = simulated[is_kept]
         start = (
             max(int(simulated["attack"].argmax()) - _MOST_PACKETS // 3, 0) if len(simulated) else 0
         )

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.columns import PORTS
-from surgewatch.learning.dataset import Rows, Split, fingerprints
+from surgewatch.learning.dataset import Rows, Split
 from surgewatch.learning.scaling import fit_encoding, twins_of
 from surgewatch.learning.settings import FEATURES, Recipe, Settings, resolve
+from surgewatch.learning.value_file import blocks_of
 from surgewatch.model.encoding import Values
 
 COLUMNS = FEATURES["paper"]
@@ -62,13 +63,17 @@ class Method:
         encoding = replace(encoding, periodic=())
         used = [columns.index(name) for name in encoding.columns]
         if self.most_rows:
-            distinct = np.unique(fingerprints(training.values), return_index=True)[1]
+            distinct = np.unique(training.fingerprints(), return_index=True)[1]
             training = training[np.random.default_rng(seed).permutation(distinct)[: self.most_rows]]
 
         def inputs(values: Values) -> NDArray[np.float64]:
             return encoding.encode(values[:, used]).astype(float)
 
-        classifier.fit(inputs(training.values), training.is_attack)
+        if hasattr(classifier, "partial_fit"):
+            for block, values in blocks_of(training.values):
+                classifier.partial_fit(inputs(values), training.is_attack[block], [False, True])
+        else:
+            classifier.fit(inputs(training.columns()), training.is_attack)
         if hasattr(classifier, "predict_proba"):
             return lambda values: classifier.predict_proba(inputs(values))[:, -1]
         return lambda values: (1 + np.tanh(classifier.decision_function(inputs(values)))) / 2

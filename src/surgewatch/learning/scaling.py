@@ -6,16 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.errors import InputError
-from surgewatch.learning.dataset import Rows, fingerprints
+from surgewatch.learning.dataset import Rows
 from surgewatch.learning.settings import FREQUENCIES, PERIODIC_FEATURES, Settings
+from surgewatch.learning.value_file import blocks_of
 from surgewatch.model.encoding import Encoding, tamed
 
 Weights = NDArray[np.float64]
 
 
-def twins_of(rows: Rows) -> NDArray[np.intp]:
+def twins_of(rows: Rows, used: list[int] | slice = slice(None)) -> NDArray[np.intp]:
     """Equal rows get equal numbers."""
-    return np.unique(fingerprints(rows.values) + rows.is_attack, return_inverse=True)[1]
+    return np.unique(rows.fingerprints(used) + rows.is_attack, return_inverse=True)[1]
 
 
 def balanced_weights(is_attack: NDArray[np.bool_], twins: NDArray[np.intp]) -> Weights:
@@ -30,21 +31,25 @@ def halves(is_attack: NDArray[np.bool_], weights: Weights) -> Weights:
 def fit_encoding(
     training: Rows, twins: NDArray[np.intp], features: Sequence[str], settings: Settings
 ) -> Encoding:
-    values = tamed(training.values, features, settings["compress"])
-    if settings["compress"]:
+    compress = settings["compress"]
+    if compress:
         weights = balanced_weights(training.is_attack, twins)
-        # A column that never varied would keep its random weights, and add noise where it does.
-        used = np.ptp(values, axis=0) > 0
     else:
         weights = ~training.is_attack / np.sum(~training.is_attack)  # the paper's equation (1)
-        used = np.ones(len(features), bool)
+    # Sums are taken around one of the rows, so that a constant column has a spread of exactly 0.
+    origin = tamed(training[weights.argmax(0, keepdims=True)].columns(), features, compress)[0]
+    sums, squares = np.zeros((2, len(features)))
+    for block, values in blocks_of(training.values):
+        for at, column in enumerate(tamed(values, features, compress).T):
+            offsets = column - np.float64(origin[at])
+            sums[at] += weights[block] @ offsets
+            squares[at] += weights[block] @ offsets**2
+    spread = np.sqrt((squares - sums**2).clip(0))
+    # A column that never varied would keep its random weights, and add noise where it does.
+    used = (spread > 0) | (not compress)
     if not used.any():
         raise InputError("all training rows hold the same values")
-    mean, scale = [], []
-    for column in values.T[used]:
-        mean.append(float(weights @ column))
-        constant = np.ptp(column[weights > 0]) == 0
-        scale.append(1.0 if constant else float(np.sqrt(weights @ (column - mean[-1]) ** 2)))
+    mean, scale = (origin + sums)[used].tolist(), np.where(spread, spread, 1)[used].tolist()
     columns = np.array(features)[used].tolist()
     periodic = [name for name in PERIODIC_FEATURES if settings["periodic"] and name in columns]
     return Encoding(columns, settings["compress"], mean, scale, periodic, FREQUENCIES)

@@ -50,7 +50,7 @@ def adapted_table_model(
             provenance={"adapted_from": base.file.description.get("provenance")},
             progress=progress,
         )
-    own = [Stretch(held.values, held.is_attack)]
+    own = [Stretch(held.columns(), held.is_attack)]
     return model, [
         _check("benign flows of yours", own, False, base, model),
         _check("attack flows of yours", own, True, base, model),

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,11 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from surgewatch.learning.dataset import Rows
 from surgewatch.learning.fit import Batch, best_device
 from surgewatch.learning.scaling import Weights, balanced_weights, halves
 from surgewatch.learning.settings import Settings
-from surgewatch.model.encoding import Values
-from surgewatch.model.table_model import windows_over
+from surgewatch.learning.value_file import BLOCK_ROWS
+from surgewatch.model.encoding import Encoding
+from surgewatch.model.table_model import window_ends, windows_ending_at
 
 Windows = NDArray[np.intp]
 """Row numbers, [windows, positions]."""
@@ -25,59 +26,69 @@ _CONSECUTIVE, _ONE_CLASS = 0.2, 0.2
 _MIXTURE = 0.7  # Beta(0.7, 0.7) favours lopsided mixtures
 _HARD_SHARE = 0.5
 _SHORT_SHARE = 0.05
+_MOST_ENCODED_ROWS = 300_000
 
 
-@dataclass(frozen=True)
 class Examples:
-    inputs: Values
-    is_attack: NDArray[np.bool_]
+    """Rows as batches. Few rows are encoded once; of many, those that the next batches need."""
 
-
-class _Rows:
-    def __init__(self, examples: Examples, pooled: bool) -> None:
-        self._inputs = torch.from_numpy(np.ascontiguousarray(examples.inputs)).to(best_device())
-        self._labels = torch.from_numpy(examples.is_attack).long().to(best_device())
-        self._pooled = pooled
+    def __init__(self, rows: Rows, encoding: Encoding, used: list[int], pooled: bool) -> None:
+        self.is_attack = rows.is_attack
+        self._rows, self._encoding, self._used, self._pooled = rows, encoding, used, pooled
+        self._all = self._encoded(rows) if len(rows) <= _MOST_ENCODED_ROWS else None
 
     def __len__(self) -> int:
-        return len(self._inputs)
+        return len(self._rows)
+
+    def _encoded(self, rows: Rows) -> Tensor:
+        inputs = self._encoding.encode(rows.columns(self._used))
+        return torch.from_numpy(np.ascontiguousarray(inputs)).to(best_device())
 
     def judged(self, windows: Windows) -> NDArray[np.intp]:
         """The rows that get a verdict: a pooled window stands for its last."""
         return (windows[:, -1] if self._pooled else windows).flatten()
 
-    def batch(self, windows: Windows) -> Batch:
-        device = self._inputs.device
-        inputs = functional.embedding(torch.from_numpy(windows).to(device), self._inputs)
-        return inputs, self._labels[torch.from_numpy(self.judged(windows)).to(device)]
+    def batches(self, batches: list[Windows]) -> Iterator[Batch]:
+        if (inputs := self._all) is None:
+            needed = np.unique(np.concatenate(batches, axis=None))
+            inputs = self._encoded(self._rows[needed])
+        for windows in batches:
+            places = np.searchsorted(needed, windows) if self._all is None else windows
+            labels = torch.from_numpy(self.is_attack[self.judged(windows)]).to(inputs.device)
+            yield (
+                functional.embedding(torch.from_numpy(places).to(inputs.device), inputs),
+                labels.long(),
+            )
 
 
 class SlidingLessons:
     """The paper's windows: one ends at every row."""
 
     def __init__(self, training: Examples, validation: Examples, settings: Settings) -> None:
-        self.steps = math.ceil(len(training.inputs) / settings["batch_size"])
+        self.steps = math.ceil(len(training) / settings["batch_size"])
         self.state = torch.empty(0)
         self.position_weights = torch.ones(1, device=best_device())
-        self._settings = settings
-        self._training = _Rows(training, settings["pooled"])
-        self._validation = _Rows(validation, settings["pooled"])
+        self._settings, self._training, self._validation = settings, training, validation
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        size = self._settings["batch_size"]
-        windows = windows_over(len(self._training), self._settings["window"], pooled=True)
-        rng.shuffle(windows)
-        for start in range(0, len(windows), size):
-            yield self._training.batch(windows[start : start + size])
+        ends = rng.permutation(len(self._training))
+        return self._in_batches(self._training, ends, self._settings["batch_size"])
 
     def learn(self, losses: Tensor) -> None:
         pass
 
     def validation_batches(self) -> Iterator[Batch]:
         if rows := len(self._validation):
-            windows = windows_over(rows, self._settings["window"], self._settings["pooled"])
-            for start in range(0, len(windows), 256):
-                yield self._validation.batch(windows[start : start + 256])
+            ends = window_ends(rows, self._settings["window"], self._settings["pooled"])
+            yield from self._in_batches(self._validation, ends, 256)
+
+    def _in_batches(self, examples: Examples, ends: NDArray[np.intp], size: int) -> Iterator[Batch]:
+        window = self._settings["window"]
+        length = window if self._settings["pooled"] else min(window, len(examples))
+        at_once = max(BLOCK_ROWS // (size * length), 1) * size
+        for start in range(0, len(ends), at_once):
+            windows = windows_ending_at(ends[start : start + at_once], length)
+            yield from examples.batches(np.split(windows, range(size, len(windows), size)))
 
 
 class MixedLessons(SlidingLessons):
@@ -100,20 +111,22 @@ class MixedLessons(SlidingLessons):
         self._judged: list[NDArray[np.intp]] = []
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        size, difficulty = self._settings["batch_size"], self.state.numpy()[self._twins]
-        hard = halves(self._is_attack, self._weights * (difficulty + 1e-6))
-        weights = (1 - _HARD_SHARE) * self._weights + _HARD_SHARE * hard
+        size, difficulty = self._settings["batch_size"], self.state.numpy() + 1e-6
+        weights = _HARD_SHARE * halves(self._is_attack, self._weights * difficulty[self._twins])
+        weights += (1 - _HARD_SHARE) * self._weights
         self._judged = []
         at_once = max(4096 // size, 1)
         for done in range(0, self.steps, at_once):
             count = min(at_once, self.steps - done)
+            batches = []
             for windows in np.split(self._draw(count * size, weights, rng), count):
                 if not self._settings["pooled"] and rng.random() < _SHORT_SHARE:
                     # Tables shorter than a window are scored as they are, without padding.
                     length = round(self._window ** rng.random())
                     windows = windows[:, : self._window // length * length].reshape(-1, length)
-                self._judged.append(self._training.judged(windows))
-                yield self._training.batch(windows)
+                batches.append(windows)
+            self._judged += map(self._training.judged, batches)
+            yield from self._training.batches(batches)
 
     def _draw(self, count: int, weights: Weights, rng: np.random.Generator) -> Windows:
         kind = rng.random(count)

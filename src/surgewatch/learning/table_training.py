@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 import torch
 
 from surgewatch.files import whole_file
 from surgewatch.learning.checkpoint import Checkpoint
-from surgewatch.learning.dataset import Rows, Split, Stretch, check_classes, fingerprints
+from surgewatch.learning.dataset import Rows, Split, Stretch, check_classes
 from surgewatch.learning.export import to_graph, to_network
 from surgewatch.learning.fit import Lessons, Trainer, best_device
 from surgewatch.learning.methods import METHODS
@@ -28,6 +29,7 @@ from surgewatch.learning.table_lessons import (
     MixedLessons,
     SlidingLessons,
 )
+from surgewatch.learning.value_file import blocks_of
 from surgewatch.model.encoding import KEY
 from surgewatch.model.metrics import Confusion, Tally
 from surgewatch.model.table_model import THRESHOLD, TableModel
@@ -56,9 +58,7 @@ def fit_table_model(
 ) -> tuple[TableModel, Trainer]:
     """`stretches` are learned in turn with the rows. A `base` gives the scaling and the weights."""
     measured = [at for at, name in enumerate(features) if name != KEY]
-    twins = twins_of(
-        replace(training, values=training.values[:, measured]) if KEY in features else training
-    )
+    twins = twins_of(training, measured)
     if base:
         encoding = base.encoding
     else:
@@ -67,8 +67,7 @@ def fit_table_model(
         encoding = fit_encoding(everything, all_twins, features, settings)
     used = [features.index(name) for name in encoding.columns]
     examples = [
-        Examples(encoding.encode(part.values[:, used]), part.is_attack)
-        for part in (training, validation)
+        Examples(part, encoding, used, settings["pooled"]) for part in (training, validation)
     ]
     lessons: Lessons = (
         MixedLessons(examples[0], examples[1], settings, twins)
@@ -82,8 +81,8 @@ def fit_table_model(
     key = len(encoding.columns) - 1 if KEY in encoding.columns else None
     network = to_network(base.file) if base else Network(Shape.of(settings, encoding.width, key))
     trainer = Trainer(network, settings, lessons)
-    job = hashlib.sha256(json.dumps([settings, seed, len(stretches)]).encode())
-    job.update((fingerprints(training.values) + training.is_attack).tobytes())
+    job = hashlib.sha256(json.dumps([settings, seed, len(stretches), asdict(encoding)]).encode())
+    job.update(twins.data)
     trainer.fit(seed, Checkpoint(checkpoint, job.hexdigest()), progress)
     made = {"surgewatch": version("surgewatch"), "seed": seed, "settings": settings}
     model = TableModel.of_graph(
@@ -137,16 +136,17 @@ def train_table_model(
     checkpoint.unlink()
 
     used = [features.index(name) for name in model.encoding.columns]
-    test, test_values = split.test, split.test.values[:, used]
-    flagged = model.probabilities(test_values) >= THRESHOLD
-    tally = Tally(labels)
+    test, tally = split.test, Tally(labels)
+    frames = (pl.DataFrame(values, features, orient="row") for _, values in blocks_of(test.values))
+    flagged = np.concatenate(
+        [np.empty(0, bool), *(chances >= THRESHOLD for _, chances in model.score(frames))]
+    )
     tally.add(test.label_codes, flagged)
-    seen = np.concatenate([split.training.values, split.validation.values])[:, used]
-    unseen = ~np.isin(fingerprints(test_values), fingerprints(seen))
+    unseen = ~split.duplicates(used)
     baseline = None
     if recipe == "paper" and len(test):
-        method = replace(METHODS["naive-bayes"], changes=settings)
-        chances = method.fit(split, list(features), seed)(test.values)
+        score = replace(METHODS["naive-bayes"], changes=settings).fit(split, list(features), seed)
+        chances = np.concatenate([score(values) for _, values in blocks_of(test.values)])
         baseline = Confusion.of(test.is_attack, chances >= THRESHOLD)
     return Training(
         recipe=recipe,

@@ -56,6 +56,9 @@ class ModelFile:
     description: dict[str, Any]
     session: onnxruntime.InferenceSession
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_model, (self.content, self.description["kind"], self.name)
+
     def run(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
         probabilities: NDArray[np.float32] = self.session.run([OUTPUT], {INPUT: windows})[0]
         return probabilities

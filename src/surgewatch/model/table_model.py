@@ -29,17 +29,17 @@ _ROWS_PER_RUN = 1024
 _WORKERS = min(os.cpu_count() or 1, 8)
 
 
-def windows_over(rows: int, window: int, pooled: bool) -> NDArray[np.intp]:
-    """Row numbers, [windows, positions].
-
-    A pooled model judges a window's last row, so each row ends one window, and the first row stands
-    in for those before it. Otherwise the windows tile the rows, and the last one reaches back.
-    """
+def window_ends(rows: int, window: int, pooled: bool) -> NDArray[np.intp]:
+    """A pooled model judges a window's last row, so each row ends one window. Otherwise the windows
+    tile the rows, and the last one reaches back."""
     if pooled:
-        return np.asarray(np.arange(rows)[:, None] + np.arange(1 - window, 1)).clip(0)
-    window = min(window, rows)
-    starts = np.minimum(np.arange(0, rows, window), rows - window)
-    return np.asarray(starts[:, None] + np.arange(window))
+        return np.arange(rows)
+    return np.minimum(np.arange(0, rows, window) + window, rows) - 1
+
+
+def windows_ending_at(ends: NDArray[np.intp], length: int) -> NDArray[np.intp]:
+    """Row numbers, [windows, positions]. The first row stands in for those before it."""
+    return np.asarray(ends[:, None] + np.arange(1 - length, 1)).clip(0)
 
 
 class TableModel:
@@ -67,7 +67,8 @@ class TableModel:
         if not len(values):
             return np.empty(0, np.float32)
         inputs = np.ascontiguousarray(self.encoding.encode(values))
-        windows = windows_over(len(inputs), self.window, self.pooled)
+        length = self.window if self.pooled else min(self.window, len(inputs))
+        windows = windows_ending_at(window_ends(len(inputs), self.window, self.pooled), length)
         windows = windows[context if self.pooled else context // self.window :]
         step = max(_ROWS_PER_RUN // self.window, 1)
         verdicts = np.concatenate(

@@ -4,11 +4,13 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from surgewatch.background import in_background
+from surgewatch.cluster import spread
 from surgewatch.errors import InputError
 from surgewatch.files import Inputs, Source, display_name, find_files, open_source, total_size
 from surgewatch.jit import Bytes, Records
@@ -41,6 +43,27 @@ class CaptureNotes(Remarks):
     frames: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)
+    spans_ns: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The times of each file's first and last frame."""
+
+    def add(self, later: "CaptureNotes") -> None:
+        self.frames += later.frames
+        self.skipped += later.skipped
+        self.repaired += later.repaired
+        self.spans_ns |= later.spans_ns
+        for text in later.remarks:
+            self.remark(text)
+
+    def remark_on_overlaps(self) -> None:
+        if overlapping := [
+            name
+            for (_, (_, ended)), (name, (began, _)) in pairwise(self.spans_ns.items())
+            if began < ended - NANOSECONDS
+        ]:
+            self.remark(
+                f"{some_of(overlapping)} began before the file ahead of it ended. Files are read "
+                "one after the other; join those of one link with mergecap to keep flows whole."
+            )
 
     @property
     def packets(self) -> int:
@@ -108,16 +131,28 @@ class Captures:
         if filled:
             yield batch[:filled]
 
+    def batches_from(self, ray: str) -> Iterator[Records]:
+        """The same packets, read and decoded on the Ray cluster at that address."""
+        done, total, paths = 0, total_size(self.paths), iter(self.paths)
+        for made in spread(ray, _decoded, self.paths):
+            if not isinstance(made, CaptureNotes):
+                yield made
+                continue
+            self.notes.add(made)
+            done += total_size([next(paths)])
+            if self._progress:
+                self._progress(done, total)
+        self.notes.remark_on_overlaps()
+
     def frames(self) -> Iterator[tuple[Bytes, Records]]:
         """Stretches of a buffer with the frames in them, valid until the next is taken."""
         done, total = 0, total_size(self.paths)
-        latest, overlapping = 0, []
+        spans = self.notes.spans_ns
         for path in self.paths:
             with open_source(path) as source:
-                for number, (data, frames) in enumerate(self._indexed(source, READ_BYTES)):
-                    if number == 0 and frames["time_ns"][0] < latest - NANOSECONDS:
-                        overlapping.append(source.name)
-                    latest = frames["time_ns"][-1]
+                for data, frames in self._indexed(source, READ_BYTES):
+                    began, _ = spans.get(source.name) or (int(frames["time_ns"][0]), 0)
+                    spans[source.name] = began, int(frames["time_ns"][-1])
                     self.notes.frames += len(frames)
                     if self._progress:
                         self._progress(done + source.position, total)
@@ -125,11 +160,7 @@ class Captures:
                 if source.cut:
                     self.notes.remark(f"{source.name} is cut short; every whole packet was used.")
             done += total_size([path])
-        if overlapping:
-            self.notes.remark(
-                f"{some_of(overlapping)} began before the file ahead of it ended. Files are read "
-                "one after the other; join those of one link with mergecap to keep flows whole."
-            )
+        self.notes.remark_on_overlaps()
 
     def _indexed(self, source: Source, read_bytes: int) -> Iterator[tuple[Bytes, Records]]:
         buffer = self._buffer
@@ -162,6 +193,12 @@ class Captures:
             end += added
         if any_frames and not any_supported:
             raise InputError(f"{source.name}: {_unsupported(container.link_types)}")
+
+
+def _decoded(path: Path) -> Iterator[Records | CaptureNotes]:
+    captures = Captures(path)
+    yield from captures.batches()
+    yield captures.notes
 
 
 def is_capture(head: bytes) -> bool:

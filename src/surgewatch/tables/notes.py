@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from surgewatch.remarks import Remarks
+from surgewatch.tables.overlap import FlowSample
 from surgewatch.wording import counted
 
 LINE = "line"
@@ -27,6 +28,8 @@ class TableNotes:
     repaired: Counter[str] = field(default_factory=Counter)
     first_seen: dict[str, str] = field(default_factory=dict)
     dialects: tuple[str, ...] = ()
+    is_cut: bool = False
+    sample: FlowSample = field(default_factory=FlowSample, repr=False, compare=False)
 
     def skip(self, reason: str, count: int, place: str = "") -> None:
         self._add(self.skipped, reason, count, place)

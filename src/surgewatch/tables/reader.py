@@ -2,13 +2,15 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
+from surgewatch.cluster import spread
 from surgewatch.columns import DURATION, MEASUREMENTS, NUMBERS
 from surgewatch.errors import InputError
 from surgewatch.files import Inputs, Source, find_files, open_source, total_size
@@ -23,7 +25,7 @@ from surgewatch.tables.header import (
     positions_of,
 )
 from surgewatch.tables.notes import CUT_SHORT, LINE, Reading, TableNotes
-from surgewatch.tables.overlap import FlowSample, overlapping_pairs
+from surgewatch.tables.overlap import overlapping_pairs
 from surgewatch.tables.text_numbers import to_numbers
 from surgewatch.wording import some_of
 
@@ -46,6 +48,9 @@ class Table:
     batches: Iterator[pl.DataFrame]
     source: Source | None = None
     """Of text, which is read front to back."""
+
+
+TableWork = Callable[[Table], Iterator[pl.DataFrame]]
 
 
 class Tables:
@@ -98,21 +103,44 @@ class Tables:
         self.spellings = table.spellings | self.spellings
 
     def __iter__(self) -> Iterator[Table]:
-        samples = []
         done, total = 0, total_size(self.paths)
         with self._open_pipes:
             for path in self.paths:
                 with ExitStack() as stack:
                     table = self._open_tables.get(path) or stack.enter_context(_open_table(path))
                     self.reading.tables.append(table.notes)
-                    samples.append(FlowSample())
-                    sample = samples[-1] if len(self.paths) > 1 else None
-                    batches = self._reported(_checked(table, sample), table.source, done, total)
-                    yield replace(table, batches=batches)
+                    batches = _checked(table, is_sampled=len(self.paths) > 1)
+                    yield replace(table, batches=self._reported(batches, table.source, done, total))
                 done += total_size([path])
-                if table.source and table.source.cut:
-                    self.reading.remark(f"{table.notes.name} is cut short; its end is missing.")
+        self._conclude()
+
+    def through(self, work: TableWork, ray: str | None) -> Iterator[pl.DataFrame]:
+        """What `work` makes of each table, here or on the Ray cluster at that address."""
+        if ray is None:
+            for table in self:
+                yield from work(table)
+            return
+        done, total = 0, total_size(self.paths)
+        for made in spread(ray, partial(_worked, work, len(self.paths) > 1), self.paths):
+            if isinstance(made, pl.DataFrame):
+                yield made
+                continue
+            done += total_size([self.paths[len(self.reading.tables)]])
+            self.reading.tables.append(made)
+            if self._progress:
+                self._progress(done, total)
+        self._conclude()
+
+    def estimated_rows(self) -> int:
+        """Of the inputs that are files."""
+        return sum(_estimated_rows(path) for path in self.paths if path not in self._open_tables)
+
+    def _conclude(self) -> None:
+        for notes in self.reading.tables:
+            if notes.is_cut:
+                self.reading.remark(f"{notes.name} is cut short; its end is missing.")
         names = [notes.name for notes in self.reading.tables]
+        samples = [notes.sample for notes in self.reading.tables]
         if pairs := [f"{names[a]} with {names[b]}" for a, b in overlapping_pairs(samples)]:
             self.reading.remark(
                 f"Inputs overlap, so some flows count more than once: {some_of(pairs)}."
@@ -128,6 +156,22 @@ class Tables:
             if self._progress:
                 self._progress(done + (source.position if source else 0), total)
             yield frame
+
+
+def _worked(work: TableWork, is_sampled: bool, path: Path) -> Iterator[pl.DataFrame | TableNotes]:
+    with _open_table(path) as table:
+        yield from work(replace(table, batches=_checked(table, is_sampled)))
+    yield table.notes
+
+
+def _estimated_rows(path: Path) -> int:
+    with open_source(path) as source:
+        head = source.read(CHUNK_BYTES)
+        if not head.startswith(_PARQUET_MAGIC):
+            lines = max(head.count(b"\n"), head.count(b"\r"))
+            return lines * total_size([path]) // max(source.position, 1)
+        with _seekable(source, bytes(head)) as plain, _parquet_errors(source.name):
+            return int(pl.scan_parquet(plain, glob=False).select(pl.len()).collect().item())
 
 
 @contextmanager
@@ -196,7 +240,7 @@ def _parquet_batches(
             yield to_numbers(frame, as_text, notes) if as_text else frame
 
 
-def _checked(table: Table, sample: FlowSample | None) -> Iterator[pl.DataFrame]:
+def _checked(table: Table, is_sampled: bool) -> Iterator[pl.DataFrame]:
     """The batches without rows that are no flows, with the remaining faults counted."""
     notes = table.notes
     measured = [name for name in table.spellings if name in MEASUREMENTS]
@@ -210,9 +254,10 @@ def _checked(table: Table, sample: FlowSample | None) -> Iterator[pl.DataFrame]:
         _count_faulty_values(frame, measured, notes)
         evidence.add(frame)
         notes.dialects = evidence.candidates()
-        if sample:
-            sample.add(frame)
+        if is_sampled:
+            notes.sample.add(frame)
         yield frame
+    notes.is_cut = bool(table.source and table.source.cut)
 
 
 def _drop_non_flows(frame: pl.DataFrame, measured: list[str], notes: TableNotes) -> pl.DataFrame:
