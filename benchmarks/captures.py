@@ -1,6 +1,6 @@
-"""The two benchmark captures, made by seed from real packets.
+"""The benchmark captures, made by seed from real packets.
 
-python -m benchmarks.captures mixed|flood|spray PACKETS > FILE
+python -m benchmarks.captures mixed|flood|spray|ipv6|vxlan PACKETS > FILE
 """
 
 import struct
@@ -15,6 +15,7 @@ import dpkt
 import numpy as np
 
 from benchmarks.common import DATA, WORK
+from tests.packet_builders import ethernet, ip, udp
 
 _FILE_HEADER = struct.pack("<IHHIIII", 0xA1B2C3D4, 2, 4, 0, 0, 262_144, 1)
 _START_US = 1_800_000_000 * 10**6
@@ -54,7 +55,17 @@ class _Tile:
         return self.data[: self.starts[min(packets, len(seconds))]].data
 
 
-def mixed(packets: int) -> Iterator[memoryview]:
+def _as_ipv6(frame: bytes) -> bytes:
+    body, prefix = frame[14 + 4 * (frame[14] & 15) :], bytes.fromhex("20010db8") + bytes(8)
+    header = struct.pack(">HIHBB", 0x86DD, 6 << 28, len(body), frame[23], 64)
+    return frame[:12] + header + prefix + frame[26:30] + prefix + frame[30:34] + body
+
+
+def _in_vxlan(frame: bytes) -> bytes:
+    return ethernet(ip(udp(50_000, 4789, b"\x08" + bytes(7) + frame[:65_000])))
+
+
+def mixed(packets: int, dress=bytes, addresses=(_SOURCE, _DESTINATION)) -> Iterator[memoryview]:
     """All benign captures side by side within 30 s, again and again under new addresses."""
     rng = np.random.default_rng(0)
     timed = []
@@ -66,10 +77,10 @@ def mixed(packets: int) -> Iterator[memoryview]:
             timed += [(offset + (time - first) * length / span, frame) for time, frame in frames]
     timed.sort(key=lambda frame: frame[0])
     times = (np.array([time for time, _ in timed]) * 1e6).astype(np.int64)
-    tile = _Tile([frame for _, frame in timed])
+    tile = _Tile([dress(frame) for _, frame in timed])
     for number, done in enumerate(range(0, packets, len(times))):
         shift = rng.integers(256, size=4, dtype=np.uint8) & np.array([0, 255, 255, 0], np.uint8)
-        for offset in (_SOURCE, _DESTINATION):
+        for offset in addresses:
             tile.data[tile.field(offset)] ^= shift
         yield tile.stamped(times + number * _TILE_SECONDS * 10**6, packets - done)
 
@@ -90,6 +101,8 @@ def flood(packets: int, varied: int = _SOURCE) -> Iterator[memoryview]:
 
 
 KINDS = {"mixed": mixed, "flood": flood, "spray": partial(flood, varied=_DESTINATION)}
+KINDS["ipv6"] = partial(mixed, dress=_as_ipv6, addresses=(16 + 34, 16 + 50))
+KINDS["vxlan"] = partial(mixed, dress=_in_vxlan, addresses=(_SOURCE + 50, _DESTINATION + 50))
 
 
 def write(kind: str, packets: int, file) -> None:

@@ -9,14 +9,14 @@ from benchmarks.common import DATA, SURGEWATCH, WORK, cached, heading, median_ru
 ROWS = 2_000_000
 
 
-def tiled_table() -> Path:
-    path = WORK / f"table-{ROWS}.csv"
+def tiled_table(count: int = ROWS) -> Path:
+    path = WORK / f"table-{count}.csv"
     if not path.exists():
         tables = sorted((DATA / "tables/cic-ddos2019/01-12").glob("*.head.csv"))
         lines = [table.read_bytes().splitlines() for table in tables]
         rows = itertools.cycle(line + b"\n" for table in lines for line in table[1:])
         with path.open("wb") as file:
-            file.writelines(itertools.chain([lines[0][0] + b"\n"], itertools.islice(rows, ROWS)))
+            file.writelines(itertools.chain([lines[0][0] + b"\n"], itertools.islice(rows, count)))
     return path
 
 

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import onnx
@@ -6,8 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surgewatch import InputError
+from surgewatch.detection.features import NAMES
 from surgewatch.model import file
 from surgewatch.model.file import BUNDLED, open_model, seal
+from surgewatch.model.table_model import TableModel
+from surgewatch.model.traffic_model import TrafficModel
 
 CONTENT = (BUNDLED / "table.onnx").read_bytes()
 
@@ -42,3 +46,28 @@ def test_foreign_models_are_refused():
         open_model(seal(bare_graph(), "traffic", {}), "table", "m")
     with pytest.raises(InputError, match="format 2 needs a newer surgewatch"):
         open_model(seal(bare_graph(), "table", {"format": 2}), "table", "m")
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        ("table", '"periodic": ["Init', '"periodic": ["Unit'),
+        ("table", '"columns": ["', '"columns": ["x'),
+        ("table", '"scale": [', '"scale": [1, '),
+        ("table", '"window": 32', '"window": 320'),
+        ("table", '"window": 32', '"window": 0'),
+        ("table", '"pooled": false', '"pooled": 1'),
+        ("table", '"dialects": [', '"dialects": [[], '),
+        ("traffic", '"ordinary"', '"ordinarx"'),
+        ("traffic", '"ordinary": [', '"ordinary": [1, '),
+        ("traffic", '"features": [', '"features": [[], '),
+    ],
+)
+def test_a_description_that_does_not_fit_the_graph_is_refused_at_once(tmp_path, kind, old, new):
+    graph = onnx.load(BUNDLED / f"{kind}.onnx")
+    description = graph.metadata_props[0].value
+    del graph.metadata_props[:]
+    changed = json.loads(description.replace(old, new, 1))
+    (tmp_path / "m").write_bytes(seal(graph.SerializeToString(), kind, changed))
+    with pytest.raises(InputError, match="description is faulty"):
+        TableModel.load(tmp_path / "m") if kind == "table" else TrafficModel(tmp_path / "m", NAMES)

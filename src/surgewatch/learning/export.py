@@ -44,6 +44,7 @@ def to_network(file: ModelFile) -> Network:
     for node in graph.node:
         if node.op_type == "Identity" and node.input[0] in weights:
             weights[node.output[0]] = weights[node.input[0]]
-    served = AttackProbability(Network(Shape(**file.description["network"])))
-    served.load_state_dict(weights)
+    with file.on_trial():
+        served = AttackProbability(Network(Shape(**file.description["network"])))
+        served.load_state_dict(weights)
     return served.network.eval()

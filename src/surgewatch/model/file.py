@@ -6,6 +6,8 @@ any ONNX tool opens the file. The checksum is tested before a single byte is par
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,6 +60,17 @@ class ModelFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open_model, (self.content, self.description["kind"], self.name)
+
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """Around reading the description and a first run, so that no fault shows in mid-job."""
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                yield
+        except InputError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no narrower base class.
+            raise InputError(f"{self.name}: the model's description is faulty ({error})") from error
 
     def run(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
         probabilities: NDArray[np.float32] = self.session.run([OUTPUT], {INPUT: windows})[0]

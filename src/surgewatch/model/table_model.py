@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from surgewatch.errors import InputError
+from surgewatch.columns import NUMBERS
 from surgewatch.files import StrPath
 from surgewatch.model.encoding import Encoding, Values, values_of
 from surgewatch.model.file import BUNDLED, ModelFile, open_model, read_model, seal
@@ -26,6 +26,7 @@ Probabilities = NDArray[np.float32]
 
 # Small enough for the network's activations to stay in the processor's cache.
 _ROWS_PER_RUN = 1024
+_LONGEST_WINDOW = 4096
 _WORKERS = min(os.cpu_count() or 1, 8)
 
 
@@ -45,13 +46,17 @@ def windows_ending_at(ends: NDArray[np.intp], length: int) -> NDArray[np.intp]:
 class TableModel:
     def __init__(self, file: ModelFile) -> None:
         self.file = file
-        try:
+        with file.on_trial():
             self.encoding = Encoding(**file.description["encoding"])
             self.window = int(file.description["network"]["window"])
             self.pooled = bool(file.description["network"]["pooled"])
             self.dialects: list[str] = file.description["dialects"]
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{file.name}: the model's description is faulty ({error})") from error
+            describe(self.dialects)
+            if not 1 <= self.window <= _LONGEST_WINDOW or set(self.encoding.required) - {*NUMBERS}:
+                raise ValueError("its window or a column is impossible")
+            values = np.ones((self.window + 1, len(self.encoding.columns)), np.float32)
+            if np.isfinite(self.probabilities(values)).sum() != len(values):
+                raise ValueError("it gives no verdict for each row")
 
     @classmethod
     def load(cls, path: StrPath | None = None) -> "TableModel":
@@ -75,7 +80,7 @@ class TableModel:
             [self.file.run(inputs[windows[at : at + step]]) for at in range(0, len(windows), step)]
         )
         if self.pooled:
-            return verdicts[:, 0]
+            return verdicts.squeeze(axis=1)
         tiled = verdicts[:-1].ravel()
         remaining = len(inputs) - context - len(tiled)
         return np.concatenate([tiled, verdicts[-1, -remaining:]])

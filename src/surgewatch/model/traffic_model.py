@@ -27,16 +27,19 @@ class Judge(Protocol):
 class TrafficModel:
     def __init__(self, path: StrPath | None, features: Sequence[str]) -> None:
         self.file = read_model(BUNDLED / "traffic.onnx" if path is None else Path(path), KIND)
-        own = self.file.description.get("features") or [None]
-        if not set(own) <= set(features):
-            raise InputError(
-                f"{self.file.name}: the model needs other features than surgewatch has"
-            )
-        # An older model knows fewer.
-        columns = [features.index(name) for name in own]
-        self._columns = None if own == list(features) else columns
-        self.ordinary = np.zeros(len(features), np.float32)
-        self.ordinary[columns] = self.file.description["ordinary"]
+        with self.file.on_trial():
+            own = self.file.description["features"]
+            if not set(own) <= set(features):
+                raise InputError(
+                    f"{self.file.name}: the model needs other features than surgewatch has"
+                )
+            # An older model knows fewer.
+            columns = [features.index(name) for name in own]
+            self._columns = None if own == list(features) else columns
+            self.ordinary = np.zeros(len(features), np.float32)
+            self.ordinary[columns] = self.file.description["ordinary"]
+            if not np.isfinite(self.log_odds(self.ordinary[None, None])).all():
+                raise ValueError("it gives no verdict")
 
     def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
         windows = windows if self._columns is None else windows.take(self._columns, axis=2)

@@ -1,0 +1,143 @@
+"""Coverage-guided fuzzing, with atheris: python -m tests.fuzz packets|exports|models SECONDS
+
+Kernels run as plain Python, so that their branches count. Afterwards, all inputs that reached new
+code go through the compiled kernels, with bounds checks on.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import subprocess
+import sys
+import warnings
+from functools import cache
+
+from benchmarks.common import DATA, WORK
+
+_BETWEEN = b"\xfe<>\xfe"
+
+
+def packets(content):
+    from surgewatch.packets.capture import Captures
+
+    (path := WORK / f"fuzzed-{os.getpid()}").write_bytes(content)
+    captures = Captures(path)
+    found = list(captures.batches())
+    assert sum(map(len, found)) == captures.notes.packets <= len(content) / 16
+    assert all((each["time_ns"] >= 0).all() for each in found)
+    assert all((each["payload_bytes"] <= each["ip_bytes"]).all() for each in found)
+
+
+def exports(content):
+    from surgewatch.exports.conversion import flows_from
+    from surgewatch.exports.frames import to_frame
+    from tests.export_builders import batch_of, new_collector
+
+    collector = new_collector()
+    for datagram in content.split(_BETWEEN):
+        decoded = collector.decode(batch_of(datagram))
+        assert (flows_from(decoded)["packets"] >= 1).all()
+        if len(decoded.records):
+            to_frame(decoded).to_dicts()
+
+
+@cache
+def _bundled(kind):
+    import onnx
+
+    from surgewatch.model.file import BUNDLED
+
+    model = onnx.load(BUNDLED / f"{kind}.onnx")
+    description = model.metadata_props[0].value
+    del model.metadata_props[:]
+    return model.SerializeToString(), description
+
+
+def models(content):
+    """The checksum is made to fit, or nothing behind it would be reached."""
+    import numpy as np
+
+    from surgewatch.detection.features import NAMES, POSITIONS
+    from surgewatch.model.file import seal
+    from surgewatch.model.table_model import TableModel
+    from surgewatch.model.traffic_model import TrafficModel
+
+    kind = "table" if b"encoding" in content else "traffic"
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        content = seal(_bundled(kind)[0], kind, dict(json.loads(content)))
+    (path := WORK / f"fuzzed-{os.getpid()}").write_bytes(content)
+    if kind == "table":
+        model = TableModel.load(path)
+        chances = model.probabilities(np.ones((70, len(model.encoding.columns)), np.float32))
+        assert chances.shape == (70,)
+    else:
+        model = TrafficModel(path, NAMES)
+        chances = model.log_odds(np.tile(model.ordinary, (1, POSITIONS, 1)))
+    assert np.isfinite(chances).all()
+
+
+def _seeds(reader):
+    from tests.export_builders import datagrams_of, sessions
+
+    if reader is models:
+        return [_bundled(kind)[1].encode() for kind in ("table", "traffic")]
+    if reader is exports:
+        return [
+            _BETWEEN.join([each for path in paths for each in datagrams_of(path)][:4])
+            for paths in sessions(DATA).values()
+        ]
+    paths = (path for path in DATA.glob("formats/**/*cap*") if "exports" not in path.parts)
+    return [path.read_bytes()[:1000] for path in paths if path.is_file()]
+
+
+def check(reader, content):
+    from surgewatch import InputError
+
+    with contextlib.suppress(InputError):
+        reader(content)
+
+
+def _fuzz(reader, corpus, seconds):
+    import atheris
+    import numpy as np
+
+    with atheris.instrument_imports(include=["surgewatch"]):
+        from surgewatch import jit
+
+        class Fields(np.record):
+            def __getattribute__(self, name):  # as in Numba, a field may be called 'size'
+                is_field = name in np.void.__getattribute__(self, "dtype").names
+                return (
+                    np.void.__getitem__(self, name)
+                    if is_field
+                    else np.void.__getattribute__(self, name)
+                )
+
+        packed = jit.record
+        jit.record = lambda **fields: np.dtype((Fields, packed(**fields)))
+        for number, seed in enumerate(_seeds(reader)):
+            (corpus / f"seed-{number}").write_bytes(seed)
+            check(reader, seed)
+    limits = f"-max_total_time={seconds}", "-timeout=20", "-max_len=8192", "-print_final_stats=1"
+    call = ["fuzz", str(corpus), f"-artifact_prefix={corpus}/", *limits]
+    atheris.Setup(call, lambda content: check(reader, content))
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    logging.disable()
+    reader = {each.__name__: each for each in (packets, exports, models)}[sys.argv[1]]
+    (corpus := WORK / f"corpus-{reader.__name__}").mkdir(exist_ok=True)
+    if os.environ.get("NUMBA_DISABLE_JIT"):
+        warnings.simplefilter("ignore", RuntimeWarning)  # compiled integers wrap in silence
+        _fuzz(reader, corpus, sys.argv[2])
+    plain = subprocess.run(
+        [sys.executable, "-m", "tests.fuzz", *sys.argv[1:]],
+        env=os.environ | {"NUMBA_DISABLE_JIT": "1"},
+    )
+    os.environ["NUMBA_BOUNDSCHECK"] = "1"
+    for path in (paths := sorted(corpus.iterdir())):
+        check(reader, path.read_bytes())
+    print(f"{len(paths):,} inputs passed the compiled code.")
+    sys.exit(plain.returncode)
