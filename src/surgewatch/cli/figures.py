@@ -20,4 +20,6 @@ def show_tables(tables: list[FigureTable]) -> None:
             table.add_column(heading, justify=justify, overflow="fold")  # type: ignore[arg-type]
         for row in figures.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
-        console.print(Text(figures.title, "bold"), table)
+        with console.capture() as drawn:  # Rich has its own way with a closed pipe
+            console.print(Text(figures.title, "bold"), table)
+        print(drawn.get(), end="")

@@ -29,7 +29,8 @@ _HELD_SECONDS, _FASTEST_DRIP_PPS = 2, 1000
 # No window reaches further back; an earlier time is a wrong one.
 _LONGEST_NS = 300 * NANOSECONDS
 _SPREAD_HOSTS, _MOST_SPECIMENS = 4, 2048
-_CONFIRMING_MARKS, _SURE_LOG_ODDS, _STRICTEST_MARK = 3, 2, 3
+_CONFIRMING_MARKS, _SURE_LOG_ODDS, _WIDEST_DOUBT = 3, 2, 3
+_SURGE = np.log(4) / 4  # four times the normal rate
 # A few legitimate flows marked by mistake must not set the attack's times.
 _MAIN_KIND_SHARE = 0.2
 # What reflection brings with it: refusals from reflectors, and the tails of large answers.
@@ -76,9 +77,7 @@ def findings_of(windows: Windows, protected: list[Network]) -> list[Finding]:
     targets, counters = windows.state.targets[places], windows.state.counters[places]
     samples = windows.state.samples[places, : BY_PACKET + BY_FLOW]
     is_present = has_sample(features)
-    # Beside a blatant attack the model grows suspicious of ordinary flows too.
-    blatant = np.where(is_present, log_odds[chosen], 0).max(axis=1, keepdims=True)
-    is_marked = (log_odds[chosen] > np.clip(blatant / 2 - 2, 0, _STRICTEST_MARK)) & is_present
+    is_marked = _marks(features, np.where(is_present, log_odds[chosen], -np.inf))
 
     # [windows, samples, kinds]: the share of each kind's traffic that each marked sample stands for
     of_kind = samples["kind"][..., None] == np.arange(len(kinds.KINDS))
@@ -136,6 +135,17 @@ def findings_of(windows: Windows, protected: list[Network]) -> list[Finding]:
             )
         )
     return findings
+
+
+def _marks(features: NDArray[np.float32], log_odds: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Beside a blatant vector the model is unsure of the other flows, ordinary or not.
+
+    Those that it is unsure of count if they went unanswered, and their kind of traffic has surged.
+    """
+    doubt = np.clip(log_odds.max(axis=1, keepdims=True) / 2 - 2, 0, _WIDEST_DOUBT)
+    is_likely = features[..., COLUMN["kind_jump"]] > _SURGE
+    is_likely &= features[..., COLUMN["payload_out"]] == 0
+    return np.asarray(log_odds > np.where(is_likely, -doubt, doubt))
 
 
 def _specimens(

@@ -34,7 +34,12 @@ _MOST_WINDOWS = 6
 _MIN_SHARE = 0.03
 _FLOOD_CONNECTION_RATE, _OPENING_SECONDS = 200, 10
 _SIDE_EFFECTS = {
-    VectorName.UDP_AMPLIFICATION: (VectorName.FRAGMENT_FLOOD, VectorName.ICMP_FLOOD),
+    VectorName.UDP_AMPLIFICATION: (
+        VectorName.FRAGMENT_FLOOD,
+        VectorName.ICMP_FLOOD,
+        VectorName.OTHER,
+    ),
+    VectorName.UDP_FLOOD: (VectorName.OTHER,),
     VectorName.SYNACK_FLOOD: (VectorName.RST_FLOOD, VectorName.ICMP_FLOOD),
 }
 _PROTOCOLS = {TCP: "tcp", UDP: "udp"}
@@ -52,7 +57,7 @@ class Tally:
         self.reasons: list[Reason] = []
         # By the size of the target: a quiet host's packets are in its prefix's windows too.
         self._volumes: defaultdict[int, Volume] = defaultdict(Volume)
-        # By vector, reflected service, and whether a reflection could have caused it.
+        # By vector, reflected service, and whether another vector could have caused it.
         self._vectors: Counter[tuple[VectorName, str | None, bool]] = Counter()
         self._sources: Counter[tuple[int, int]] = Counter()
         self._source_ports: Counter[str] = Counter()
@@ -92,7 +97,9 @@ class Tally:
         high, low, source_port, destination_port, protocol, traits, icmp_type = flow
         service = REFLECTORS.get(source_port) if name == VectorName.UDP_AMPLIFICATION else None
         is_echo = name == VectorName.ICMP_FLOOD and icmp_type in _ECHO_TYPES
-        self._vectors[name, service, not is_echo] += count
+        # CICFlowMeter files later fragments under protocol 0.
+        is_possible_effect = not protocol if name == VectorName.OTHER else not is_echo
+        self._vectors[name, service, is_possible_effect] += count
         self._sources[high, low] += count
         if protocol in _PROTOCOLS and not traits & LATER_FRAGMENT:
             self._source_ports[f"{source_port}/{_PROTOCOLS[protocol]}"] += count
@@ -149,11 +156,11 @@ class Tally:
 
     def vectors(self) -> list[Vector]:
         packets: Counter[tuple[VectorName, str | None]] = Counter()
-        reflections = [key for key, _ in self._vectors.most_common() if key[0] in _SIDE_EFFECTS]
+        main = [key for key, _ in self._vectors.most_common() if key[0] in _SIDE_EFFECTS]
         for (name, service, is_possible_effect), count in self._vectors.items():
             causes = [
                 key[:2]
-                for key in reflections
+                for key in main
                 if name in _SIDE_EFFECTS[key[0]] and self._vectors[key] > count / 20
             ]
             if is_possible_effect and causes:

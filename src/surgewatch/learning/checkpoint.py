@@ -1,5 +1,6 @@
 """The state of an unfinished training, so that the same command can go on from there."""
 
+import io
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +20,10 @@ class Checkpoint:
     """A digest of the data, the settings and the seed."""
 
     def save(self, state: dict[str, Any]) -> None:
-        with whole_file(self.path) as scratch, scratch.open("wb") as file:
-            torch.save({"job": self.job, **state}, file)
+        # Through memory, since PyTorch hides a full disk behind an error of its own.
+        torch.save({"job": self.job, **state}, content := io.BytesIO())
+        with whole_file(self.path) as scratch:
+            scratch.write_bytes(content.getbuffer())
 
     def load(self) -> dict[str, Any] | None:
         if not self.path.exists():

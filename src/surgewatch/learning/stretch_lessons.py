@@ -16,6 +16,8 @@ from surgewatch.model.encoding import KEY, Encoding
 
 _SHORT_SHARE, _HARD_SHARE = 0.12, 0.4
 _LEAST_COMPANY, _UNLABELLED = 8, -100
+# Floods are far rarer on a real network than in these stretches.
+_ATTACK_WEIGHT = 0.3
 
 
 class WithStretches:
@@ -70,8 +72,10 @@ class WithStretches:
         # A flood's row among few of its kind is no different from a stray packet.
         keys, is_attack = self._keys[rows], self._labels[rows] == 1
         company = ((self._keys[judged][..., None] == keys[:, None]) & is_attack[:, None]).sum(dim=2)
-        is_lone = (labels == 1) & (company < _LEAST_COMPANY)
-        return self._inputs[rows], labels.masked_fill(is_lone, _UNLABELLED).flatten()
+        is_lone = company < _LEAST_COMPANY
+        is_spared = torch.from_numpy(rng.random((len(rows), 1)) > _ATTACK_WEIGHT).to(best_device())
+        labels = labels.masked_fill((labels == 1) & (is_lone | is_spared), _UNLABELLED)
+        return self._inputs[rows], labels.flatten()
 
     def learn(self, losses: Tensor) -> None:
         drawn, size = np.concatenate(self._drawn), len(self._sizes)
