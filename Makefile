@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint reference
 
 demo: $(VENV)/.product
 	$(BIN)/surgewatch demo
@@ -15,6 +15,9 @@ lint: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(VENV)/.product
+	$(BIN)/python -c 'from surgewatch.cli import app; print(app.generate_docs())' > docs/commands.md
 
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

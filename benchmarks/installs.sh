@@ -1,17 +1,26 @@
 #!/usr/bin/env bash
-# Install from a built wheel and from a local git URL, each into an empty environment, and run there.
+# As a new user: benchmarks/installs.sh [PYTHON]
+# Installs from a wheel and from a local git URL into empty environments, without the extras and with
+# them, and runs every command of the tutorials. It needs softflowd and curl.
 set -euo pipefail
 repository=$(git rev-parse --show-toplevel)
-data=$(realpath "${SURGEWATCH_DATA:-$repository/../shared/data}")
+python=${1:-python3}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-python3 -m pip wheel --quiet --no-deps --wheel-dir . "$repository"
-for source in surgewatch-*.whl "git+file://$repository"; do
-    python3 -m venv --clear environment
+tutorial() {
+    sed -n '/^```sh$/,/^```$/{/^```/!p}' "$repository/docs/tutorial-$1.md" > "$1.sh"
+    (cd "$(mktemp -d -p .)" && PATH="$scratch/environment/bin:$PATH:/usr/sbin" bash -e "../$1.sh")
+}
+
+"$python" -m venv environment
+environment/bin/pip wheel --quiet --no-deps --wheel-dir . "$repository"
+for source in "git+file://$repository" surgewatch-*.whl; do
+    "$python" -m venv --clear environment
     environment/bin/pip install --quiet "$source"
-    echo "From $source:"
-    environment/bin/surgewatch score "$data/tables/cic-ddos2019/01-12/DrDoS_NTP.head.csv" -o scores.csv
-    environment/bin/surgewatch detect "$data/captures/attack/snmp-amplification.pcapng"
+    tutorial operators
 done
+environment/bin/pip install --quiet ${TORCH:-} "$source[train,ray]"
+tutorial researchers
+echo "The tutorials ran on $("$python" --version)."

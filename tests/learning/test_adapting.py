@@ -1,14 +1,22 @@
 import json
+from contextlib import nullcontext
+from ipaddress import ip_address
 
+import numpy as np
 import polars as pl
 import pytest
 
 import surgewatch
 from surgewatch.learning import table_adaptation, traffic_adaptation
+from surgewatch.learning.own_examples import attack_alone, tagged
+from surgewatch.learning.settings import UNLABELLED
+from surgewatch.learning.traffic_examples import TrafficExamples
 from surgewatch.model.adaptation import Adaptation, Check
+from surgewatch.records.flow import FLOW
+from surgewatch.service.store import FILE_NAME, Store
 from tests.builders import flow_table
 from tests.own_service import meters
-from tests.packet_builders import SERVER
+from tests.packet_builders import SERVER, ip, pcap, udp
 
 
 @pytest.fixture(autouse=True)
@@ -27,8 +35,9 @@ def test_a_service_is_silenced_and_a_flood_on_it_still_caught(command, save, tmp
     assert len(list(surgewatch.detect(later))) == 1
     status, output, _ = command("adapt", "--benign", first, "-o", model, "--json")
     own = json.loads(output)["checks"][0]
-    assert (status, own["name"], own["wrong_after"]) == (0, "benign windows of yours", 0)
+    assert (status, own["name"], own["wrong_after"]) == (0, "benign windows, of yours", 0)
     assert own["wrong_before"] > 0
+    assert f"udp_flood on {SERVER}" in json.loads(output)["remarks"][0]
     assert list(surgewatch.detect(later, model=model)) == []
     (flood,) = surgewatch.detect(flooded, model=model)
     assert (flood.target, flood.vectors[0].name) == (SERVER, "udp_flood")
@@ -56,12 +65,46 @@ def test_tables_adapt_the_table_model_by_their_labels(command, tmp_path):
 
 def test_a_model_that_lost_its_recall_is_not_written(monkeypatch, table, tmp_path):
     monkeypatch.setattr(table_adaptation, "_CHANGES", {"epochs": 1, "steps_per_epoch": 1})
-    monkeypatch.setattr(table_adaptation, "_check", lambda name, *_: Check(name, 500, 5, 16, True))
+    monkeypatch.setattr(table_adaptation, "_checks", lambda *_: [Check("", 500, 5, 16, 10)])
     (tmp_path / "m").write_text("the old one")
     with pytest.raises(surgewatch.InputError, match="would miss 16 instead of 5"):
         surgewatch.adapt(tmp_path / "m", benign=table)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the old one"]
-    Adaptation("table", [Check("", 500, 5, 15, True), Check("", 9, 0, 9)], []).refuse_if_forgetful()
+
+
+@pytest.mark.parametrize(("lost", "is_refused"), [(10, False), (11, True)])
+def test_two_percent_of_the_recall_may_go(lost, is_refused):
+    truth = np.arange(1000) < 500
+    checks = Check.of_each_class("", truth, truth, np.arange(1000) >= lost)
+    with pytest.raises(surgewatch.InputError) if is_refused else nullcontext():
+        Adaptation("table", checks, []).refuse_if_forgetful()
+    assert [check.wrong_after for check in checks] == [500, lost]
+
+
+def test_a_flood_over_many_ports_is_all_attack_and_the_rest_is_unlabelled():
+    victim, neighbour = "2001:db8:1::1", "2001:db8:2::1"
+    flows = np.zeros(900, FLOW)
+    flows["packets"], flows["weight"], flows["protocol"] = 1, 1, 6
+    flows["source_port"] = flows["destination_port"] = np.arange(900)
+    for part, host in ((slice(600), victim), (slice(600, None), neighbour)):
+        halves = divmod(int(ip_address(host)), 1 << 64)
+        flows["destination_high"][part], flows["destination_low"][part] = halves
+    flows["protocol"][:50] = 17
+    assert np.flatnonzero(tagged(flows, None)["tag"]).tolist() == list(range(50, 600))
+    assert np.flatnonzero(tagged(flows, neighbour)["tag"]).tolist() == list(range(600, 900))
+    windows = TrafficExamples(np.zeros((2, 3, 1)), np.array([[0, 0, 0], [1, 1, 0]], np.int8))
+    assert attack_alone(windows).labels.tolist() == [[1, 1, UNLABELLED]]
+
+
+def test_labelled_attacks_are_never_learned_as_normal_traffic(table, tmp_path):
+    with pytest.raises(surgewatch.InputError, match="has rows labelled as attack"):
+        surgewatch.adapt(tmp_path / "m", benign=table, kind="traffic")
+
+
+def test_the_state_database_is_no_output(tmp_path):
+    Store(tmp_path).close()
+    with pytest.raises(surgewatch.InputError, match="would replace an input"):
+        surgewatch.adapt(tmp_path / FILE_NAME, state=tmp_path)
 
 
 def test_too_little_to_learn_from_is_refused(tmp_path):
@@ -70,3 +113,6 @@ def test_too_little_to_learn_from_is_refused(tmp_path):
         surgewatch.adapt(tmp_path / "m")
     with pytest.raises(surgewatch.InputError, match="needs 10 benign flows or more"):
         surgewatch.adapt(tmp_path / "m", benign=tmp_path / "t.csv")
+    (tmp_path / "few.pcap").write_bytes(pcap([(0, ip(udp(1, 2), 1, SERVER))]))
+    with pytest.raises(surgewatch.InputError, match="no target in the input gets enough traffic"):
+        surgewatch.adapt(tmp_path / "m", benign=tmp_path / "few.pcap")

@@ -16,7 +16,7 @@ def examples(seeds):
 
 
 def test_a_traffic_model_learns_from_scenarios(tmp_path):
-    training, unseen = examples(range(200)), examples(range(200, 260))
+    training, unseen = examples(range(700)), examples(range(700, 850))
     settings = SETTINGS | {"epochs": 2, "steps_per_epoch": 400}
     train_traffic_model(training, unseen, tmp_path / "m", ["simulation"], settings=settings)
     log_odds = TrafficModel(tmp_path / "m", NAMES).log_odds(unseen.features.astype(np.float32))

@@ -2,7 +2,8 @@ import json
 
 import requests
 
-from surgewatch.api.adapting import _marked
+from surgewatch.api.own_inputs import marked_windows
+from surgewatch.remarks import Remarks
 from tests.live import amplification
 
 TOKEN = "0123456789abcdef"
@@ -19,10 +20,10 @@ def test_a_marked_incident_keeps_its_windows_for_adapt(watching, command, tmp_pa
     url, auth = watched.url(f"/api/incidents/{name}/mark/true"), ("", TOKEN)
     assert requests.post(url, auth=auth).status_code == 403
     assert requests.post(url, auth=auth, headers={"X-Surgewatch": "1"}).json()["marked"] is True
-    assert set(_marked(state).labels[:, 0]) == {1}
+    assert set(marked_windows(state, Remarks()).labels[:, 0]) == {1}
 
     watched.stop()
     _, output, _ = command("incidents", name, "--state", state, "--mark", "false", "--json")
     assert json.loads(output)["marked"] is False
-    assert set(_marked(state).labels[:, 0]) == {0}
+    assert set(marked_windows(state, Remarks()).labels[:, 0]) == {0}
     assert command("incidents", "nothing", "--state", state, "--mark", "true")[0] == 2

@@ -1,29 +1,34 @@
 """`adapt`."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-import numpy as np
-
+from surgewatch.api import own_inputs
 from surgewatch.api.inputs import flow_batches, holds_cic_tables
-from surgewatch.columns import LABEL
+from surgewatch.detection.features import NAMES
 from surgewatch.errors import InputError, require_extra
-from surgewatch.files import Inputs, StrPath, as_paths, check_output, find_files, whole_file
+from surgewatch.files import (
+    Inputs,
+    StrPath,
+    as_paths,
+    check_output,
+    display_name,
+    find_files,
+    whole_file,
+)
 from surgewatch.jit import Records
+from surgewatch.learning.settings import check_seed
 from surgewatch.model.adaptation import Adaptation, Check
+from surgewatch.model.table_model import TableModel
+from surgewatch.model.traffic_model import TrafficModel
 from surgewatch.progress import Progress
 from surgewatch.records.survey import Survey
 from surgewatch.remarks import Remarks
-from surgewatch.wording import counted
+from surgewatch.service.store import FILE_NAME
+from surgewatch.tables.labels import NO_LABEL, Labels
+from surgewatch.tables.reader import Tables
 
-if TYPE_CHECKING:
-    from surgewatch.learning.dataset import Rows
-    from surgewatch.learning.traffic_examples import TrafficExamples
-    from surgewatch.tables.reader import Tables
-
-MOST_RECORDS, MOST_ROWS = 4_000_000, 1_000_000
 _LEAST_ROWS = 10
 
 
@@ -38,6 +43,8 @@ def adapt(
     exports: bool = False,
     sampling_rate: int = 1,
     time_format: str | None = None,
+    benign_labels: Sequence[str] = (),
+    attack_labels: Sequence[str] = (),
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Adaptation:
@@ -48,72 +55,46 @@ def adapt(
     """
     require_extra("adapting", "torch", "onnx")
     normal, attacks = (as_paths(each) if each else [] for each in (benign, attack))
-    if not normal and state is None:
+    folder = None if state is None else Path(state)
+    if not normal and folder is None:
         raise InputError("give normal traffic with --benign, or marked incidents with --state")
-    if not 0 <= seed < 1 << 63:
-        raise InputError(f"the seed must lie between 0 and 2**63, not {seed}")
+    check_seed(seed)
     files = [path for given in (normal, attacks) if given for path, _ in find_files(given)]
+    files += folder.glob(f"{FILE_NAME}*") if folder else ()
     check_output(Path(output), [*files, *([Path(model)] if model else [])])
-    kind = kind or ("table" if state is None and holds_cic_tables(normal) else "traffic")
-    notes = Remarks()
+    kind = kind or ("table" if folder is None and holds_cic_tables(normal) else "traffic")
+    notes, labels = Remarks(), Labels(benign_labels, attack_labels)
+
+    def read(path: Path) -> tuple[str, Records]:
+        survey = Survey(sampling_rate, None, remarks=notes.remarks)
+        batches = flow_batches([path], survey, exports, time_format, None)
+        return display_name(path), own_inputs.first_records(path, batches, notes)
+
     with whole_file(Path(output)) as scratch:
         if kind == "table":
-            if state is not None:
-                raise InputError("marked incidents adapt the traffic model, not the table model")
-            checks = _adapt_table(normal, attacks, model, scratch, notes, seed, progress)
-        else:
-            from surgewatch.detection.features import NAMES
-            from surgewatch.learning.own_examples import tagged
-            from surgewatch.learning.traffic_adaptation import adapt_traffic_model
-            from surgewatch.model.traffic_model import TrafficModel
-
-            def read(paths: list[Path]) -> Records:
-                survey = Survey(sampling_rate, None)
-                return _first_records(
-                    flow_batches(paths, survey, exports, time_format, None), notes
+            if folder or exports or sampling_rate != 1 or time_format:
+                raise InputError(
+                    "--state, --exports, --sampling-rate and --time-format are for a traffic "
+                    "model: give --kind traffic, or leave them out"
                 )
+            checks = _adapt_table(normal, attacks, labels, model, scratch, notes, seed, progress)
+        else:
+            from surgewatch.learning.traffic_adaptation import adapt_traffic_model
 
-            base, marked = TrafficModel(model, NAMES), _marked(state)
-            own = (
-                [read([path]) for path in normal],
-                [tagged(read([path])) for path, _ in (find_files(attacks) if attacks else ())],
-            )
-            checks = adapt_traffic_model(base, *own, marked, scratch, seed, progress)
+            base, marked = TrafficModel(model, NAMES), own_inputs.marked_windows(folder, notes)
+            for path in normal:
+                own_inputs.refuse_labelled_attacks(path, labels)
+            own = dict(map(read, normal)), dict(map(read, own_inputs.attack_files(attacks, notes)))
+            checks = adapt_traffic_model(base, *own, marked, scratch, notes, seed, progress)
         adaptation = Adaptation(kind, [check for check in checks if check.cases], notes.remarks)
         adaptation.refuse_if_forgetful()
     return adaptation
 
 
-def _first_records(batches: Iterator[Records], notes: Remarks) -> Records:
-    parts: list[Records] = []
-    for flows in batches:
-        parts.append(flows)
-        if sum(map(len, parts)) >= MOST_RECORDS:
-            notes.remark(
-                f"Only the first {MOST_RECORDS:,} packets or records of an input are used."
-            )
-            break
-    if not sum(map(len, parts)):
-        raise InputError("an input holds no traffic to learn from")
-    return np.concatenate(parts)[:MOST_RECORDS]
-
-
-def _marked(state: StrPath | None) -> "TrafficExamples":
-    from surgewatch.learning.traffic_examples import TrafficExamples, marked_examples
-    from surgewatch.service.store import Store, readable
-
-    if state is None:
-        return TrafficExamples.joined([])
-    with readable(Path(state)), closing(Store(Path(state), create=False)) as store:
-        marked = store.marked_windows()
-    if not marked:
-        raise InputError(f"{state}: no incident is marked; use 'surgewatch incidents ID --mark'")
-    return TrafficExamples.joined([marked_examples(*each) for each in marked])
-
-
 def _adapt_table(
     normal: list[Path],
     attacks: list[Path],
+    labels: Labels,
     model: StrPath | None,
     output: Path,
     notes: Remarks,
@@ -121,59 +102,26 @@ def _adapt_table(
     progress: Progress | None,
 ) -> list[Check]:
     from surgewatch.learning.table_adaptation import adapted_table_model
-    from surgewatch.model.table_model import TableModel
-    from surgewatch.tables.reader import Tables
 
     base = TableModel.load(model)
-    columns = list(base.encoding.columns)
     sources = {
         given is attacks: Tables(given, base.encoding.required)
         for given in (normal, attacks)
         if given
     }
     first, *others = (
-        _rows(tables, columns, is_attack, notes) for is_attack, tables in sources.items()
+        own_inputs.labelled_rows(tables, list(base.encoding.columns), is_attack, labels, notes)
+        for is_attack, tables in sources.items()
     )
+    if set(labels.names) - {NO_LABEL}:
+        labels.check()
     rows = first.joined(*others)
     if (count := int((~rows.is_attack).sum())) < _LEAST_ROWS:
         raise InputError(
             f"adapting needs {_LEAST_ROWS} benign flows or more, and there are {count}"
         )
-    dialects = [
-        name
-        for tables in sources.values()
-        for table in tables.reading.tables
-        for name in table.dialects
-    ]
+    read = [table for tables in sources.values() for table in tables.reading.tables]
+    dialects = [name for table in read for name in table.dialects]
     adapted, checks = adapted_table_model(base, rows, dialects, seed, progress)
     output.write_bytes(adapted.file.content)
     return checks
-
-
-def _rows(tables: "Tables", columns: list[str], is_attack: bool, notes: Remarks) -> "Rows":
-    """A row's own label counts, where it has one."""
-    from surgewatch.learning.dataset import Rows
-    from surgewatch.model.encoding import values_of
-    from surgewatch.tables.labels import NO_LABEL, Kind, Labels
-
-    labels, parts, contrary, foreign = Labels([], []), [], 0, 0
-    for name, frame in ((table.notes.name, each) for table in tables for each in table.batches):
-        kinds = np.full(frame.height, int(is_attack))
-        if LABEL in frame.columns:
-            codes = labels.encode(frame[LABEL], name)
-            kinds = np.where(np.array(labels.names)[codes] == NO_LABEL, kinds, labels.kinds(codes))
-        contrary += int((kinds == (not is_attack)).sum())
-        foreign += int((kinds == Kind.LEFT_OUT).sum())
-        parts.append(
-            Rows.of(values_of(frame, columns), kinds == Kind.ATTACK)[kinds != Kind.LEFT_OUT]
-        )
-        if sum(map(len, parts)) >= MOST_ROWS:
-            notes.remark(f"Only the first {MOST_ROWS:,} rows are used.")
-            break
-    tables.reading.log_counts()
-    if contrary:
-        kind = "benign" if is_attack else "attack"
-        notes.remark(f"Took {counted(contrary, 'row')} as {kind}, by the label.")
-    if foreign:
-        notes.remark(f"Left out {counted(foreign, 'row')} labelled as neither benign nor DDoS.")
-    return parts[0].joined(*parts[1:])

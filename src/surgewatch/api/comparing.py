@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from surgewatch.columns import LABEL
+from surgewatch.columns import LABEL, PORTS, TIMESTAMP
 from surgewatch.errors import InputError, require_extra
 from surgewatch.files import StrPath, check_output
 from surgewatch.learning.dataset import check_classes, load_rows
@@ -13,6 +13,7 @@ from surgewatch.learning.protocols import Protocol, trials
 from surgewatch.learning.settings import FEATURES
 from surgewatch.model.comparison import Comparison
 from surgewatch.progress import Progress
+from surgewatch.remarks import Remarks
 from surgewatch.tables.labels import Labels
 from surgewatch.tables.reader import TableInputs, Tables
 from surgewatch.wording import listed, some_of
@@ -56,7 +57,15 @@ def compare(
     rows, *other = (load_rows(source, columns, labels, time_format) for source in sources)
     for source in sources:
         source.reading.log_counts()
+    labels.check()
     labels.log_mapping()
+    if "time" in plan and not all(TIMESTAMP in own for own in sources[0].columns.values()):
+        reading.remark("Some tables have no times, so the blocks of 'time' follow the file order.")
+    if set(PORTS) & set(missing):
+        chosen = _without_port_ablations(chosen, reading)
+    for source in sources[1:]:
+        reading.tables += source.reading.tables
+        reading.remarks += source.reading.remarks
     check_classes(rows)
     if other and not len(other[0]):
         raise InputError("the test tables hold no benign or attack rows")
@@ -92,6 +101,15 @@ def _methods(names: list[str], ablations: bool) -> dict[str, Method]:
     if ablations:
         names = [*names, "transformer", "paper", *ABLATIONS]
     return {name: known[name] for name in names or METHODS}
+
+
+def _without_port_ablations(methods: dict[str, Method], notes: Remarks) -> dict[str, Method]:
+    kept = {name: method for name, method in methods.items() if not method.swaps_ports}
+    if not kept:
+        raise InputError("these methods need ports, which some tables lack")
+    if left_out := [name for name in methods if name not in kept]:
+        notes.remark(f"Left out {some_of(left_out)}, as some tables have no ports.")
+    return kept
 
 
 def _protocols(names: Sequence[Protocol], has_test: bool) -> list[Protocol]:

@@ -8,7 +8,7 @@ from surgewatch.columns import LABEL
 from surgewatch.errors import InputError, require_extra
 from surgewatch.files import StrPath, check_output
 from surgewatch.learning.dataset import drop_incomplete, split_rows, stored_rows
-from surgewatch.learning.settings import Recipe, Settings, features_of, resolve
+from surgewatch.learning.settings import Recipe, Settings, check_seed, features_of, resolve
 from surgewatch.model.training_result import Training
 from surgewatch.progress import Progress
 from surgewatch.tables.labels import Labels
@@ -33,8 +33,7 @@ def train(
     An interrupted training resumes when it is called again with the same data and settings.
     """
     require_extra("training", "torch", "onnx", "sklearn")
-    if not 0 <= seed < 1 << 63:
-        raise InputError(f"the seed must lie between 0 and 2**63, not {seed}")
+    check_seed(seed)
     settings = resolve(recipe, changes)
     features = features_of(recipe, settings["drop_feature"])
     source = Tables(tables, [*features, LABEL])
@@ -46,6 +45,7 @@ def train(
 
     labels = Labels(benign_labels, attack_labels)
     with stored_rows(source, features, labels, time_format, Path(output).resolve().parent) as rows:
+        labels.check()
         split = split_rows(rows, seed, settings["test_share"], settings["validation_share"])
         del rows
         if not settings["keep_incomplete"]:

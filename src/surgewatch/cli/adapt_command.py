@@ -6,7 +6,16 @@ from pathlib import Path
 from typing import Literal
 
 import surgewatch
-from surgewatch.cli.options import Exports, Inputs, Json, Model, Output, TimeFormat
+from surgewatch.cli.options import (
+    AttackLabels,
+    BenignLabels,
+    Exports,
+    Inputs,
+    Json,
+    Model,
+    Output,
+    TimeFormat,
+)
 from surgewatch.cli.terminal import print_table, progress_bar
 
 log = logging.getLogger(__name__)
@@ -23,6 +32,8 @@ def adapt(
     exports: Exports = False,
     sampling_rate: int = 1,
     time_format: TimeFormat = None,
+    benign_label: BenignLabels = (),
+    attack_label: AttackLabels = (),
     seed: int = 0,
     json: Json = False,
 ) -> None:
@@ -31,7 +42,7 @@ def adapt(
     Args:
         output: The model file to write, for --model.
         benign: Normal traffic: captures, nfdump's output or flow tables.
-        attack: Attacks. In each capture, most packets to the busiest address must be the attack.
+        attack: Attacks, one in each file, in which most packets to the victim are the attack.
         state: The state folder of watch, for the incidents that are marked there.
         kind: traffic for detect and watch, or table for score. Flow tables give table if not given.
         sampling_rate: The input holds one packet in this many.
@@ -48,6 +59,8 @@ def adapt(
             exports=exports,
             sampling_rate=sampling_rate,
             time_format=time_format,
+            benign_labels=benign_label,
+            attack_labels=attack_label,
             seed=seed,
             progress=progress,
         )

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -23,3 +24,5 @@ Ray = Annotated[
     str | None,
     Parameter(help="Spread the files over the Ray cluster at HOST:PORT; 'local' starts one."),
 ]
+BenignLabels = Annotated[Sequence[str], Parameter(help="A label to read as benign; repeatable.")]
+AttackLabels = Annotated[Sequence[str], Parameter(help="A label to read as attack; repeatable.")]

@@ -3,19 +3,25 @@
 import logging
 from collections.abc import Sequence
 from json import dumps
-from typing import Annotated, Literal, Unpack
-
-from cyclopts import Parameter
+from typing import Literal, Unpack
 
 import surgewatch
-from surgewatch.cli.options import Inputs, Json, Model, Output, Ray, Report, Switch, TimeFormat
+from surgewatch.cli.options import (
+    AttackLabels,
+    BenignLabels,
+    Inputs,
+    Json,
+    Model,
+    Output,
+    Ray,
+    Report,
+    Switch,
+    TimeFormat,
+)
 from surgewatch.cli.terminal import progress_bar, results_alone
 from surgewatch.learning.settings import Recipe, Settings
 
 log = logging.getLogger(__name__)
-
-BenignLabels = Annotated[Sequence[str], Parameter(help="A label to read as benign; repeatable.")]
-AttackLabels = Annotated[Sequence[str], Parameter(help="A label to read as attack; repeatable.")]
 
 
 def score(tables: Inputs, /, *, output: Output, model: Model = None, ray: Ray = None) -> None:

@@ -98,6 +98,7 @@ def _run(trial: Trial, name: str, method: Method, columns: list[str], path: Path
         return replace(rows, values=rows.columns(used))[order]
 
     split = Split(*map(taken, vars(trial.split).values()))
+    method.warm_up()
     began = time.perf_counter()
     score = method.fit(split, own, trial.seed)
     trained = time.perf_counter()

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,14 @@ class Method:
     def columns(self, present: set[str]) -> list[str]:
         own = set(FEATURES[self.recipe]) ^ set(PORTS if self.swaps_ports else ())
         return [name for name in COLUMNS if name in own and name in present]
+
+    def warm_up(self) -> None:
+        """Imports take seconds, which are no part of a training."""
+        if self.classifier:
+            self.classifier(0)
+        else:
+            import_module("surgewatch.learning.table_training")
+            import_module("torch._dynamo")
 
     def fit(self, split: Split, columns: list[str], seed: int) -> Scorer:
         settings = resolve(self.recipe, self.changes)

@@ -1,12 +1,15 @@
 """Labelled windows from a user's own traffic, and from floods laid over it."""
 
+from bisect import bisect
 from collections.abc import Callable
 
 import numpy as np
 
 from surgewatch.jit import Records
+from surgewatch.learning.settings import UNLABELLED
 from surgewatch.learning.traffic_examples import TrafficExamples, examples_of
 from surgewatch.model.traffic_model import Judge
+from surgewatch.packets.addresses import Prefixes
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.records.flow import MERGED, flows_of
 from surgewatch.records.incident import VectorName
@@ -21,25 +24,25 @@ from surgewatch.simulation.wire import joined
 _PASSES, _MOST_RECORDS_SEEN, _TARGETS = 24, 12_000_000, 8192
 _BLOCKS, _HELD_OUT_BLOCKS = 10, (3, 7)
 _BACKGROUND_RECORDS, _FLOOD_RECORDS, _BUSIEST = 20_000, 20_000, 3
-_VICTIM = 1
+_VICTIM, _ODD = 1, np.uint64(0x9E3779B97F4A7C15)
 
 
 def own_examples(
     dice: Dice, flows: Records, critic: Judge
 ) -> tuple[TrafficExamples, TrafficExamples]:
-    """To train on, and from two stretches of time that are held out.
+    """To train on, and from two stretches that are held out, each with a tenth of the records.
 
     Each pass starts elsewhere, since a service must be known with a history and without.
     """
-    first, span = int(flows["arrival_ns"].min()), int(np.ptp(flows["arrival_ns"])) + 1
+    first, *edges = np.quantile(flows["arrival_ns"], np.arange(_BLOCKS) / _BLOCKS, method="lower")
 
     def when(is_held_out: bool) -> Callable[[int], bool]:
-        return lambda now: ((now - first) * _BLOCKS // span in _HELD_OUT_BLOCKS) == is_held_out
+        return lambda now: (bisect(edges, now) in _HELD_OUT_BLOCKS) == is_held_out
 
     parts = []
     for number in range(max(min(_PASSES, _MOST_RECORDS_SEEN // len(flows)), 2)):
         some = flows[int(dice.between(0, 0.9) * len(flows)) * (number > 1) :]
-        some = after_silence(dice, some, True, first) if number % 2 else some
+        some = after_silence(dice, some, True, int(first)) if number % 2 else some
         parts.append(
             examples_of(dice, [some], 150, critic=critic, targets=_TARGETS, when=when(False))
         )
@@ -47,37 +50,52 @@ def own_examples(
     return TrafficExamples.joined(parts), held
 
 
-def tagged(flows: Records) -> Records:
-    """In a capture of an attack: what goes to the busiest address, in its most common way."""
+def tagged(flows: Records, victim: str | None) -> Records:
+    """In a capture of an attack: what goes to the victim by its most common protocol and port.
+
+    Where no port has half of that protocol's packets, all of them are the attack.
+    """
     flows, packets = flows.copy(), flows["packets"] * flows["weight"]
 
-    def most_common(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def most_common(values: np.ndarray, among: np.ndarray) -> np.ndarray:
         groups = np.unique(values, return_inverse=True)[1]
-        return np.asarray((groups == np.bincount(groups, weights).argmax()) & (weights > 0))
+        return np.asarray((groups == np.bincount(groups, packets * among).argmax()) & among)
 
-    inbound = packets * most_common(flows["destination_low"], packets)
-    ways = [
-        most_common(flows["protocol"].astype(int) << 16 | flows[f"{end}_port"], inbound)
-        for end in ("source", "destination")
-    ]
-    flows["tag"] = max(ways, key=lambda way: packets @ way)
+    if victim is None:
+        inbound = most_common(_hosts(flows, "destination"), packets > 0)
+    else:
+        inbound = Prefixes([victim]).contain(flows["destination_high"], flows["destination_low"])
+    inbound = most_common(flows["protocol"], inbound)
+    ways = (most_common(flows[f"{end}_port"], inbound) for end in ("source", "destination"))
+    way = max(ways, key=lambda way: packets @ way)
+    flows["tag"] = way if 2 * packets @ way >= packets @ inbound else inbound
     return flows
+
+
+def attack_alone(examples: TrafficExamples) -> TrafficExamples:
+    """Nobody has said that the rest of an attack's capture is normal."""
+    attacked = examples[np.flatnonzero(examples.labels[:, 0] == 1)]
+    attacked.labels[attacked.labels == 0] = UNLABELLED
+    return attacked
+
+
+def _hosts(flows: Records, side: str) -> np.ndarray:
+    """One number for each address."""
+    return np.asarray(flows[f"{side}_high"] * _ODD + flows[f"{side}_low"])
 
 
 def floods_over(dice: Dice, flows: Records, count: int) -> TrafficExamples:
     """Half are simulated vectors. The others imitate the service, from anywhere and far faster."""
-    addresses, counts = np.unique(flows["destination_low"], return_counts=True)
-    hosts = [
-        flows[(flows["destination_low"] == each) | (flows["source_low"] == each)]
-        for each in addresses[np.argsort(-counts)[:_BUSIEST]]
-    ]
-    chances = dict(enumerate(np.sort(counts)[::-1][:_BUSIEST].tolist()))
+    sources, destinations = _hosts(flows, "source"), _hosts(flows, "destination")
+    addresses, counts = np.unique(destinations, return_counts=True)
+    chances = {addresses[at]: int(counts[at]) for at in np.argsort(-counts)[:_BUSIEST]}
+    hosts = {each: flows[(destinations == each) | (sources == each)] for each in chances}
     parts = []
     for number in range(count):
         which = dice.weighted(chances)
         start = int(dice.between(0, 0.8) * len(hosts[which]))
         calm = hosts[which][start : start + _BACKGROUND_RECORDS]
-        inbound = calm[calm["destination_low"] == addresses[np.argsort(-counts)[which]]]
+        inbound = calm[_hosts(calm, "destination") == which]
         if len(inbound) < 10:
             continue
         began = int(inbound["arrival_ns"][int(dice.between(0, 0.9) * len(inbound))])

@@ -7,6 +7,11 @@ from surgewatch import columns
 from surgewatch.errors import InputError
 from surgewatch.wording import listed
 
+UNLABELLED = -100
+"""PyTorch's loss passes over this label."""
+REHEARSAL_FAMILY = 5
+"""Of the simulator's seeds. No bundled model was trained or tested on it."""
+
 Recipe = Literal["default", "paper"]
 Encoder = Literal["transformer", "lstm", "gru", "cnn-lstm"]
 
@@ -214,3 +219,8 @@ def features_of(recipe: str, dropped: Sequence[str]) -> list[str]:
         raise InputError(f"cannot drop '{unknown[0]}': it is not a feature column")
     standard = {columns.standard_name(name) for name in dropped}
     return [name for name in FEATURES[recipe] if name not in standard]
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 1 << 63:
+        raise InputError(f"the seed must lie between 0 and 2**63, not {seed}")

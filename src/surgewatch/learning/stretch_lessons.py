@@ -11,13 +11,13 @@ from torch import Tensor
 
 from surgewatch.learning.dataset import Stretch
 from surgewatch.learning.fit import Batch, Lessons, best_device
-from surgewatch.learning.settings import Settings
+from surgewatch.learning.settings import UNLABELLED, Settings
 from surgewatch.model.encoding import KEY, Encoding
 
 _SHORT_SHARE, _HARD_SHARE = 0.12, 0.4
-_LEAST_COMPANY, _UNLABELLED = 8, -100
+_LEAST_COMPANY = 8
 # Floods are far rarer on a real network than in these stretches.
-_ATTACK_WEIGHT = 0.3
+_ATTACK_WEIGHT = 0.55
 
 
 class WithStretches:
@@ -74,7 +74,7 @@ class WithStretches:
         company = ((self._keys[judged][..., None] == keys[:, None]) & is_attack[:, None]).sum(dim=2)
         is_lone = company < _LEAST_COMPANY
         is_spared = torch.from_numpy(rng.random((len(rows), 1)) > _ATTACK_WEIGHT).to(best_device())
-        labels = labels.masked_fill((labels == 1) & (is_lone | is_spared), _UNLABELLED)
+        labels = labels.masked_fill((labels == 1) & (is_lone | is_spared), UNLABELLED)
         return self._inputs[rows], labels.flatten()
 
     def learn(self, losses: Tensor) -> None:

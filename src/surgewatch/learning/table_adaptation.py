@@ -8,14 +8,14 @@ import numpy as np
 
 from surgewatch.learning.dataset import Rows, Stretch
 from surgewatch.learning.metered import simulated_stretches
-from surgewatch.learning.settings import Settings, resolve
+from surgewatch.learning.settings import REHEARSAL_FAMILY, Settings, resolve
 from surgewatch.learning.table_training import fit_table_model
 from surgewatch.model.adaptation import Check
 from surgewatch.model.table_model import THRESHOLD, TableModel
 from surgewatch.progress import Progress
 
 _REHEARSED, _HELD_OUT, _STRETCH_ROWS = range(700), range(700, 900), 128
-_FAMILY, _HELD_OUT_SHARE, _LENT_ROWS = 5, 0.2, 2000
+_HELD_OUT_SHARE, _LENT_ROWS = 0.2, 2000
 _CHANGES = Settings(epochs=4, steps_per_epoch=150, learning_rate=2e-3, weight_decay=0.0)
 
 
@@ -28,7 +28,7 @@ def adapted_table_model(
         is_held[of_class[len(of_class) - int(_HELD_OUT_SHARE * len(of_class)) :]] = True
     training, held = rows[~is_held], rows[is_held]
     rehearsed, unseen = (
-        list(simulated_stretches(_FAMILY, seeds, columns, _STRETCH_ROWS))
+        list(simulated_stretches(REHEARSAL_FAMILY, seeds, columns, _STRETCH_ROWS))
         for seeds in (_REHEARSED, _HELD_OUT)
     )
     if not training.is_attack.any():  # mixed windows need both classes
@@ -52,21 +52,15 @@ def adapted_table_model(
         )
     own = [Stretch(held.columns(), held.is_attack)]
     return model, [
-        _check("benign flows of yours", own, False, base, model),
-        _check("attack flows of yours", own, True, base, model),
-        _check("simulated benign flows", unseen, False, base, model),
-        _check("simulated attack flows", unseen, True, base, model),
+        *_checks("of yours", own, base, model),
+        *_checks("simulated", unseen, base, model),
     ]
 
 
-def _check(name: str, stretches: list[Stretch], of_attacks: bool, *models: TableModel) -> Check:
+def _checks(whose: str, stretches: list[Stretch], *models: TableModel) -> list[Check]:
     truth = np.concatenate([each.is_attack for each in stretches])
     before, after = (
         np.concatenate([model.probabilities(each.values) >= THRESHOLD for each in stretches])
-        != truth
         for model in models
     )
-    among = truth == of_attacks
-    return Check(
-        name, int(among.sum()), int(before[among].sum()), int(after[among].sum()), of_attacks
-    )
+    return Check.of_each_class(f"flows, {whose}", truth, before, after)

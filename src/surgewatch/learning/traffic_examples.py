@@ -11,12 +11,11 @@ from surgewatch.detection.features import COLUMN, NAMES, POSITIONS, has_sample
 from surgewatch.detection.targets import BY_FLOW, BY_PACKET
 from surgewatch.detection.watcher import Watcher, Windows
 from surgewatch.jit import Records
+from surgewatch.learning.settings import UNLABELLED
 from surgewatch.model.traffic_model import Judge
 from surgewatch.packets.hashing import new_key
 from surgewatch.simulation.dice import Dice
 
-UNLABELLED = -100
-"""PyTorch's loss passes over this label."""
 _FRESH = BY_PACKET + BY_FLOW
 _MIN_TAGGED, _FLOOD_PPS = 3, 1000
 _HARD_MARGIN = -3
@@ -86,7 +85,7 @@ def examples_of(
 
 
 def marked_examples(windows: Records, is_attack: bool) -> TrafficExamples:
-    """Of an incident that someone has judged. If it was real, the model's own marks stand."""
+    """Of an incident that someone has judged. If it was real, its samples stay unlabelled."""
     features = np.zeros((*windows.shape, len(NAMES)), np.float16)
     for name in set(NAMES) & set(windows.dtype.names or ()):
         features[..., COLUMN[name]] = windows[name]

@@ -17,8 +17,8 @@ from surgewatch.learning.checkpoint import Checkpoint
 from surgewatch.learning.export import to_graph
 from surgewatch.learning.fit import Batch, Trainer, best_device
 from surgewatch.learning.network import Network, Shape
-from surgewatch.learning.settings import Settings, resolve
-from surgewatch.learning.traffic_examples import UNLABELLED, TrafficExamples
+from surgewatch.learning.settings import UNLABELLED, Settings, resolve
+from surgewatch.learning.traffic_examples import TrafficExamples
 from surgewatch.model.file import seal
 from surgewatch.model.traffic_model import KIND
 from surgewatch.progress import Progress

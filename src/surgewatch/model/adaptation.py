@@ -3,20 +3,40 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from surgewatch.errors import InputError
 
-_MOST_LOST_RECALL = 0.02
+Verdicts = NDArray[np.bool_]
+
+_MOST_LOST_RECALL, _LOST_BY_CHANCE = 0.02, 2
 
 
 @dataclass(frozen=True)
 class Check:
-    """Cases that the new model was not trained on, and how many of them each model got wrong."""
+    """Some cases, and how many of them the old and the new model got wrong."""
 
     name: str
     cases: int
     wrong_before: int
     wrong_after: int
-    guards_recall: bool = False
+    most_lost: int | None = None
+    """If the new model gets more than this many more wrong, it is not written."""
+
+    @classmethod
+    def of_each_class(
+        cls, name: str, truth: Verdicts, before: Verdicts, after: Verdicts
+    ) -> list["Check"]:
+        def counts(among: Verdicts) -> tuple[int, int, int]:
+            wrong = [int((said != truth)[among].sum()) for said in (before, after)]
+            return int(among.sum()), wrong[0], wrong[1]
+
+        most_lost = max(int(_MOST_LOST_RECALL * truth.sum()), _LOST_BY_CHANCE)
+        return [
+            cls(f"benign {name}", *counts(~truth)),
+            cls(f"attack {name}", *counts(truth), most_lost),
+        ]
 
 
 @dataclass(frozen=True)
@@ -27,12 +47,14 @@ class Adaptation:
 
     def refuse_if_forgetful(self) -> None:
         for check in self.checks:
-            lost = check.wrong_after - check.wrong_before
-            if check.guards_recall and lost > max(_MOST_LOST_RECALL * check.cases, 2):
+            if (
+                check.most_lost is not None
+                and check.wrong_after - check.wrong_before > check.most_lost
+            ):
                 raise InputError(
-                    f"no model was written: of {check.cases:,} {check.name}, it would miss "
-                    f"{check.wrong_after:,} instead of {check.wrong_before:,}. Does the traffic "
-                    "given as benign hold an attack?"
+                    f"no model was written: it would miss {check.wrong_after:,} instead of "
+                    f"{check.wrong_before:,} of {check.cases:,} ({check.name}). Is an attack given "
+                    "as benign, or marked as false?"
                 )
 
     def as_dict(self) -> dict[str, Any]:

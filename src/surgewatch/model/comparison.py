@@ -45,7 +45,8 @@ class Run:
     def figures(self) -> dict[str, float | None]:
         benign, attack = self.confusion.benign, self.confusion.attack
         has_benign, has_attack = (each.rows >= LEAST_ROWS for each in (benign, attack))
-        misjudged = sum(abs(said - true) * rows for said, true, rows in self.calibration)
+        rows = benign.rows + attack.rows
+        misjudged = sum(abs(said - true) * count for said, true, count in self.calibration)
         figures: dict[str, float | None] = {}
         for name, own, is_enough in (
             ("benign", benign, has_benign),
@@ -61,7 +62,7 @@ class Run:
             "balanced_error": None
             if false_alarms is None or misses is None
             else (false_alarms + misses) / 2,
-            "calibration_error": misjudged / (benign.rows + attack.rows),
+            "calibration_error": misjudged / rows if rows >= LEAST_ROWS else None,
             "training_seconds": self.training_seconds,
             "rows_per_second": self.rows_per_second,
         }

@@ -107,5 +107,8 @@ def open_model(content: bytes, kind: str, name: str) -> ModelFile:
     if version > FORMAT_VERSION:
         raise InputError(f"{name}: model format {version} needs a newer surgewatch")
     if found != kind:
-        raise InputError(f"{name}: this is a {found} model, and this job needs a {kind} model")
+        raise InputError(
+            f"{name}: this is a {found} model, and this job needs a {kind} model, "
+            f"such as 'adapt --kind {kind}' makes"
+        )
     return ModelFile(name, content, description, session)

@@ -180,13 +180,11 @@ class Store:
         change = "ON CONFLICT DO UPDATE SET is_attack = excluded.is_attack"
         self.rows(f"INSERT INTO lessons VALUES (?, ?, NULL) {change}", incident, is_attack)
 
-    def marked_windows(self) -> list[tuple["Records", bool]]:
+    def marked_windows(self) -> list[tuple["Records | None", bool]]:
         import numpy as np
 
-        rows = self.rows(
-            "SELECT npz, is_attack FROM lessons WHERE is_attack NOTNULL AND npz NOTNULL"
-        )
-        return [(np.load(io.BytesIO(npz))["windows"], bool(is_attack)) for npz, is_attack in rows]
+        rows = self.rows("SELECT npz, is_attack FROM lessons WHERE is_attack NOTNULL")
+        return [(npz and np.load(io.BytesIO(npz))["windows"], bool(mark)) for npz, mark in rows]
 
     def put_alert(self, receiver: str, key: str, body: dict[str, Any]) -> None:
         self.rows("INSERT OR IGNORE INTO outbox VALUES (?, ?, ?)", key, receiver, json.dumps(body))
