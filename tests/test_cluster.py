@@ -1,4 +1,5 @@
 import gzip
+import os
 import subprocess
 import sys
 
@@ -86,3 +87,10 @@ def test_without_the_flag_nothing_imports_ray(table):
     code = f"import sys, surgewatch as s; s.score({str(table)!r}).collect(); "
     code += f"list(s.detect({str(table)!r})); assert 'ray' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_ray_is_kept_from_uploading_the_working_folder(table, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    with pytest.raises(surgewatch.InputError, match="HOST:PORT"):
+        surgewatch.score(table, ray="somewhere").collect()
+    assert os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] == "0"

@@ -62,6 +62,8 @@ def _on_worker(path: Path, work: Work[Item], folder: Path, expected: str) -> Ite
 def _connected(address: str) -> Iterator[Any]:
     require_extra("--ray", "ray", extra="ray")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Under `uv run`, Ray would upload the working folder, captures and all.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address == "local":
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, this means loopback

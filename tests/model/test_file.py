@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import onnx
@@ -71,3 +73,11 @@ def test_a_description_that_does_not_fit_the_graph_is_refused_at_once(tmp_path, 
     (tmp_path / "m").write_bytes(seal(graph.SerializeToString(), kind, changed))
     with pytest.raises(InputError, match="description is faulty"):
         TableModel.load(tmp_path / "m") if kind == "table" else TrafficModel(tmp_path / "m", NAMES)
+
+
+def test_onnx_runtime_starts_no_telemetry(isolated, tmp_path):
+    """With it, an identifier of the device and a queue of events appear in the home folder."""
+    code = "from surgewatch.model.file import *; read_model(BUNDLED / 'table.onnx', 'table')"
+    call = [*isolated("--net"), "env", "-i", f"HOME={tmp_path}", sys.executable, "-c", code]
+    subprocess.run(call, check=True)
+    assert not list(tmp_path.iterdir())

@@ -6,6 +6,7 @@ any ONNX tool opens the file. The checksum is tested before a single byte is par
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,10 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from surgewatch.errors import InputError
+
+# ONNX Runtime reports to Microsoft unless this is set before it loads.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+onnxruntime.disable_telemetry_events()  # the program that called us may have loaded it already
 
 FORMAT_VERSION = 1
 INPUT = "windows"
