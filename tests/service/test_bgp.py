@@ -15,6 +15,7 @@ from surgewatch.records.rule import Rule
 from surgewatch.response.bgp import routes_of
 from surgewatch.response.policy import Policy
 from surgewatch.response.routes import text_of_routes
+from surgewatch.service.announcer import Announcer
 from tests.live import SURGEWATCH, eventually
 from tests.namespaces import namespace
 from tests.packet_builders import SERVER, SERVER6, ip, udp
@@ -82,6 +83,8 @@ def peering(isolated, program, tmp_path):
                 [*space.prefix, *call], stdout=log, stderr=log, env=environment
             )
             stack.callback(stack.enter_context(started).terminate)
+        ready = [*space.prefix, "gobgp", "global", "rib", "-a", FAMILIES[0]]
+        eventually(lambda: not subprocess.run(ready, capture_output=True).returncode)
         yield Peering(space, tmp_path / "routes", started)
 
 
@@ -98,6 +101,24 @@ def test_the_peer_gets_every_kind_of_match_as_it_was_meant(peering):
     received = "\n".join(peering.received())
     for expected in EXPECTED:
         assert expected in received
+
+
+def test_a_route_outlives_another_with_the_same_match(peering):
+    limit, drop = (Rule(SERVER, CASES[0][0], pps, 500, 1, 0, ("flowspec",)) for pps in (1000, None))
+    for rules, action in (
+        ({limit: 2e9}, "rate: 500000"),
+        ({drop: 2e9, limit: 2e9}, "discard"),
+        ({drop: 1e9, limit: 2e9}, "rate: 500000"),
+    ):
+        peering.routes.write_text(text_of_routes(routes_of(rules, Policy(), "flowspec")))
+        eventually(lambda action=action: action in "".join(peering.received("ipv4-flowspec")))
+
+
+def test_a_black_hole_with_new_settings_is_replaced_and_not_withdrawn():
+    rules, announcer = {Rule(SERVER, CASES[0][0], None, 0, 1, 1, ("rtbh",)): 100}, Announcer()
+    for policy in (Policy(), Policy(rtbh_community="64496:666")):
+        routes = routes_of(rules, policy, "rtbh")
+        assert list(announcer.commands(routes, 0, 0)) == [f"announce {each}" for each in routes]
 
 
 @pytest.mark.parametrize("via", ["flowspec", "rtbh"])

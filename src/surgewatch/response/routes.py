@@ -15,6 +15,11 @@ _ENTRY = re.compile(
 )
 
 
+def nlri_of(route: str) -> str:
+    """What BGP knows a route by: its prefix or its match, without what is to be done."""
+    return route.partition(" then ")[0].partition(" next-hop ")[0]
+
+
 def text_of_routes(routes: Mapping[str, float]) -> str:
     return "".join(
         f"# until {iso_time(datetime.fromtimestamp(until, UTC))}\nannounce {route}\n"

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from surgewatch.response.routes import Routes, routes_in
+from surgewatch.response.routes import Routes, nlri_of, routes_in
 
 log = logging.getLogger(__name__)
 
@@ -19,23 +19,29 @@ class Announcer:
     def __init__(self) -> None:
         self._until: Routes = {}
         self._deadlines: Routes = {}
-        """Of what is announced, by the clock that cannot be set."""
+        """Of what is in force, by the clock that cannot be set."""
+        self._announced: dict[str, str] = {}
+        """By NLRI. BGP holds one route for each, and a withdrawal takes whichever that is."""
 
     def commands(self, routes: Routes, now: float, monotonic: float) -> Iterator[str]:
         for route, until in routes.items():
             if self._until.get(route) == until:
                 continue
             is_new = route not in self._until
-            if until > now and route not in self._deadlines:
-                yield f"announce {route}"
             # One that has expired before we started may be left over from our predecessor.
             if until > now or is_new or route in self._deadlines:
                 self._deadlines[route] = monotonic + min(until - now, _LONGEST_SECONDS)
         self._until = routes
-        for route, deadline in list(self._deadlines.items()):
-            if deadline <= monotonic or route not in routes:
-                del self._deadlines[route]
+        live = {r: end for r, end in self._deadlines.items() if end > monotonic and r in routes}
+        # A drop wins over a limit, as it does in nftables.
+        wanted = {nlri_of(r): r for r in sorted(live, key=lambda route: "discard" in route)}
+        for nlri, route in wanted.items():
+            if self._announced.get(nlri) != route:
+                yield f"announce {route}"
+        for route in self._deadlines:
+            if nlri_of(route) not in wanted:
                 yield f"withdraw {route}"
+        self._deadlines, self._announced = live, wanted
 
 
 def announce(path: Path) -> None:
