@@ -89,6 +89,8 @@ def test_template_options_and_data_are_taken_in_wire_order(version):
         ({149: (4, 1), 34: (4, 1000)}, 1000),
         ({149: (4, 1), 305: (4, 2), 306: (4, 198)}, 100),
         ({149: (4, 1), 309: (4, 1), 310: (4, 4096)}, 4096),
+        ({149: (4, 1), 305: (4, 4096), 309: (4, 1), 310: (4, 4096)}, 4096),
+        ({149: (4, 1), 307: (4, 100), 308: (4, 900)}, 10),
         ({149: (4, 1), 311: (8, struct.pack(">d", 0.004))}, 250),
         ({10: (4, 3), 34: (4, 20)}, 20),
         ({145: (2, 256), 34: (4, 30)}, 30),
@@ -182,6 +184,15 @@ def test_an_sflow_header_that_ends_before_the_flags_is_kept():
     (flow,) = flows_from(new_collector().decode(batch_of(datagram)))
     assert flow["traits"] == FLAGS_UNKNOWN
     assert flow[["destination_port", "ip_bytes", "weight"]].item() == (443, 940, 100)
+
+
+@pytest.mark.parametrize(("kind", "form"), [(1, ">4xI8xI12x"), (3, ">8xI8xI20x")])
+def test_a_rise_in_the_drops_of_an_sflow_source_is_counted(kind, form):
+    collector = new_collector()
+    for source, drops in ((1, 30), (2, 900), (1, 30), (1, 45), (2, 900), (1, 2)):
+        sample = struct.pack(form, source, drops)
+        rows_of(collector, sflow()[:-4] + struct.pack(">III", 1, kind, len(sample)) + sample)
+    assert only_exporter(collector).faults[Fault.AGENT_DROPS] == 1
 
 
 def _ntp(seconds):

@@ -12,6 +12,7 @@ from surgewatch.exports.batch import Batch, Decoded
 from surgewatch.exports.exporter import SFLOW, Exporter, Stream
 from surgewatch.exports.records import PART, SFLOW_LAYOUT, Fault
 from surgewatch.exports.sampling import OF_ALL
+from surgewatch.exports.sflow import LEAST_SAMPLE_SIZE
 from surgewatch.exports.templates import FIRST_ID, NETFLOW_V5, templates_in
 from surgewatch.packets.addresses import Network, longest_match, network_of, parsed, text_of
 from surgewatch.packets.container import NANOSECONDS
@@ -27,6 +28,8 @@ _V5 = struct.Struct(">2xHIIIIHH")
 _V9 = struct.Struct(">4xIIII")  # RFC 3954, section 5.1
 _IPFIX = struct.Struct(">2xHIII")  # RFC 7011, section 3.1
 _SFLOW = struct.Struct(">II")
+# By the kind of flow sample: its source, and the total of the samples that were dropped.
+_SFLOW_DROPS = {1: struct.Struct(">12xI8xI"), 3: struct.Struct(">12xQ8xI")}
 _SFLOW_AGENT_SIZES = {0: 0, 1: 4, 2: 16}
 _V5_RECORD_SIZE, _V5_RATE_BITS = 48, 0x3FFF
 _TEMPLATE_SETS = {(9, 0): False, (9, 1): True, (10, 2): False, (10, 3): True}
@@ -130,6 +133,11 @@ class _Walk:
         stream = exporter.stream(SFLOW, zlib.crc32(self.data[at + 8 : after_agent]))
         sequence, _ = _SFLOW.unpack_from(self.data, after_agent)
         self.messages.append((stream, port, sequence, 1, 0, 0))
+        if (first := after_agent + 12) + LEAST_SAMPLE_SIZE <= end:  # totals need no more than one
+            form = _SFLOW_DROPS.get(_SFLOW.unpack_from(self.data, first)[0])
+            source, drops = form.unpack_from(self.data, first) if form else (0, 0)
+            if drops:
+                exporter.follow_drops((stream.domain, source), drops)
         place = self._place_of(stream)
         self.batch.parts += after_agent + 8, end, SFLOW_LAYOUT, place, time_ns, time_ns, -1, 0
         return end

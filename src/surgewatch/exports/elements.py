@@ -71,8 +71,8 @@ SOURCES = {
     INTERFACE: (10,),
     SAMPLER: (48, 302),
     INTERVAL: (50, 34),
-    TAKEN: (305, 309),
-    SKIPPED: (306,),
+    TAKEN: (305, 309, 307),
+    SKIPPED: (306, 308),
     POPULATION: (310,),
     FRAME: (315, 104),
     IP_HEADER: (313,),
@@ -85,4 +85,4 @@ TIME_FORMS = {
     **dict.fromkeys((154, 155, 156, 157, 324, 325), NTP),
     **dict.fromkeys((158, 159), MICROSECONDS_AGO),
 }
-TEMPLATE_ID, PROBABILITY = 145, 311
+TEMPLATE_ID, SAMPLE_SIZE, PROBABILITY = 145, 309, 311

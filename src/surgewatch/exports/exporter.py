@@ -19,7 +19,7 @@ PROTOCOLS = {SFLOW: "sFlow", 5: "NetFlow v5", 9: "NetFlow v9", 10: "IPFIX"}
 
 # For one exporter. The oldest give way.
 MOST_STREAMS, MOST_RATES, MOST_TEMPLATES = 256, 1024, 1024
-_MOST_TEMPLATE_BYTES, _MOST_PORTS = 1 << 17, 16
+_MOST_TEMPLATE_BYTES, _MOST_PORTS, _MOST_SOURCES = 1 << 17, 16, 1024
 # From a record's end to its export. The header's time is cut to the second.
 LEAST_AGE_NS, MOST_AGE_NS = -3 * NANOSECONDS // 2, 7200 * NANOSECONDS
 _AGEING_NS, _RATE_LIFE_NS, _LOSS_FADING = 60 * NANOSECONDS, 7200 * NANOSECONDS, 0.8
@@ -42,6 +42,7 @@ class Exporter:
         self.sampling_rate = self.delay_seconds = 0.0
         self._template_bytes = self._aged_ns = 0
         self._repeated_ns: dict[tuple[int, int, int], int] = {}
+        self._drops: dict[tuple[int, int], int] = {}
 
     def stream(self, version: int, domain: int) -> "Stream":
         stream = self.streams.get((version, domain))
@@ -78,6 +79,13 @@ class Exporter:
             self.rates[key] = rate
             _trim(self.rates, MOST_RATES)
             self.revision += 1
+
+    def follow_drops(self, source: tuple[int, int], total: int) -> None:
+        """Only a rise is noted: a total may be that of one sFlow source, or of the whole agent."""
+        if total > self._drops.get(source, total):
+            self.faults[Fault.AGENT_DROPS] += 1
+        self._drops[source] = total
+        _trim(self._drops, _MOST_SOURCES)
 
     def age(self) -> None:
         """A rate that used to be repeated and no longer is has been turned off."""

@@ -62,6 +62,7 @@ class Fault(IntEnum):
     TOO_MANY_EXPORTERS = 9
     REDEFINED = 10
     IMPOSSIBLE = 11
+    AGENT_DROPS = 12
 
 
 # What is counted, and what is wrong with it.
@@ -73,6 +74,7 @@ _FAULTS = {
     Fault.NO_COUNTERS: ("record", "had neither packets nor bytes"),
     Fault.NO_SAMPLING_RATE: ("record", "named a sampler whose rate is not known, so 1 was taken"),
     Fault.IMPOSSIBLE: ("record", "had impossible counters"),
+    Fault.AGENT_DROPS: ("datagram", "told of samples that the agent dropped, so volumes are low"),
     Fault.REDEFINED: ("template", "changed"),
     Fault.TOO_MANY_TEMPLATES: ("template", "had to make room for newer ones"),
     Fault.NOT_AN_EXPORT: ("datagram", "held no NetFlow v5 or v9, IPFIX or sFlow v5"),

@@ -33,7 +33,12 @@ def announced_rate(values: dict[int, bytes]) -> tuple[int, float]:
         return next((int.from_bytes(values[name][-8:]) for name in names if values.get(name)), None)
 
     slots = (elements.INTERVAL, elements.TAKEN, elements.SKIPPED, elements.POPULATION)
-    rate = rate_of(*(float(number(*elements.SOURCES[slot]) or 0) for slot in slots))
+    interval, taken, skipped, population = (
+        float(number(*elements.SOURCES[slot]) or 0) for slot in slots
+    )
+    if population:  # it goes with the sample's size, whatever else the record holds
+        taken = float(number(elements.SAMPLE_SIZE) or taken)
+    rate = rate_of(interval, taken, skipped, population)
     if not rate and (form := {4: ">f", 8: ">d"}.get(len(values.get(elements.PROBABILITY, b"")))):
         (probability,) = struct.unpack(form, values[elements.PROBABILITY])
         rate = rate_of(0, probability, 0, 1) if probability > 0 else 0
