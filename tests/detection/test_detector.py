@@ -96,6 +96,26 @@ def test_late_and_merged_records_give_the_attacks_own_times():
     assert incident.peak_pps == pytest.approx(8000, rel=0.2)
 
 
+class Doubtful:
+    """Finds every window suspect, but no single one enough for an alarm."""
+
+    ordinary = MODEL.ordinary
+
+    def log_odds(self, windows):
+        return np.full(windows.shape[:2], 4, np.float32)
+
+
+@pytest.mark.parametrize(("seconds", "is_announced"), [(20, True), (2, False)])
+def test_one_burst_of_records_is_enough_if_it_spans_many_windows(seconds, is_announced):
+    traffic = Traffic()
+    traffic.syn_flood(0, seconds, 2000, HOST)
+    records = FlowCache(idle=1, active=60, sweep=1).export(traffic.flows())
+    records["arrival_ns"] = records["arrival_ns"].max()
+    detector = Detector(Doubtful(), new_key(0), targets=256)
+    events = detector.add(records) + detector.advance(int(records["arrival_ns"][0]) + 10**9)
+    assert [event.kind for event in events] == ["start"] * is_announced
+
+
 def test_decoys_cannot_starve_a_victim_of_room_or_of_the_models_time(monkeypatch):
     monkeypatch.setattr(watcher, "WINDOWS_PER_TICK", 8)
     traffic = Traffic()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from surgewatch.detection.attribution import Finding
 from surgewatch.detection.carpets import carpets, neighbourhood
 from surgewatch.detection.tally import Tally
+from surgewatch.detection.windows import MIN_PPS
 from surgewatch.packets.addresses import Network, contains
 from surgewatch.packets.container import NANOSECONDS
 from surgewatch.records.incident import VectorName
@@ -16,6 +17,7 @@ ALARM_EVIDENCE = 5.0
 DOUBT = 1.5
 _MIN_PACKETS = 80
 _LAST_EVIDENCE, _LAST_PACKETS = 1.0, 400
+_WINDOW_SECONDS, _WINDOW_SOURCES, _MOST_WINDOWS = 4, 500, 3
 _SUSPICION_NS = 20 * NANOSECONDS
 # Pulses with shorter pauses are one incident. A window of sampled packets may take 16 s to fill,
 # and a flow table may hold a record back for two minutes.
@@ -75,6 +77,7 @@ class Incidents:
             for suspect in self._suspects.values()
             if suspect.evidence >= _LAST_EVIDENCE
             and suspect.tally.volume.packets >= _LAST_PACKETS
+            and suspect.tally.mean_pps >= MIN_PPS
             and suspect.tally.last_finding_ns >= since_ns
         ]
         self._suspects.clear()
@@ -94,7 +97,7 @@ class Incidents:
         suspect = self._suspects.setdefault(finding.target, Suspect(Tally(finding)))
         suspect.tally.add(finding, origin_ns)
         suspect.tally.detected_ns = finding.now_ns
-        suspect.evidence = max(suspect.evidence + finding.log_odds - DOUBT, 0)
+        suspect.evidence = max(suspect.evidence + _evidence_in(finding), 0)
         if suspect.evidence < ALARM_EVIDENCE or suspect.tally.volume.packets < _MIN_PACKETS:
             return None
 
@@ -169,6 +172,13 @@ class Incidents:
         for tally in ended:
             self._close(tally)
         return ended
+
+
+def _evidence_in(finding: Finding) -> float:
+    """A router's burst can hold several windows' worth, and its next may be a minute away."""
+    windows = min(finding.span / _WINDOW_SECONDS, finding.new_sources / _WINDOW_SOURCES)
+    windows = min(max(windows, 1), _MOST_WINDOWS) if finding.is_merged else 1
+    return windows * (finding.log_odds - DOUBT)
 
 
 def _expired(tallies: list[Tally], now_ns: int | None, pause_ns: int) -> list[Tally]:

@@ -165,6 +165,8 @@ PERIODIC_FEATURES = (
 )
 FREQUENCIES = (1.0, 4.0, 16.0, 64.0, 256.0)
 
+# Well within what a model file may hold.
+_MOST_WEIGHTS = 16_000_000
 _LIMITS = {
     "window": (1, 1024),
     "width": (2, 1024),
@@ -204,6 +206,9 @@ def resolve(recipe: str, changes: Settings) -> Settings:
         raise InputError(
             f"width ({settings['width']}) must be a multiple of heads ({settings['heads']})"
         )
+    weights = 4 * settings["width"] ** 2 + 2 * settings["width"] * settings["feed_forward"]
+    if settings["layers"] * weights > _MOST_WEIGHTS:
+        raise InputError(f"the network would have over {_MOST_WEIGHTS:,} weights")
     if settings["encoder"] not in get_args(Encoder):
         raise InputError(f"the encoder must be one of {', '.join(get_args(Encoder))}")
     if settings["encoder"] != "transformer" and settings["width"] % 2:

@@ -27,7 +27,7 @@ onnxruntime.disable_telemetry_events()  # the program that called us may have lo
 FORMAT_VERSION = 1
 INPUT = "windows"
 OUTPUT = "attack_probability"
-MAX_BYTES = 1 << 30
+MAX_BYTES = 256 << 20
 BUNDLED = Path(__file__).with_name("bundled")
 
 _DESCRIPTION_KEY = b"surgewatch"
@@ -85,12 +85,13 @@ class ModelFile:
 
 def read_model(path: Path, kind: str) -> ModelFile:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: not a surgewatch model (it is over {MAX_BYTES >> 30} GiB)")
         with path.open("rb") as file:
-            return open_model(file.read(MAX_BYTES), kind, str(path))
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read the model ({error.strerror})") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path}: not a surgewatch model (it is over {MAX_BYTES >> 20} MiB)")
+    return open_model(content, kind, str(path))
 
 
 def open_model(content: bytes, kind: str, name: str) -> ModelFile:
