@@ -1,16 +1,16 @@
 """Finding and opening inputs, and writing outputs whole or not at all."""
 
-import gzip
 import io
 import os
 import re
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import zstandard
+from isal import isal_zlib
 
 from surgewatch.errors import InputError
 
@@ -21,9 +21,13 @@ StrPath = str | os.PathLike[str]
 Inputs = StrPath | Iterable[StrPath]
 
 STDIN = Path("-")
-_GZIP_MAGIC = b"\x1f\x8b"
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_DAMAGED = (gzip.BadGzipFile, zlib.error, zstandard.ZstdError)
+# By magic: a frame's decompressor, and how much to give it at once, as 4 bytes of zstd can unpack
+# to 128 KiB.
+_PACKINGS: dict[bytes, tuple[Callable[[], Any], int]] = {
+    b"\x1f\x8b": (partial(isal_zlib.decompressobj, 16 + isal_zlib.MAX_WBITS), 1 << 16),
+    b"\x28\xb5\x2f\xfd": (lambda: zstandard.ZstdDecompressor().decompressobj(), 1 << 12),
+}
+_DAMAGED: tuple[Any, ...] = (isal_zlib.error, zstandard.ZstdError)
 
 
 def as_paths(inputs: Inputs) -> list[Path]:
@@ -62,27 +66,27 @@ def display_name(path: Path) -> str:
     return "standard input" if path == STDIN else os.fsencode(path).decode(errors="replace")
 
 
-class _ZstdFrames(io.RawIOBase):
-    """Unlike the library's own stream reader, this one tells a cut frame from a whole one."""
+class _Frames(io.RawIOBase):
+    """Unlike the libraries' own readers, this one gives all before a cut, and then tells of it."""
 
-    def __init__(self, source: io.BufferedIOBase) -> None:
-        self._source = source
-        self._frame: zstandard.ZstdDecompressionObj | None = None
+    def __init__(self, source: io.BufferedIOBase, new_frame: Callable[[], Any], step: int) -> None:
+        self._source, self._new_frame, self._step = source, new_frame, step
+        self._frame: Any = None
         self._unused = b""
         self._plain = io.BytesIO()
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         while not (count := self._plain.readinto(buffer)):
-            # Small steps, as 4 bytes can unpack to 128 KiB.
-            packed, self._unused = self._unused or self._source.read(4096), b""
+            packed, self._unused = self._unused or self._source.read(self._step), b""
             if not packed:
                 if self._frame:
                     raise EOFError
                 return 0
-            self._frame = self._frame or zstandard.ZstdDecompressor().decompressobj()
-            self._plain = io.BytesIO(self._frame.decompress(packed))
-            if self._frame.eof:
-                self._unused, self._frame = self._frame.unused_data, None
+            if self._frame or (packed := packed.lstrip(b"\0")):  # gzip allows padding
+                self._frame = self._frame or self._new_frame()
+                self._plain = io.BytesIO(self._frame.decompress(packed))
+                if self._frame.eof:
+                    self._unused, self._frame = self._frame.unused_data, None
         return count
 
 
@@ -111,13 +115,9 @@ class Source:
         self._raw = raw
         magic = raw.read(4)
         stream = io.BufferedReader(_Rewound(magic, raw))
-        self.compressed = magic.startswith((_GZIP_MAGIC, _ZSTD_MAGIC))
-        if magic.startswith(_GZIP_MAGIC):
-            self._read_some = gzip.GzipFile(fileobj=stream).readinto1
-        elif magic == _ZSTD_MAGIC:
-            self._read_some = _ZstdFrames(stream).readinto
-        else:
-            self._read_some = stream.readinto
+        packing = _PACKINGS.get(magic) or _PACKINGS.get(magic[:2])
+        self.compressed = packing is not None
+        self._read_some = (_Frames(stream, *packing) if packing else stream).readinto
 
     def fill(self, buffer: memoryview) -> int:
         """Read until the buffer is full or the input ends, and return the number of bytes."""

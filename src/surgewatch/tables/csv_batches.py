@@ -13,6 +13,7 @@ from surgewatch.tables.text_numbers import to_numbers
 
 CHUNK_BYTES = 8 << 20
 MAX_ROW_BYTES = 1 << 20
+_SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
 _SURPLUS = "surplus"
 _TOO_WIDE = "more cells than the header"
 _MOST_HEADER_SPELLINGS = 100
@@ -86,14 +87,17 @@ class _Parser:
         ).with_row_index(LINE, self._line)
 
     def _typed(self, chunk: bytes) -> pl.DataFrame | None:
-        # Polars' decimal comma also takes points, and would misread '1.234' as a fraction.
-        if self._decimal_comma:
-            return None
         schema = {name: pl.Float32() if name in NUMBERS else pl.String() for name in self._names}
         try:
-            return self._read(chunk, schema)
+            if not self._decimal_comma:
+                return self._read(chunk, schema)
+            if self._header.separator == ",":
+                return None
+            # Polars' decimal comma also takes points, and would misread '1.234' as a fraction.
+            swapped = self._read(chunk.translate(_SWAPPED_MARKS), schema)
         except pl.exceptions.PolarsError:
             return None
+        return swapped.with_columns(pl.col(pl.String).str.replace_many([".", ","], [",", "."]))
 
     def _as_text(self, chunk: bytes) -> pl.DataFrame:
         try:
