@@ -40,6 +40,7 @@ def test_a_real_archive_gives_what_the_packets_give(data, program, tmp_path, sav
     "saved",
     [
         lambda text: text,
+        lambda text: text.replace(",3,1400", ",3.0,1\N{NO-BREAK SPACE}400"),
         lambda text: "\ufeffExport of Monday\n\n" + text.upper().replace("\n", "\r\n\r\n"),
         lambda text: text.replace(",", ";").replace("1.500", "1,5"),
         lambda text: text.replace("2027-01-02 10", "2 Jan 2027 10").replace(".250", ".250 AM"),
@@ -80,3 +81,8 @@ def test_a_firewall_event_with_bytes_alone_is_read(save):
     event = {"export_sysid": 1, "t_event": "2027-01-02T10:00:00.000", "proto": 6, "in_bytes": 7000}
     event |= {"src4_addr": "192.0.2.1", "dst4_addr": "192.0.2.2"}
     assert records_of(save(json.dumps([event]).encode()))["packets"].tolist() == [11]
+
+
+def test_an_archive_without_one_readable_record_is_refused(save):
+    with pytest.raises(surgewatch.InputError, match="every record has a time, an address or a"):
+        records_of(save((HEADER + ROW.format("three", "1.2 M")).encode()))

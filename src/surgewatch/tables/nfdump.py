@@ -61,13 +61,22 @@ def _all_records(
                 yield _records(frame, notes, time_format)
                 if progress:
                     progress(done + source.position, total)
+        if notes.skipped and not notes.rows:
+            raise InputError(f"{source.name}: every record has {' or '.join(notes.skipped)}")
         if source.cut:
             reading.remark(f"{source.name} is cut short; its end is missing.")
         done += total_size([path])
 
 
 def _number(name: str) -> pl.Expr:
-    return pl.col(name).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    text = pl.col(name).str.replace_all(r"\s", "").str.replace(",", ".", literal=True)
+    return text.cast(pl.Float64, strict=False)
+
+
+def _counter(name: str) -> pl.Expr:
+    """'1.000' could be one or a thousand, but pandas' '1.0' is clear."""
+    text = pl.col(name).fill_null("0").str.replace_all(r"\s|[.,]0$", "")
+    return text.cast(pl.Int64, strict=False)
 
 
 def _records(text: pl.DataFrame, notes: TableNotes, time_format: str | None) -> Records:
@@ -79,7 +88,7 @@ def _records(text: pl.DataFrame, notes: TableNotes, time_format: str | None) -> 
         packed(text["source"]),
         packed(text["destination"]),
         *map(_number, ("seconds", "source_port", "destination_port", "icmp_type")),
-        pl.col("packets", "bytes").fill_null("0").cast(pl.Int64, strict=False),
+        *map(_counter, ("packets", "bytes")),
         protocol=protocol_number(pl.col("protocol")).fill_null(255),
     ).drop_nulls(["start", "source", "destination", "packets", "bytes"])
     notes.skip("a time, an address or a counter that is none", text.height - frame.height)
