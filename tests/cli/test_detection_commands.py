@@ -71,3 +71,17 @@ def test_bad_usage(command, save, tmp_path, monkeypatch, arguments, message):
 
 def test_a_table_model_is_refused(command, capture, model):
     assert "needs a traffic model" in command("detect", capture, "--model", model)[2]
+
+
+def test_the_settings_and_prefixes_are_safe_from_slips(command, save):
+    capture, settings = save(pcap([])), save(b"", "settings.toml")
+    for options, message in (
+        (("--config", settings, "--report", settings), "would replace an input"),
+        (("--protect", "192.0.2.0/2"), "did you mean 192.0.0.0/2?"),
+    ):
+        status, _, error = command("detect", capture, *options)
+        assert (status, message in error) == (2, True)
+
+
+def test_withdrawing_an_empty_list_withdraws_nothing(tmp_path):
+    assert surgewatch.Rules(tmp_path).withdraw([]) == []

@@ -97,7 +97,7 @@ def test_a_flood_over_many_ports_is_all_attack_and_the_rest_is_unlabelled():
 
 
 def test_labelled_attacks_are_never_learned_as_normal_traffic(table, tmp_path):
-    with pytest.raises(surgewatch.InputError, match="has rows labelled as attack"):
+    with pytest.raises(surgewatch.InputError, match="has rows labelled 'Syn'"):
         surgewatch.adapt(tmp_path / "m", benign=table, kind="traffic")
 
 

@@ -13,6 +13,7 @@ import surgewatch
 from surgewatch import InputError
 from surgewatch.columns import MEASUREMENTS, NUMBERS
 from surgewatch.tables import csv_batches, reader
+from surgewatch.tables.reader import Tables
 from tests.builders import flow_table, read
 
 FRAME = flow_table(60)
@@ -224,3 +225,10 @@ def test_every_real_table_reads_whole(data):
 )
 def test_the_meter_is_told_from_the_values(data, name, dialect):
     assert read(data / name)[1].tables[0].dialects == (dialect,)
+
+
+def test_a_quoted_comma_does_not_stand_in_for_a_lost_cell(save):
+    header, *rows = flow_table(20).with_columns(Label=pl.lit("DDoS, LOIC")).write_csv().splitlines()
+    rows[7] = rows[7].split(",", 1)[1]
+    tables = Tables(save("\n".join([header, *rows]).encode()), ())
+    assert sum(frame.height for table in tables for frame in table.batches) == 19

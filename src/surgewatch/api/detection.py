@@ -51,9 +51,14 @@ class Detection(Iterator[Incident]):
         """Take all incidents that are left, and return their rules, ready to load."""
         if format not in get_args(Format):
             raise InputError(f"there is no format '{format}'; choose nftables, flowspec or rtbh")
-        floor = SEVERITIES.index(self._least)
-        incidents = [each for each in self if SEVERITIES.index(each.severity) >= floor]
-        return listing(incidents, self._policy, format, time.time())
+        found, enough = list(self), SEVERITIES[SEVERITIES.index(self._least) :]
+        mild = "".join(
+            f"# {each.target}: No rule, as the settings ask for severity {self._least}.\n"
+            for each in found
+            if each.severity not in enough
+        )
+        incidents = [each for each in found if each.severity in enough]
+        return mild + listing(incidents, self._policy, format, time.time())
 
 
 def detect(
@@ -90,7 +95,7 @@ def detect(
     given = as_paths(inputs)
     files = [path for path, _ in find_files(given)]
     if report is not None:
-        check_output(Path(report), [*files, *([Path(model)] if model else [])])
+        check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
     survey = Survey(sampling_rate, None if report is None else Timeline())
     batches = flow_batches(given, survey, exports, time_format, progress, ray)
     detector = Detector(TrafficModel(model, NAMES), new_key(_SEED), prefixes)

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from surgewatch.errors import InputError
 from surgewatch.exports.sampling import check_sampling_rate
-from surgewatch.files import display_name, find_files, first_bytes
+from surgewatch.files import display_name, find_files
 from surgewatch.jit import Records
 from surgewatch.packets.capture import Captures, is_capture
 from surgewatch.progress import Progress
 from surgewatch.records.flow import flows_of
 from surgewatch.records.survey import Survey
+from surgewatch.sources import first_bytes
 
 
 def flow_batches(

@@ -9,7 +9,7 @@ import numpy as np
 from surgewatch.api.inputs import holds_cic_tables
 from surgewatch.columns import LABEL
 from surgewatch.errors import InputError
-from surgewatch.files import display_name, find_files, first_bytes
+from surgewatch.files import display_name, find_files
 from surgewatch.jit import Records
 from surgewatch.learning.dataset import Rows
 from surgewatch.learning.traffic_examples import TrafficExamples, marked_examples
@@ -17,9 +17,10 @@ from surgewatch.model.encoding import values_of
 from surgewatch.packets.capture import is_capture
 from surgewatch.remarks import Remarks
 from surgewatch.service.store import Store, readable
+from surgewatch.sources import first_bytes
 from surgewatch.tables.labels import NO_LABEL, Kind, Labels
 from surgewatch.tables.reader import Tables
-from surgewatch.wording import counted
+from surgewatch.wording import counted, some_of
 
 MOST_RECORDS, MOST_ROWS = 4_000_000, 1_000_000
 
@@ -53,11 +54,16 @@ def refuse_labelled_attacks(path: Path, labels: Labels) -> None:
         return
     for table in Tables(path, ()):
         for frame in table.batches if LABEL in table.spellings else ():
-            if (labels.kinds(labels.encode(frame[LABEL], table.notes.name)) == Kind.ATTACK).any():
-                raise InputError(
-                    f"{table.notes.name}: it is given as benign, but has rows labelled as attack; "
-                    "for a traffic model, put those in a file for --attack"
-                )
+            labels.encode(frame[LABEL], table.notes.name)
+    if others := [
+        f"'{each.label}'"
+        for each in labels.counts()
+        if each.kind != Kind.BENIGN and each.label != NO_LABEL
+    ]:
+        raise InputError(
+            f"{display_name(path)}: it is given as benign, but has rows labelled "
+            f"{some_of(others)}; put attacks in a file for --attack, or give --benign-label"
+        )
 
 
 def marked_windows(state: Path | None, notes: Remarks) -> TrafficExamples:

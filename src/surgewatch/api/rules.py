@@ -55,10 +55,10 @@ class Rules:
     def resume(self) -> list[str]:
         return self._ask("resume", [])
 
-    def withdraw(self, names: Sequence[str] = ()) -> list[str]:
-        """Without IDs it withdraws everything, even if the service is dead, and pauses it."""
-        if names:
-            return self._ask("withdraw", names)
+    def withdraw(self, names: Sequence[str] | None = None) -> list[str]:
+        """Given nothing, it withdraws everything, even if the service is dead, and pauses it."""
+        if names is not None:
+            return self._ask("withdraw", names) if names else []
         from surgewatch.response import nftables
         from surgewatch.response.policy import Policy
         from surgewatch.service.outlets import load

@@ -53,11 +53,12 @@ def withdraw(
     """Take rules away.
 
     Args:
-        everything: All rules, even if watch is not running. None comes back by itself until resume.
+        everything: All rules, those of detect --rules too, even if watch is not running. None comes
+            back by itself until resume.
     """
     if everything == bool(names):
         raise surgewatch.InputError("give either IDs or --all")
-    print(*surgewatch.Rules(state).withdraw(names), sep="\n")
+    print(*surgewatch.Rules(state).withdraw(names or None), sep="\n")
 
 
 @rules.command

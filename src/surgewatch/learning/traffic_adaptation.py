@@ -84,13 +84,19 @@ def adapt_traffic_model(
         )
         model = TrafficModel(draft, NAMES)
     output.write_bytes(model.file.content)
-    missed = [
-        sum(not _incidents(each, flows) for flows in attacks.values()) for each in (base, model)
-    ]
     return [
         *_checks("of yours", held, base, model),
         *_checks("marked (not held out)", marked, base, model),
-        Check("attack files (not held out)", len(attacks), missed[0], missed[1], most_lost=0),
+        *(
+            Check(
+                f"incident in {name} (not held out)",
+                1,
+                int(not _incidents(base, flows)),
+                int(not _incidents(model, flows)),
+                most_lost=0,
+            )
+            for name, flows in attacks.items()
+        ),
         *_checks("laid over your traffic", held_floods, base, model),
         *_checks("simulated", TrafficExamples.joined(list(unseen.values())), base, model),
         _worst_vector(unseen, base, model),
@@ -113,7 +119,8 @@ def _of_benign(
         f"{each.vectors[0].name} on {each.target} at {each.peak_pps:,} packets/s"
         for each in _incidents(base, flows)
     ]:
-        notes.remark(f"Learning as normal what is now an incident in {name}: {some_of(alarms)}.")
+        named = some_of(alarms, 100)
+        notes.remark(f"Learning as normal what is now an incident in {name}: {named}.")
     return own_examples(dice, flows, base)
 
 

@@ -123,6 +123,6 @@ class TableModel:
             reading.remark(
                 f"Meter mismatch in {some_of(names)}: the values fit {describe(dialects)}, but the "
                 f"model was trained on {describe(self.dialects)}. Columns of the same name may "
-                "hold different things, so do not rely on these verdicts; train a model on tables "
-                "from this meter."
+                "hold different things, so do not rely on these verdicts; adapt or train a model "
+                "on tables from this meter."
             )

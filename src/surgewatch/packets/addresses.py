@@ -1,7 +1,7 @@
 """Addresses as text, and prefixes."""
 
 from collections.abc import Mapping, Sequence
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_interface
 from typing import SupportsInt, TypeVar
 
 import numpy as np
@@ -87,9 +87,12 @@ def text_of(network: Network) -> str:
 
 def parsed(prefix: str) -> Network:
     try:
-        return ip_network(prefix.strip(), strict=False)
+        given = ip_interface(prefix.strip())
     except ValueError:
         raise InputError(f"'{prefix}' is not an IP address or prefix") from None
+    if given.ip != given.network.network_address:
+        raise InputError(f"'{prefix}' has host bits set; did you mean {given.network}?")
+    return given.network
 
 
 def number_of(network: Network) -> int:

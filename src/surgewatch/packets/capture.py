@@ -12,7 +12,7 @@ import numpy as np
 from surgewatch.background import in_background
 from surgewatch.cluster import spread
 from surgewatch.errors import InputError
-from surgewatch.files import Inputs, Source, display_name, find_files, open_source, total_size
+from surgewatch.files import Inputs, display_name, find_files, total_size
 from surgewatch.jit import Bytes, Records
 from surgewatch.packets import pcap, pcapng
 from surgewatch.packets.container import MAX_RECORD_BYTES, NANOSECONDS, Container, DamageError
@@ -21,6 +21,7 @@ from surgewatch.packets.links import LINK_LAYERS, UNSUPPORTED
 from surgewatch.packets.records import FRAME, KEPT, PACKET, SKIPPED, Reason
 from surgewatch.progress import Progress
 from surgewatch.remarks import Remarks
+from surgewatch.sources import Source, open_source
 from surgewatch.wording import counted, some_of
 
 log = logging.getLogger(__name__)

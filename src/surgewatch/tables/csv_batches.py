@@ -1,12 +1,13 @@
 """CSV text to batches. Clean text takes one typed parse; only a faulty stretch is read as text."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import polars as pl
 
 from surgewatch.columns import NUMBERS
 from surgewatch.errors import InputError
-from surgewatch.files import Source
+from surgewatch.sources import Source
 from surgewatch.tables.header import CsvHeader, is_flow_header, positions_of, uses_decimal_comma
 from surgewatch.tables.notes import CUT_SHORT, LINE, TableNotes
 from surgewatch.tables.text_numbers import to_numbers
@@ -14,6 +15,7 @@ from surgewatch.tables.text_numbers import to_numbers
 CHUNK_BYTES = 8 << 20
 MAX_ROW_BYTES = 1 << 20
 _SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
+_QUOTED = re.compile(rb'"[^"\r\n]*"')
 _SURPLUS = "surplus"
 _TOO_WIDE = "more cells than the header"
 _MOST_HEADER_SPELLINGS = 100
@@ -116,9 +118,8 @@ class _Parser:
     def _checked_against_lines(self, frame: pl.DataFrame, chunk: bytes) -> tuple[pl.DataFrame, int]:
         """Polars pads a row that lacks a cell, and lets two stray quotes swallow whole rows."""
         separator, end = self._header.separator.encode(), self._header.line_end
-        cells = pl.Series(
-            [text.count(separator) + 1 for text in chunk.removesuffix(end).split(end)]
-        )
+        bare = _QUOTED.sub(b"", chunk) if frame[self._names[-1]].has_nulls() else chunk
+        cells = pl.Series([text.count(separator) + 1 for text in bare.removesuffix(end).split(end)])
         is_whole = cells >= len(self._names)
         if len(cells) != frame.height:
             if is_whole.sum() > frame.height:

@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from surgewatch.errors import InputError
-from surgewatch.files import open_source, total_size
+from surgewatch.files import total_size
 from surgewatch.jit import Records
 from surgewatch.packets.records import ICMP, ICMPV6, IPV6, PORTS_UNKNOWN
 from surgewatch.progress import Progress
 from surgewatch.records.flow import FLOW
 from surgewatch.records.merged import infer_all
+from surgewatch.sources import open_source
 from surgewatch.tables.addresses import packed, set_address
 from surgewatch.tables.nfdump_text import text_batches
 from surgewatch.tables.notes import Reading, TableNotes

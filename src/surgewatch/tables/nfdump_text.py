@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from surgewatch.errors import InputError
-from surgewatch.files import Source
+from surgewatch.sources import Source
 from surgewatch.tables.csv_batches import CHUNK_BYTES, MAX_ROW_BYTES, whole_rows
 from surgewatch.tables.header import HEAD_BYTES, CsvHeader, NotATableError, find_csv_header
 

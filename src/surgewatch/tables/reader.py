@@ -13,8 +13,9 @@ import polars as pl
 from surgewatch.cluster import spread
 from surgewatch.columns import DURATION, MEASUREMENTS, NUMBERS
 from surgewatch.errors import InputError
-from surgewatch.files import Inputs, Source, find_files, open_source, total_size
+from surgewatch.files import Inputs, find_files, total_size
 from surgewatch.progress import Progress
+from surgewatch.sources import Source, open_source
 from surgewatch.tables.csv_batches import CHUNK_BYTES, csv_batches
 from surgewatch.tables.dialects import DialectEvidence
 from surgewatch.tables.header import (
