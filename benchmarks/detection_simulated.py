@@ -24,8 +24,8 @@ from surgewatch.simulation.stream import packets_of
 from surgewatch.simulation.views import as_packets
 from surgewatch.simulation.wire import joined
 
-# Training draws from family 0, and we chose settings on families 2 and 3.
-TEST_FAMILY = 4
+# Training draws from family 0, and we chose settings on families 2 to 4. `adapt` rehearses 5.
+TEST_FAMILY = 6
 VIEWS = {
     "whole": View(),
     "inbound only": View(inbound_only=True),

@@ -72,13 +72,13 @@ class Traffic:
             ends = [client, (host, 443)][:: -1 if is_server else 1]
             self.send(times + 0.011 * step, *ends, flags, payload)
 
-    def udp_service(self, start, end, rate, host, port, ask, answer, clients=None):
+    def udp_service(self, start, end, rate, host, port, ask, answer, clients=None, delay=4e-4):
         times = self.times(start, end, rate)
         addresses = self.outsiders(len(times), clients or 20_000)
         client = addresses, 1024 + addresses % 60_000 if clients else self.ports(len(times))
         self.send(times, client, (host, port), payload=self.rng.integers(*ask, len(times)))
         self.send(
-            times + 4e-4, (host, port), client, payload=self.rng.integers(*answer, len(times))
+            times + delay, (host, port), client, payload=self.rng.integers(*answer, len(times))
         )
 
     def download(self, start, end, rate, host):

@@ -145,3 +145,14 @@ def test_one_late_record_of_a_long_stream_is_no_attack(traffic):
     ends = (traffic.outsiders(1)[0], 40_000), (HOST, 5004)
     traffic.send(np.array([15.0]), *ends, None, 1316 * packets, **stream)
     assert incidents_in(traffic.flows()) == []
+
+
+@pytest.mark.parametrize("delay", [0.15, 0.3, 0.45])
+def test_a_resolver_that_is_slow_to_answer_is_no_attack_but_a_flood_on_it_is(delay):
+    traffic = Traffic()
+    traffic.udp_service(0, 30, 1000, HOST, 53, (38, 80), (90, 700), delay=delay)
+    assert incidents_in(traffic.flows()) == []
+    times = traffic.times(20, 30, 2000)
+    forged = traffic.outsiders(len(times)), traffic.ports(len(times))
+    traffic.send(times, forged, (HOST, 53), payload=traffic.rng.integers(38, 80, len(times)))
+    assert [each.vectors[0].name for each in incidents_in(traffic.flows())] == ["udp_flood"]

@@ -21,10 +21,10 @@ from tests.packet_builders import SERVER, ip, pcap, udp
 
 @pytest.fixture(autouse=True)
 def short_lessons(monkeypatch):
-    for module in (table_adaptation, traffic_adaptation):
-        monkeypatch.setattr(module, "_REHEARSED", range(150))
-        monkeypatch.setattr(module, "_HELD_OUT", range(150, 190))
-        monkeypatch.setattr(module, "_CHANGES", module._CHANGES | {"steps_per_epoch": 120})
+    changes = traffic_adaptation._CHANGES | {"steps_per_epoch": 120}
+    monkeypatch.setattr(traffic_adaptation, "_CHANGES", changes)
+    monkeypatch.setattr(traffic_adaptation, "_REHEARSED", range(150))
+    monkeypatch.setattr(traffic_adaptation, "_HELD_OUT", range(150, 190))
     monkeypatch.setattr(traffic_adaptation, "_FLOODS", 60)
     monkeypatch.setattr(traffic_adaptation, "_HELD_OUT_FLOODS", 10)
 
@@ -65,6 +65,8 @@ def test_tables_adapt_the_table_model_by_their_labels(command, tmp_path):
 
 def test_a_model_that_lost_its_recall_is_not_written(monkeypatch, table, tmp_path):
     monkeypatch.setattr(table_adaptation, "_CHANGES", {"epochs": 1, "steps_per_epoch": 1})
+    for scenarios in ("_REHEARSED", "_HELD_OUT"):
+        monkeypatch.setattr(table_adaptation, scenarios, range(20))
     monkeypatch.setattr(table_adaptation, "_checks", lambda *_: [Check("", 500, 5, 16, 10)])
     (tmp_path / "m").write_text("the old one")
     with pytest.raises(surgewatch.InputError, match="would miss 16 instead of 5"):

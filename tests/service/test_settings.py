@@ -16,7 +16,7 @@ EXAMPLE = Path(__file__).parents[2] / "deploy" / "surgewatch.toml"
         ('[exporters."192.0.2.1"]\nsampling = 5', "192.0.2.1: unknown key 'sampling'; did you"),
         ('[[alerts]]\nurl = "json://a"\nseverity = "hgih"', "alerts.1.severity: .*not 'hgih'"),
         ('protect = ["203.0.113.0/33"]', "'203.0.113.0/33' is not an IP address or prefix"),
-        ('protect = ["203.0.113.0/2"]', "has bits set beyond its length"),
+        ('protect = ["203.0.113.0/2"]', "has host bits set; did you mean"),
         ('listen = "2055"', "listen.1: '2055' is not an address and a port"),
         ('listen = "::1:2055"', "is not an address and a port"),
         ('listen = "0.0.0.0:2055"', "needs a list of the routers.*--exporter"),

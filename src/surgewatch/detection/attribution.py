@@ -30,6 +30,7 @@ _HELD_SECONDS, _FASTEST_DRIP_PPS = 2, 1000
 _LONGEST_NS = 300 * NANOSECONDS
 _SPREAD_HOSTS, _MOST_SPECIMENS = 4, 2048
 _CONFIRMING_MARKS, _SURE_LOG_ODDS, _WIDEST_DOUBT = 3, 2, 3
+_OLD_QUESTION, _SERVED_SHARE = np.log1p(20 * 0.75) / 4, 0.65  # the age of 0.75 s
 _SURGE = np.log(4) / 4  # four times the normal rate
 # A few legitimate flows marked by mistake must not set the attack's times.
 _MAIN_KIND_SHARE = 0.2
@@ -78,6 +79,7 @@ def findings_of(windows: Windows, protected: list[Network]) -> list[Finding]:
     samples = windows.state.samples[places, : BY_PACKET + BY_FLOW]
     is_present = has_sample(features)
     is_marked = _marks(features, np.where(is_present, log_odds[chosen], -np.inf))
+    is_marked &= ~_is_served(features, windows.state.samples["flow"]["destination_port"][places])
 
     # [windows, samples, kinds]: the share of each kind's traffic that each marked sample stands for
     of_kind = samples["kind"][..., None] == np.arange(len(kinds.KINDS))
@@ -146,6 +148,29 @@ def _marks(features: NDArray[np.float32], log_odds: NDArray[np.float32]) -> NDAr
     is_likely = features[..., COLUMN["kind_jump"]] > _SURGE
     is_likely &= features[..., COLUMN["payload_out"]] == 0
     return np.asarray(log_odds > np.where(is_likely, -doubt, doubt))
+
+
+def _is_served(features: NDArray[np.float32], ports: NDArray[np.uint16]) -> NDArray[np.bool_]:
+    """UDP questions to a slow server, which has not answered a window's last ones yet.
+
+    Older questions to the same port tell, or else any answer from it.
+    """
+
+    def has(name: str, over: float = 0) -> NDArray[np.bool_]:
+        return np.asarray(features[..., COLUMN[name]] > over)
+
+    is_question = has("udp") & ~has("target_began") & ~has("merged")
+    ports = np.pad(ports, ((0, 0), (1, 0)))
+    alike = (ports[:, :, None] == ports[:, None]) & is_question[:, None]
+    is_old, is_answered = has("age", _OLD_QUESTION), has("payload_out")
+    old, old_answered, answered = (
+        (alike & among[:, None]).sum(axis=2)
+        for among in (is_old, is_old & is_answered, is_answered)
+    )
+    is_served = np.where(
+        old >= _CONFIRMING_MARKS, old_answered >= _SERVED_SHARE * old, answered > old - old_answered
+    )
+    return np.asarray(is_served & is_question & ~has("kind_jump", _SURGE))
 
 
 def _specimens(

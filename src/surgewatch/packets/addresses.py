@@ -86,6 +86,7 @@ def text_of(network: Network) -> str:
 
 
 def parsed(prefix: str) -> Network:
+    """A slip in the length could widen what rules may touch, so host bits are refused."""
     try:
         given = ip_interface(prefix.strip())
     except ValueError:

@@ -55,11 +55,7 @@ def _endpoint(text: object) -> Endpoint:
 
 
 def _prefix(text: object) -> Network:
-    """A slip in the length could widen what rules may touch."""
-    prefix = parsed(str(text))
-    if prefix.network_address != parsed(str(text).partition("/")[0]).network_address:
-        raise ValueError(f"'{text}' has bits set beyond its length; did you mean {prefix}?")
-    return prefix
+    return parsed(str(text))
 
 
 def _as_list(value: object) -> object:
