@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# As a new user: benchmarks/installs.sh [PYTHON]
-# Installs from a wheel and from a local git URL into empty environments, without the extras and with
-# them, and runs every command of the tutorials. It needs softflowd and curl.
+# As a new user: benchmarks/installs.sh PYTHON [REQUIREMENT]...
+# Installs from a local git URL and from a wheel into empty environments, and runs every command of
+# the operators' tutorial; it needs softflowd and curl. With a requirement such as torch, it then adds
+# the extras, and runs the researchers' tutorial too.
 set -euo pipefail
 repository=$(git rev-parse --show-toplevel)
-python=${1:-python3}
+python=$1
+shift
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -14,13 +16,14 @@ tutorial() {
     (cd "$(mktemp -d -p .)" && PATH="$scratch/environment/bin:$PATH:/usr/sbin" bash -e "../$1.sh")
 }
 
-"$python" -m venv environment
-environment/bin/pip wheel --quiet --no-deps --wheel-dir . "$repository"
+"$python" -m pip wheel --quiet --no-deps --wheel-dir . "$repository"
 for source in "git+file://$repository" surgewatch-*.whl; do
     "$python" -m venv --clear environment
     environment/bin/pip install --quiet "$source"
     tutorial operators
 done
-environment/bin/pip install --quiet ${TORCH:-} "$source[train,ray]"
-tutorial researchers
+if (($#)); then
+    environment/bin/pip install --quiet "$@" "$source[train,ray]"
+    tutorial researchers
+fi
 echo "The tutorials ran on $("$python" --version)."
