@@ -238,3 +238,10 @@ def test_a_listing_keeps_to_the_cap_and_a_black_hole_to_single_hosts():
     assert "2 more rules are over the cap" in text
     assert listing(many, Policy(), "rtbh", 0).count("announce route 203.0.0.") == 3
     assert "route 203.0.1." not in listing(many, Policy(), "rtbh", 0)
+
+
+def test_a_vector_that_ends_before_the_other_keeps_its_rule():
+    traffic = Traffic()
+    traffic.amplification(0, 5, 4000, VICTIM, port=1434)
+    traffic.syn_flood(0, 12, 4000, VICTIM)
+    assert "drop udp from port 1434" in texts(ruled(traffic, judge=Suspicious()))

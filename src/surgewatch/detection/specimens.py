@@ -59,14 +59,17 @@ def describe_marked(samples: Records, packets: NDArray[np.float64], specimens: R
 
 
 def thinned(specimens: Records, most: int) -> Records:
-    """Systematic sampling by weight. The latest of the marked ones stay, whatever they weigh."""
+    """Systematic sampling by weight. The latest marked ones of each kind stay regardless."""
     if len(specimens) <= most:
         return specimens.copy()
     ends = np.cumsum(specimens["packets"], dtype=float)
     step = max(ends[-1], 1e-9) / most
     counts = np.diff(np.floor(ends / step + 0.5), prepend=0)
     is_kept = counts > 0
-    is_kept[np.flatnonzero(specimens["is_marked"])[-most // 8 :]] = True
+    marked = np.flatnonzero(specimens["is_marked"])
+    kinds = specimens["kind"][marked]
+    for kind in set(kinds.tolist()):
+        is_kept[marked[kinds == kind][-most // 8 :]] = True
     kept: Records = specimens[is_kept]
     kept["packets"] = step * counts[is_kept]
     return kept

@@ -18,7 +18,12 @@ const chart = new Chart(document.getElementById("traffic"), {
   options: {
     interaction: { mode: "index", intersect: false },
     scales: {
-      x: { type: "linear", bounds: "data", ticks: { callback: clock, maxTicksLimit: 9, includeBounds: false } },
+      x: {
+        type: "linear",
+        bounds: "data",
+        ticks: { callback: clock, maxTicksLimit: 9, includeBounds: false },
+        afterBuildTicks: (scale) => (scale.ticks = scale.ticks.filter(({ value }) => value % 1000 === 0)),
+      },
       y: axis("packets/s"),
       bits: axis("bit/s", { position: "right", grid: { display: false } }),
     },
