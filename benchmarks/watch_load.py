@@ -114,8 +114,12 @@ def _from_file(records: int = 21_000_000) -> None:
         timed = ((t, each) for t in times.tolist() for each in router.datagrams(100, 1.8e9 + t))
         path.write_bytes(capture_of(timed))
     heading("From a file", "Time", "Records/s", "Peak memory")
-    for name, *arguments in (("detect",), ("flows", "-o", WORK / "flows.parquet")):
-        run = median_run(SURGEWATCH, name, cached(path), "--exports", *arguments)
+    for name, *arguments in (
+        ("detect",),
+        ("detect --protect", "198.18.0.0/15"),
+        ("flows -o", WORK / "flows.parquet"),
+    ):
+        run = median_run(SURGEWATCH, *name.split(), *arguments, "--exports", cached(path))
         row(
             name, f"{run.seconds:.2f} s", f"{records / run.seconds:,.0f}", f"{run.peak_mib:.0f} MiB"
         )

@@ -28,6 +28,8 @@ FORMAT_VERSION = 1
 INPUT = "windows"
 OUTPUT = "attack_probability"
 MAX_BYTES = 256 << 20
+WORKERS = min(os.cpu_count() or 1, 8)
+"""Threads that run batches side by side."""
 BUNDLED = Path(__file__).with_name("bundled")
 
 _DESCRIPTION_KEY = b"surgewatch"

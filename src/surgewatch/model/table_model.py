@@ -1,6 +1,5 @@
 """The table model: a verdict for every row of a flow table."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from surgewatch.columns import NUMBERS
 from surgewatch.files import StrPath
 from surgewatch.model.encoding import Encoding, Values, values_of
-from surgewatch.model.file import BUNDLED, ModelFile, open_model, read_model, seal
+from surgewatch.model.file import BUNDLED, WORKERS, ModelFile, open_model, read_model, seal
 from surgewatch.tables.dialects import UNKNOWN, describe
 from surgewatch.tables.notes import Reading
 from surgewatch.wording import some_of
@@ -27,7 +26,6 @@ Probabilities = NDArray[np.float32]
 # Small enough for the network's activations to stay in the processor's cache.
 _ROWS_PER_RUN = 1024
 _LONGEST_WINDOW = 4096
-_WORKERS = min(os.cpu_count() or 1, 8)
 
 
 def window_ends(rows: int, window: int, pooled: bool) -> NDArray[np.intp]:
@@ -88,11 +86,11 @@ class TableModel:
     def score(self, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Probabilities]]:
         """Score the batches of one table. How the table was cut into batches changes nothing."""
         pending: deque[tuple[pl.DataFrame, Future[Probabilities]]] = deque()
-        with ThreadPoolExecutor(_WORKERS) as pool:
+        with ThreadPoolExecutor(WORKERS) as pool:
             for frame, context in self._whole_windows(frames):
                 work = pool.submit(self._score_frame, frame, context)
                 pending.append((frame.slice(context), work))
-                if len(pending) > _WORKERS:
+                if len(pending) > WORKERS:
                     frame, work = pending.popleft()
                     yield frame, work.result()
             for frame, work in pending:

@@ -1,6 +1,7 @@
 """The traffic model: is this target under attack now, and by which of its flows?"""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 
 from surgewatch.errors import InputError
 from surgewatch.files import StrPath
-from surgewatch.model.file import BUNDLED, read_model
+from surgewatch.model.file import BUNDLED, WORKERS, read_model
 
 KIND = "traffic"
-_WINDOWS_PER_RUN = 32
+_WINDOWS_PER_RUN, _RUNS_WORTH_THREADS = 32, 4
 
 
 class Judge(Protocol):
@@ -44,8 +45,11 @@ class TrafficModel:
     def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
         windows = windows if self._columns is None else windows.take(self._columns, axis=2)
         starts = range(0, len(windows), _WINDOWS_PER_RUN)
-        chances = np.concatenate(
-            [self.file.run(windows[at : at + _WINDOWS_PER_RUN]) for at in starts]
-        )
+        runs = [windows[at : at + _WINDOWS_PER_RUN] for at in starts]
+        if len(runs) < _RUNS_WORTH_THREADS:
+            chances = np.concatenate([self.file.run(each) for each in runs])
+        else:
+            with ThreadPoolExecutor(WORKERS) as pool:
+                chances = np.concatenate(list(pool.map(self.file.run, runs)))
         chances = chances.clip(1e-6, 1 - 1e-6)
         return np.asarray(np.log(chances / (1 - chances)), np.float32)
