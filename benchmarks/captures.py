@@ -57,7 +57,11 @@ class _Tile:
 
 def _as_ipv6(frame: bytes) -> bytes:
     body, prefix = frame[14 + 4 * (frame[14] & 15) :], bytes.fromhex("20010db8") + bytes(8)
-    header = struct.pack(">HIHBB", 0x86DD, 6 << 28, len(body), frame[23], 64)
+    protocol, fragment = frame[23], int.from_bytes(frame[20:22]) & 0x3FFF
+    if fragment:
+        place = (fragment & 0x1FFF) << 3 | fragment >> 13
+        protocol, body = 44, struct.pack(">BxHxx2s", protocol, place, frame[18:20]) + body
+    header = struct.pack(">HIHBB", 0x86DD, 6 << 28, len(body), protocol, 64)
     return frame[:12] + header + prefix + frame[26:30] + prefix + frame[30:34] + body
 
 

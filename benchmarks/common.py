@@ -42,8 +42,9 @@ def median_run(*command: object, repeats: int = 3) -> Run:
 
 
 def cached(path: Path) -> Path:
-    """Read a file twice, so that the system keeps it in memory and no tool waits for the disk."""
-    subprocess.run(["cat", path, path], stdout=subprocess.DEVNULL, check=True)
+    """Read a file or folder twice, so that it stays in memory and no tool waits for the disk."""
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    subprocess.run(["cat", *files, *files], stdout=subprocess.DEVNULL, check=True)
     return path
 
 

@@ -12,7 +12,7 @@ from functools import partial
 import surgewatch
 from benchmarks import inputs
 from benchmarks.captures import capture
-from benchmarks.common import SURGEWATCH, WORK, heading, row, run
+from benchmarks.common import SURGEWATCH, WORK, cached, heading, row, run
 from benchmarks.flows_speed import nfpcapd
 from benchmarks.score_speed import tiled_table
 
@@ -67,7 +67,7 @@ def _timed(job: str, name: str) -> None:
     (make, size, _, has_peer), (words, call) = _INPUTS[name], _JOBS[job]
     paths, (command, *options) = [make(size // 10), make(size)], job.split()
     call(paths[0])  # loads the libraries, and compiles
-    small, large = (run(SURGEWATCH, command, path, *options, *words) for path in paths)
+    small, large = (run(SURGEWATCH, command, cached(path), *options, *words) for path in paths)
     began = time.perf_counter()
     call(paths[1])
     seconds = time.perf_counter() - began

@@ -11,7 +11,7 @@ from tests.builders import flow_table, read
 
 
 def scored(model, frames):
-    return np.concatenate([probabilities for _, probabilities in model.score(frames)])
+    return np.concatenate([probabilities for _, probabilities in model.score([frames])])
 
 
 @pytest.mark.parametrize("rows", [1, 9, 10, 32, 33, 100])

@@ -1,6 +1,6 @@
 """`score` and `evaluate`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ import polars as pl
 from surgewatch.columns import IDENTIFIERS, LABEL, PORTS, PROTOCOL
 from surgewatch.files import StrPath, check_output
 from surgewatch.model.metrics import Evaluation, Tally
-from surgewatch.model.table_model import THRESHOLD, TableModel
+from surgewatch.model.table_model import THRESHOLD, Probabilities, TableModel
 from surgewatch.progress import Progress
 from surgewatch.tables.labels import Labels
 from surgewatch.tables.notes import LINE, Reading
@@ -55,14 +55,25 @@ def _scores(
     model.remark_on_dialects(source.reading)
 
 
-def _scored(model: TableModel, shown: dict[str, str], table: Table) -> Iterator[pl.DataFrame]:
-    """Windows never span two tables, so a table's verdicts do not depend on the others."""
-    for frame, probabilities in model.score(table.batches):
+def _verdicts(
+    model: TableModel, tables: Iterable[Table]
+) -> Iterator[tuple[pl.DataFrame, Probabilities]]:
+    """The next table is read while one is scored, so each frame bears its table's name."""
+    return model.score(
+        (frame.with_columns(file=pl.lit(table.notes.name)) for frame in table.batches)
+        for table in tables
+    )
+
+
+def _scored(
+    model: TableModel, shown: dict[str, str], tables: Iterable[Table]
+) -> Iterator[pl.DataFrame]:
+    for frame, probabilities in _verdicts(model, tables):
         yield frame.select(
             *(_identifier(column, frame).alias(spelling) for column, spelling in shown.items()),
             attack_probability=pl.Series(probabilities),
             prediction=pl.Series(probabilities >= THRESHOLD, dtype=pl.Int8),
-            file=pl.lit(table.notes.name),
+            file="file",
             line=LINE,
         )
 
@@ -90,9 +101,8 @@ def evaluate(
         check_output(Path(report), _inputs(source, model))
     labels = Labels(benign_labels, attack_labels)
     tally = Tally(labels)
-    for table in source:
-        for frame, probabilities in table_model.score(table.batches):
-            tally.add(labels.encode(frame[LABEL], table.notes.name), probabilities >= THRESHOLD)
+    for frame, probabilities in _verdicts(table_model, source):
+        tally.add(labels.encode(frame[LABEL], frame["file"][0]), probabilities >= THRESHOLD)
     source.reading.log_counts()
     table_model.remark_on_dialects(source.reading)
     labels.check()

@@ -56,7 +56,8 @@ class Detector:
         targets: int = MAX_TARGETS,
         updates: bool = False,
     ) -> None:
-        """Without `updates`, it reports a growing incident only when that takes in others."""
+        """Without `updates`, it reports a growing incident only when that takes in others, and
+        gives reasons only at the end."""
         self._judge, self._updates = judge, updates
         self._watcher = Watcher(key, protected, targets)
         self._incidents = Incidents()
@@ -146,7 +147,9 @@ class Detector:
         for change in due:
             self._reported_ns[change.tally.id] = self._now_ns
             self._grown.pop(change.tally.id, None)
-        incidents = self._described([change.tally for change in due], _EXPLAINED_PER_TICK)
+        incidents = self._described(
+            [change.tally for change in due], _EXPLAINED_PER_TICK, self._updates
+        )
         return [
             Event(
                 "start" if change.is_new else "update", incident, change.absorbed, evidence=evidence
@@ -169,12 +172,12 @@ class Detector:
         return [Event("end", incident, evidence=evidence) for incident, evidence in incidents]
 
     def _described(
-        self, tallies: list[Tally], explained: int
+        self, tallies: list[Tally], explained: int, with_reasons: bool = True
     ) -> list[tuple[Incident, Evidence | None]]:
         """Reasons and rules cost as much as 200 windows, so only the largest incidents get them."""
         largest = heapq.nlargest(explained, tallies, key=lambda tally: tally.volume.packets)
         evidence = {tally.id: self._evidence(tally) for tally in largest}
-        for tally in largest:
+        for tally in largest if with_reasons else ():
             tally.reasons = tally.reasons or reasons_for(tally.clearest, self._judge)
         observed_ns = self._now_ns - self._started_ns
         return [(tally.incident(observed_ns), evidence.get(tally.id)) for tally in tallies]

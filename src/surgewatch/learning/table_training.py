@@ -139,7 +139,7 @@ def train_table_model(
     test, tally = split.test, Tally(labels)
     frames = (pl.DataFrame(values, features, orient="row") for _, values in blocks_of(test.values))
     flagged = np.concatenate(
-        [np.empty(0, bool), *(chances >= THRESHOLD for _, chances in model.score(frames))]
+        [np.empty(0, bool), *(chances >= THRESHOLD for _, chances in model.score([frames]))]
     )
     tally.add(test.label_codes, flagged)
     unseen = ~split.duplicates(used)

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -83,11 +84,13 @@ class TableModel:
         remaining = len(inputs) - context - len(tiled)
         return np.concatenate([tiled, verdicts[-1, -remaining:]])
 
-    def score(self, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Probabilities]]:
-        """Score the batches of one table. How the table was cut into batches changes nothing."""
+    def score(
+        self, tables: Iterable[Iterable[pl.DataFrame]]
+    ) -> Iterator[tuple[pl.DataFrame, Probabilities]]:
+        """No window spans two tables, and how a table was cut into batches changes nothing."""
         pending: deque[tuple[pl.DataFrame, Future[Probabilities]]] = deque()
         with ThreadPoolExecutor(WORKERS) as pool:
-            for frame, context in self._whole_windows(frames):
+            for frame, context in chain.from_iterable(map(self._whole_windows, tables)):
                 work = pool.submit(self._score_frame, frame, context)
                 pending.append((frame.slice(context), work))
                 if len(pending) > WORKERS:

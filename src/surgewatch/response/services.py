@@ -1,6 +1,7 @@
 """The traffic that a rule must spare: what was seen before, and what every host needs."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import prod
 
 from surgewatch.packets.records import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
@@ -67,6 +68,7 @@ class Service:
         )
 
 
+@lru_cache(4096)
 def _overlap(own: Range, ranges: Ranges) -> float:
     shared = sum(max(min(last, own[1]) - max(first, own[0]) + 1, 0) for first, last in ranges)
     return shared / (own[1] - own[0] + 1) if ranges else 1

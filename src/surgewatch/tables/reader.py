@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -36,7 +36,7 @@ _IN_MEMORY = Path("the data frame")
 NOT_FINITE = "a missing or infinite value"
 NEGATIVE_DURATION = "a negative duration"
 _PARQUET_MAGIC = b"PAR1"
-_PARQUET_BATCH_ROWS = 1 << 15
+_PARQUET_READ_ROWS, _PARQUET_BATCH_ROWS = 1 << 17, 1 << 15
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Table:
     """Of text, which is read front to back."""
 
 
-TableWork = Callable[[Table], Iterator[pl.DataFrame]]
+TableWork = Callable[[Iterable[Table]], Iterator[pl.DataFrame]]
 
 
 class Tables:
@@ -116,10 +116,9 @@ class Tables:
         self._conclude()
 
     def through(self, work: TableWork, ray: str | None) -> Iterator[pl.DataFrame]:
-        """What `work` makes of each table, here or on the Ray cluster at that address."""
+        """What `work` makes of the tables, here or on the Ray cluster at that address."""
         if ray is None:
-            for table in self:
-                yield from work(table)
+            yield from work(self)
             return
         done, total = 0, total_size(self.paths)
         for made in spread(ray, partial(_worked, work, len(self.paths) > 1), self.paths):
@@ -161,7 +160,7 @@ class Tables:
 
 def _worked(work: TableWork, is_sampled: bool, path: Path) -> Iterator[pl.DataFrame | TableNotes]:
     with _open_table(path) as table:
-        yield from work(replace(table, batches=_checked(table, is_sampled)))
+        yield from work([replace(table, batches=_checked(table, is_sampled))])
     yield table.notes
 
 
@@ -235,10 +234,13 @@ def _parquet_batches(
     as_text = [name for name in schema if name in NUMBERS and name not in numeric]
     scan = scan.select(
         pl.col(name).cast(pl.Float32 if name in numeric else pl.String) for name in schema
-    ).with_row_index(LINE, 1)
+    )
     with _parquet_errors(notes.name):
-        for frame in scan.collect_batches(chunk_size=_PARQUET_BATCH_ROWS):
-            yield to_numbers(frame, as_text, notes) if as_text else frame
+        # Polars' own batches read ahead by gigabytes.
+        for first in range(0, scan.select(pl.len()).collect().item(), _PARQUET_READ_ROWS):
+            some = scan.slice(first, _PARQUET_READ_ROWS).collect().with_row_index(LINE, first + 1)
+            for frame in some.iter_slices(_PARQUET_BATCH_ROWS):
+                yield to_numbers(frame, as_text, notes) if as_text else frame
 
 
 def _checked(table: Table, is_sampled: bool) -> Iterator[pl.DataFrame]:
