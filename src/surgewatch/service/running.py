@@ -73,6 +73,7 @@ class Service:
         web_socket = None
         if address := settings.http.address:
             web_socket = parts.enter_context(bound(address, socket.SOCK_STREAM))
+            web_socket.listen()  # clients wait here until the server's thread is up
             self.http = Endpoint(address.host, web_socket.getsockname()[1])
         self.listening = [listener.endpoint for listener in listeners]
         store = self._open_store(parts)
