@@ -20,7 +20,7 @@ from tests.builders import QUICK, flow_table
 def quick(monkeypatch, tmp_path):
     """Small networks, in this process."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(comparing, "_MOST_WORKERS", 1)
+    monkeypatch.setattr(comparing, "WORKERS", 1)
     for known in (methods.METHODS, methods.ABLATIONS):
         for name, method in known.items():
             monkeypatch.setitem(known, name, replace(method, changes=QUICK | method.changes))

@@ -100,8 +100,6 @@ def labelled_rows(
             break
     tables.reading.log_counts()
     notes.remarks += tables.reading.remarks
-    if not parts:
-        raise InputError(f"{display_name(tables.paths[0])}: it holds no rows to learn from")
     if contrary:
         kind = "benign" if is_attack else "attack"
         notes.remark(f"Took {counted(contrary, 'row')} as {kind}, by the label.")

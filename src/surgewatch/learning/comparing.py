@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -21,13 +20,14 @@ from surgewatch.learning.methods import Method
 from surgewatch.learning.protocols import Trial
 from surgewatch.learning.settings import FEATURES
 from surgewatch.model.comparison import Run, TrialFacts
+from surgewatch.model.file import WORKERS
 from surgewatch.model.metrics import Confusion
 from surgewatch.model.table_model import THRESHOLD
 from surgewatch.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_MOST_WORKERS, _CURVE_POINTS, _BINS = 8, 80, 10
+_CURVE_POINTS, _BINS = 80, 10
 
 
 def facts_of(trial: Trial, columns: list[str]) -> TrialFacts:
@@ -69,7 +69,7 @@ def runs_of(
     )
     if len(waiting) < len(jobs):
         log.info("Resuming: %d of %d runs are done.", len(jobs) - len(waiting), len(jobs))
-    workers = min(os.cpu_count() or 1, _MOST_WORKERS, max(len(waiting), 1))
+    workers = min(WORKERS, max(len(waiting), 1))
     calls = (delayed(_run)(*jobs[path], methods[jobs[path][1]], columns, path) for path in waiting)
     finished = Parallel(workers, batch_size=1, return_as="generator_unordered")(calls)
     for done, run in enumerate(finished, start=len(jobs) - len(waiting) + 1):

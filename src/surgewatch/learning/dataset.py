@@ -126,8 +126,6 @@ def _in_order(
     for reason, names in unordered.items():
         advice = "" if reason == _NO_TIMES else " To sort by time, give --time-format."
         tables.reading.remark(f"Kept the file order of {some_of(names)}: {reason}.{advice}")
-    if not facts:
-        raise InputError("the tables hold no rows")
     whole = pl.concat(facts)
     order = np.argsort(whole["time"].to_numpy(), kind="stable").astype(
         np.min_scalar_type(file.rows)

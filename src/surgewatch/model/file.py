@@ -29,7 +29,7 @@ INPUT = "windows"
 OUTPUT = "attack_probability"
 MAX_BYTES = 256 << 20
 WORKERS = min(os.cpu_count() or 1, 8)
-"""Threads that run batches side by side."""
+"""How many batches, or trainings, run side by side."""
 BUNDLED = Path(__file__).with_name("bundled")
 
 _DESCRIPTION_KEY = b"surgewatch"

@@ -236,7 +236,7 @@ def _parquet_batches(
         pl.col(name).cast(pl.Float32 if name in numeric else pl.String) for name in schema
     )
     with _parquet_errors(notes.name):
-        # Polars' own batches read ahead by gigabytes.
+        # Polars' own batches read far ahead.
         for first in range(0, scan.select(pl.len()).collect().item(), _PARQUET_READ_ROWS):
             some = scan.slice(first, _PARQUET_READ_ROWS).collect().with_row_index(LINE, first + 1)
             for frame in some.iter_slices(_PARQUET_BATCH_ROWS):
