@@ -7,12 +7,12 @@ import polars as pl
 
 import surgewatch
 from benchmarks.common import DATA, SURGEWATCH, WORK, heading, row, run
-from surgewatch.columns import LABEL
-from surgewatch.learning.methods import METHODS
-from surgewatch.model.encoding import values_of
-from surgewatch.model.table_model import THRESHOLD, TableModel
-from surgewatch.tables.labels import Kind, Labels
-from surgewatch.tables.reader import Tables
+from surgewatch.inputs.tables.columns import LABEL
+from surgewatch.inputs.tables.labels import Kind, Labels
+from surgewatch.inputs.tables.reader import Tables
+from surgewatch.research.encoding import values_of
+from surgewatch.research.methods import METHODS
+from surgewatch.research.table_model import THRESHOLD, TableModel
 from tests.own_service import meters
 from training.corpus import public_captures
 

@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import WORK, heading, row
-from surgewatch.detection.detector import Detector
-from surgewatch.detection.features import COLUMN, NAMES, has_sample
-from surgewatch.learning.traffic_examples import TrafficExamples
-from surgewatch.model.traffic_model import TrafficModel
-from surgewatch.packets.hashing import new_key
-from surgewatch.simulation.dice import Dice
-from surgewatch.simulation.scenarios import View
+from surgewatch.core.hashing import new_key
+from surgewatch.detection.classifier import TrafficModel
+from surgewatch.detection.features import COLUMN, FEATURE_NAMES, has_sample
+from surgewatch.detector import Detector
+from surgewatch.training.simulation.randomness import RandomSource
+from surgewatch.training.simulation.scenarios import View
+from surgewatch.training.traffic_examples import TrafficExamples
 from training import traffic_model
 from training.corpus import Capture, is_at, public_captures, recorded_captures
 from training.traffic_model import FOLDS, fold_of
@@ -25,19 +25,19 @@ _FLOW_KEY = ["source_low", "source_port", "destination_port"]
 VIEWS = {
     "as captured": View(),
     "inbound only": View(inbound_only=True),
-    "sampled 1:10": View(one_in=10),
-    "sampled 1:100": View(one_in=100),
-    "sampled 1:1000": View(one_in=1000),
+    "sampled 1:10": View(sampling_rate=10),
+    "sampled 1:100": View(sampling_rate=100),
+    "sampled 1:1000": View(sampling_rate=1000),
     "exported records": View(is_exported=True),
 }
 
 
 def seen(capture: Capture, view: View) -> np.ndarray:
-    return view.of(Dice(0), capture.flows, capture.inbound())
+    return view.of(RandomSource(0), capture.flows, capture.inbound())
 
 
-def incidents_in(judge, flows: np.ndarray) -> list:
-    detector = Detector(judge, new_key(0), targets=4096)
+def incidents_in(classifier, flows: np.ndarray) -> list:
+    detector = Detector(classifier, new_key(0), targets=4096)
     return [e.incident for e in detector.add(flows) + detector.finish() if e.kind == "end"]
 
 
@@ -52,7 +52,7 @@ def _summaries(windows: np.ndarray) -> np.ndarray:
 class Trees:
     """LightGBM in the Transformer's place: one model for windows, and one for their samples."""
 
-    ordinary = np.zeros(len(NAMES), np.float32)
+    ordinary = np.zeros(len(FEATURE_NAMES), np.float32)
 
     def __init__(self, examples: TrafficExamples) -> None:
         import lightgbm
@@ -74,7 +74,7 @@ class Trees:
 
     def log_odds(self, windows: np.ndarray) -> np.ndarray:
         log_odds = self._samples.predict(
-            windows.reshape(-1, len(NAMES)), raw_score=True, num_threads=1
+            windows.reshape(-1, len(FEATURE_NAMES)), raw_score=True, num_threads=1
         )
         log_odds = log_odds.reshape(len(windows), -1)
         log_odds[:, 0] = self._windows.predict(_summaries(windows), raw_score=True, num_threads=1)
@@ -95,10 +95,10 @@ def train_folds() -> None:
         list(pool.map(_train_without, range(len(FOLDS))))
 
 
-def score(judges: list, captures: list[Capture], view: View) -> tuple[Counter, list[str]]:
+def score(classifiers: list, captures: list[Capture], view: View) -> tuple[Counter, list[str]]:
     counts, errors = Counter(), []
     for capture in captures:
-        incidents = incidents_in(judges[fold_of(capture.network)], seen(capture, view))
+        incidents = incidents_in(classifiers[fold_of(capture.network)], seen(capture, view))
         on_victim = [each for each in incidents if each.target == capture.victim]
         others = [each for each in incidents if each.target != capture.victim]
         named = any(each.vectors[0].name == capture.vector for each in on_victim)
@@ -115,7 +115,7 @@ def score(judges: list, captures: list[Capture], view: View) -> tuple[Counter, l
 def _rates(capture: Capture, view: View) -> pl.DataFrame:
     """Each address's packets, bytes and flows in each second, and their last minute's means."""
     flows = seen(capture, view)
-    share = flows["weight"] / np.maximum(flows["seconds"], 1)
+    share = flows["sampling_rate"] / np.maximum(flows["seconds"], 1)
     rows = pl.DataFrame(
         {
             "host": flows["destination_low"].copy(),
@@ -157,8 +157,8 @@ def thresholds(captures: list[Capture], view: View) -> list[tuple[int, int]]:
 
 def report() -> None:
     folds = range(len(FOLDS))
-    judges = {
-        "surgewatch": [TrafficModel(WORK / f"fold-{fold}.onnx", NAMES) for fold in folds],
+    classifiers = {
+        "surgewatch": [TrafficModel(WORK / f"fold-{fold}.onnx", FEATURE_NAMES) for fold in folds],
         "LightGBM": [pickle.loads((WORK / f"fold-{fold}.trees").read_bytes()) for fold in folds],
     }
     captures, notes = public_captures(), []
@@ -166,7 +166,7 @@ def report() -> None:
         "View", "Method", "Caught, of 9", "With its main vector", "Other addresses", "False, in 158"
     )
     for name, view in VIEWS.items():
-        for method, by_fold in judges.items():
+        for method, by_fold in classifiers.items():
             counts, errors = score(by_fold, captures, view)
             row(name, method, *(counts[key] for key in ("caught", "named", "others", "false")))
             notes += [f"{name}: {error}" for error in errors if method == "surgewatch"]
@@ -174,5 +174,5 @@ def report() -> None:
             ("fixed", "adaptive"), thresholds(captures, view), strict=True
         ):
             row(name, f"best {method} threshold", caught, "", others, 0)
-    counts, errors = score(judges["surgewatch"], recorded_captures(), View())
+    counts, errors = score(classifiers["surgewatch"], recorded_captures(), View())
     print(f"\nRecorded programs, left out of training: {dict(counts)}", *errors, *notes, sep="\n")

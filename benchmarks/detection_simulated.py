@@ -8,50 +8,50 @@ from itertools import chain
 import numpy as np
 
 from benchmarks.common import heading, row
-from surgewatch.detection.detector import Detector
-from surgewatch.detection.features import NAMES
-from surgewatch.model.traffic_model import TrafficModel
-from surgewatch.packets.hashing import new_key
-from surgewatch.records.flow import flows_of
-from surgewatch.records.incident import VectorName, moment
-from surgewatch.simulation.attacks import LEAST_PPS, STATEFUL, Attack
-from surgewatch.simulation.dice import Dice
-from surgewatch.simulation.hosts import Load
-from surgewatch.simulation.network import FIRST_HOST, BusyNetwork
-from surgewatch.simulation.parties import always
-from surgewatch.simulation.scenarios import View
-from surgewatch.simulation.stream import packets_of
-from surgewatch.simulation.views import as_packets
-from surgewatch.simulation.wire import joined
+from surgewatch.core.flow import flows_of
+from surgewatch.core.hashing import new_key
+from surgewatch.core.incident import VectorName, moment
+from surgewatch.detection.classifier import TrafficModel
+from surgewatch.detection.features import FEATURE_NAMES
+from surgewatch.detector import Detector
+from surgewatch.training.simulation.attacks import LEAST_PPS, STATEFUL, Attack
+from surgewatch.training.simulation.hosts import Load
+from surgewatch.training.simulation.network import FIRST_HOST, BusyNetwork
+from surgewatch.training.simulation.parties import always
+from surgewatch.training.simulation.randomness import RandomSource
+from surgewatch.training.simulation.scenarios import View
+from surgewatch.training.simulation.stream import packets_of
+from surgewatch.training.simulation.views import as_packets
+from surgewatch.training.simulation.wire import joined
 
 # Training draws from family 0, and we chose settings on families 2 to 4. `adapt` rehearses 5.
 TEST_FAMILY = 6
 VIEWS = {
     "whole": View(),
     "inbound only": View(inbound_only=True),
-    "sampled 1:100": View(one_in=100),
-    "sampled 1:1000": View(one_in=1000),
+    "sampled 1:100": View(sampling_rate=100),
+    "sampled 1:1000": View(sampling_rate=1000),
     "exported records": View(is_exported=True),
 }
 
 
-def one_attack(judge, dice: Dice, view: View, vector: VectorName) -> dict:
+def one_attack(classifier, random: RandomSource, view: View, vector: VectorName) -> dict:
     """A host with its ordinary traffic for 10 s, then under attack for 30 s or 150,000 packets."""
-    boost = max(view.one_in / 10, 1)
+    boost = max(view.sampling_rate / 10, 1)
     most = 2000 if vector == VectorName.SLOW_CONNECTIONS else 100_000 * boost
-    pps = dice.scale(max(LEAST_PPS[vector], 2.5 * view.one_in), most)
+    pps = random.scale(max(LEAST_PPS[vector], 2.5 * view.sampling_rate), most)
     end = 10 + min(150_000 * boost / pps, 30)
-    load, host = Load(dice, end, boost), FIRST_HOST + 7
-    streams = [load.role(always(host), dice.scale(10, 1000)) for _ in range(dice.pick(0, 1, 2))]
+    load, host = Load(random, end, boost), FIRST_HOST + 7
+    streams = [load.role(always(host), random.scale(10, 1000)) for _ in range(random.pick(0, 1, 2))]
     streams += load.noise(host)
     streams.append(
-        Attack(vector, pps / boost, 10, end).stream(dice, always(host), not view.inbound_only)
+        Attack(vector, pps / boost, 10, end).stream(random, always(host), not view.inbound_only)
     )
-    simulated = joined(list(packets_of(dice, streams, end)))
+    simulated = joined(list(packets_of(random, streams, end)))
     flows = flows_of(as_packets(simulated))
     began = moment(flows["end_ns"][simulated["attack"]][0])
-    detector = Detector(judge, new_key(0), targets=2048)
-    events = detector.add(view.of(dice, flows, simulated["destination"] == host, boost))
+    detector = Detector(classifier, new_key(0), targets=2048)
+    events = detector.add(view.of(random, flows, simulated["destination"] == host, boost))
     incidents = [event.incident for event in events + detector.finish() if event.kind == "end"]
     found = [each for each in incidents if each.target == "198.18.0.7" and each.end > began]
     return {
@@ -65,18 +65,23 @@ def one_attack(judge, dice: Dice, view: View, vector: VectorName) -> dict:
 
 
 def attacks(name: str, count: int = 1100, family: int = TEST_FAMILY, model=None) -> list[dict]:
-    judge, view = TrafficModel(model, NAMES), VIEWS[name]
-    vectors = [each for each in VectorName if view.one_in == 1 or each not in STATEFUL]
+    classifier, view = TrafficModel(model, FEATURE_NAMES), VIEWS[name]
+    vectors = [each for each in VectorName if view.sampling_rate == 1 or each not in STATEFUL]
     return [
-        one_attack(judge, Dice([family, seed], held_out=True), view, vectors[seed % len(vectors)])
+        one_attack(
+            classifier,
+            RandomSource([family, seed], held_out=True),
+            view,
+            vectors[seed % len(vectors)],
+        )
         for seed in range(count)
     ]
 
 
 def quiet_network(number: int, seconds: float = 3600, family: int = TEST_FAMILY, model=None):
     """Each hour is another network of 1,000 hosts. Every address is watched, outside ones too."""
-    network = BusyNetwork(Dice([family, 1, number], held_out=True), 1000, 2000, seconds)
-    detector, packets, events = Detector(TrafficModel(model, NAMES), new_key(number)), 0, []
+    network = BusyNetwork(RandomSource([family, 1, number], held_out=True), 1000, 2000, seconds)
+    detector, packets, events = Detector(TrafficModel(model, FEATURE_NAMES), new_key(number)), 0, []
     for batch in network.packets():
         packets += len(batch)
         events += detector.add(flows_of(batch))
@@ -86,15 +91,15 @@ def quiet_network(number: int, seconds: float = 3600, family: int = TEST_FAMILY,
 
 def decoys() -> tuple[int, float]:
     """10,000 decoys in as many subnets get 200 SYNs a second each; the victim, 5,000."""
-    dice = Dice([TEST_FAMILY, 2], held_out=True)
+    random = RandomSource([TEST_FAMILY, 2], held_out=True)
     lures = (11 << 24) + (np.arange(10_000) << 12)
     noise = Attack(VectorName.SYN_FLOOD, 2e6, 0, 8).stream(
-        dice, lambda n: dice.rng.choice(lures, n)
+        random, lambda n: random.rng.choice(lures, n)
     )
-    flood = Attack(VectorName.UDP_AMPLIFICATION, 5000, 4, 8).stream(dice, always(FIRST_HOST))
-    detector = Detector(TrafficModel(None, NAMES), new_key(0))
+    flood = Attack(VectorName.UDP_AMPLIFICATION, 5000, 4, 8).stream(random, always(FIRST_HOST))
+    detector = Detector(TrafficModel(None, FEATURE_NAMES), new_key(0))
     batches = (
-        detector.add(flows_of(as_packets(part))) for part in packets_of(dice, [noise, flood], 8)
+        detector.add(flows_of(as_packets(part))) for part in packets_of(random, [noise, flood], 8)
     )
     events = [event for event in chain(*batches, detector.finish()) if event.kind == "end"]
     (victim,) = [event.incident for event in events if event.incident.target == "198.18.0.0"]

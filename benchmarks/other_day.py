@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import DATA, heading, row
-from surgewatch.columns import LABEL, MEASUREMENTS, PROTOCOL
-from surgewatch.learning.dataset import fingerprints
-from surgewatch.model.encoding import KEY, selected, values_of
-from surgewatch.model.table_model import THRESHOLD, TableModel
-from surgewatch.tables.reader import Tables
+from surgewatch.inputs.tables.columns import LABEL, MEASUREMENTS, PROTOCOL
+from surgewatch.inputs.tables.reader import Tables
+from surgewatch.research.dataset import fingerprints
+from surgewatch.research.encoding import KEY, selected, values_of
+from surgewatch.research.table_model import THRESHOLD, TableModel
 
 RAW, CLEANED = DATA / "tables/cic-ddos2019", DATA / "tables/cic-ddos2019-cleaned"
 TREE_FEATURES = [n for n in MEASUREMENTS if "Header" not in n and n != "min_seg_size_forward"]

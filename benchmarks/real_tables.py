@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.common import WORK, heading, row
-from surgewatch.model.table_model import THRESHOLD, TableModel
+from surgewatch.research.table_model import THRESHOLD, TableModel
 from training.corpus import public_captures
 from training.table_model import COLUMNS, all_stretches, table_of, train
 from training.traffic_model import FOLDS, fold_of

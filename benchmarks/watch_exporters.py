@@ -55,12 +55,12 @@ def _live(capture: Capture, kind: str) -> set[tuple[str, str]]:
             watch = stack.enter_context(Process("--listen", "127.0.0.1:0"))
             export(kind, _plain(capture), watch.port, folder)
             return _ended(watch)
-        sender, watcher = stack.enter_context(namespace()), stack.enter_context(namespace())
-        sender.join(watcher, "out0", "in0")
+        sender, aggregator = stack.enter_context(namespace()), stack.enter_context(namespace())
+        sender.join(aggregator, "out0", "in0")
         feed = ("--listen", "127.0.0.1:0") if kind == "sFlow" else ("--interface", "in0")
-        watch = stack.enter_context(Process(*feed, prefix=watcher.prefix))
+        watch = stack.enter_context(Process(*feed, prefix=aggregator.prefix))
         if kind == "sFlow":
-            call = [*watcher.prefix, *pmacct(watch.port, folder, "pcap_interface: in0")]
+            call = [*aggregator.prefix, *pmacct(watch.port, folder, "pcap_interface: in0")]
             agent = stack.enter_context(subprocess.Popen(call, stderr=subprocess.DEVNULL))
             stack.callback(agent.send_signal, 2)
             time.sleep(3)
@@ -127,9 +127,9 @@ def replay() -> None:
     attacks, benign = _captures()
     print("\nOver a veth pair, the same victims and vectors:", _same_as_on_packets("veth", attacks))
     benign = [each for each in benign if _plain(each).read_bytes()[20] == 1]
-    with namespace() as sender, namespace() as watcher:
-        sender.join(watcher, "out0", "in0")
-        with Process("--interface", "in0", prefix=watcher.prefix) as watch:
+    with namespace() as sender, namespace() as aggregator:
+        sender.join(aggregator, "out0", "in0")
+        with Process("--interface", "in0", prefix=aggregator.prefix) as watch:
             call = *sender.prefix, "timeout", str(_BENIGN_SECONDS), "tcpreplay", "--intf1=out0"
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             players = [
@@ -138,5 +138,5 @@ def replay() -> None:
             for player in players:
                 player.wait()
             false = _ended(watch)
-        sent = watcher.run("cat", "/proc/self/net/dev").split("in0:")[1].split()[1]
+        sent = aggregator.run("cat", "/proc/self/net/dev").split("in0:")[1].split()[1]
     print(f"The first minute of {len(benign)} Ethernet captures at once, {sent} packets: {false}")

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import heading, row
-from surgewatch.packets.addresses import network_of, text_of
+from surgewatch.core.addresses import prefix_of, text_of
 from tests.export_builders import netflow5, sflow
 from tests.live import Process
 from tests.packet_builders import SERVER, ethernet, ip, tcp, udp
@@ -54,7 +54,7 @@ def _samples(name: str) -> list[tuple]:
     flows = capture.flows[(capture.flows["tag"] > 0) & np.isin(capture.flows["protocol"], (6, 17))]
     return [
         (
-            text_of(network_of(0, flow["source_low"])),
+            text_of(prefix_of(0, flow["source_low"])),
             int(flow["source_port"]),
             SERVER,
             *map(

@@ -11,12 +11,12 @@ import numpy as np
 import requests
 
 from benchmarks.common import SURGEWATCH, WORK, cached, heading, median_run, row
-from surgewatch.records.flow import flows_of
-from surgewatch.records.incident import VectorName
-from surgewatch.simulation.attacks import Attack
-from surgewatch.simulation.dice import Dice
-from surgewatch.simulation.network import BusyNetwork
-from surgewatch.simulation.views import FlowCache
+from surgewatch.core.flow import flows_of
+from surgewatch.core.incident import VectorName
+from surgewatch.training.simulation.attacks import Attack
+from surgewatch.training.simulation.network import BusyNetwork
+from surgewatch.training.simulation.randomness import RandomSource
+from surgewatch.training.simulation.views import FlowCache
 from tests.export_builders import capture_of, message, template
 from tests.live import Process
 
@@ -33,7 +33,7 @@ class Router:
 
     def __init__(self) -> None:
         flood = Attack(VectorName.SYN_FLOOD, 10_000, 0, 16)
-        network = BusyNetwork(Dice(5), 20_000, 25_000, 16, [flood])
+        network = BusyNetwork(RandomSource(5), 20_000, 25_000, 16, [flood])
         flows = FlowCache(1, 60, 0.1).export(flows_of(np.concatenate(list(network.packets()))))
         self._flows = np.resize(flows, _POOL)
         self._records = np.zeros(_POOL, _RECORD)

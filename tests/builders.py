@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 
-from surgewatch.columns import FLAG_COUNTS, MEASUREMENTS
-from surgewatch.tables.reader import Tables
+from surgewatch.inputs.tables.columns import FLAG_COUNTS, MEASUREMENTS
+from surgewatch.inputs.tables.reader import Tables
 
 QUICK = {"width": 16, "feed_forward": 16, "layers": 1, "epochs": 2, "steps_per_epoch": 40}
 

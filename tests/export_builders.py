@@ -7,11 +7,11 @@ from ipaddress import ip_address
 
 import numpy as np
 
-from surgewatch.exports.collector import EVERYONE, Collector
-from surgewatch.exports.frames import to_frame
-from surgewatch.packets.addresses import number_of, parsed
-from surgewatch.packets.capture import Captures
-from surgewatch.packets.datagrams import DATAGRAM, Datagrams, datagrams_in
+from surgewatch.core.addresses import number_of, parsed
+from surgewatch.inputs.netflow.collector import EVERYONE, Collector
+from surgewatch.inputs.netflow.frames import records_frame
+from surgewatch.inputs.pcap.capture import Captures
+from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams, datagrams_in
 from tests.packet_builders import CLIENT, SERVER, START, ip, pcap, udp
 
 ROUTER = "192.0.2.1"
@@ -110,7 +110,7 @@ def new_collector(rate=0):
 
 
 def rows_of(collector, *datagrams, **origin):
-    return to_frame(collector.decode(batch_of(*datagrams, **origin))).to_dicts()
+    return records_frame(collector.decode(batch_of(*datagrams, **origin))).to_dicts()
 
 
 def capture_of(timed_datagrams, sender=ROUTER):

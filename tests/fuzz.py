@@ -19,7 +19,7 @@ _BETWEEN = b"\xfe<>\xfe"
 
 
 def packets(content):
-    from surgewatch.packets.capture import Captures
+    from surgewatch.inputs.pcap.capture import Captures
 
     (path := WORK / f"fuzzed-{os.getpid()}").write_bytes(content)
     captures = Captures(path)
@@ -30,8 +30,8 @@ def packets(content):
 
 
 def exports(content):
-    from surgewatch.exports.conversion import flows_from
-    from surgewatch.exports.frames import to_frame
+    from surgewatch.inputs.netflow.conversion import flows_from
+    from surgewatch.inputs.netflow.frames import records_frame
     from tests.export_builders import batch_of, new_collector
 
     collector = new_collector()
@@ -39,14 +39,14 @@ def exports(content):
         decoded = collector.decode(batch_of(datagram))
         assert (flows_from(decoded)["packets"] >= 1).all()
         if len(decoded.records):
-            to_frame(decoded).to_dicts()
+            records_frame(decoded).to_dicts()
 
 
 @cache
 def _bundled(kind):
     import onnx
 
-    from surgewatch.model.file import BUNDLED
+    from surgewatch.core.model_file import BUNDLED
 
     model = onnx.load(BUNDLED / f"{kind}.onnx")
     description = model.metadata_props[0].value
@@ -58,10 +58,10 @@ def models(content):
     """The checksum is made to fit, or nothing behind it would be reached."""
     import numpy as np
 
-    from surgewatch.detection.features import NAMES, POSITIONS
-    from surgewatch.model.file import seal
-    from surgewatch.model.table_model import TableModel
-    from surgewatch.model.traffic_model import TrafficModel
+    from surgewatch.core.model_file import seal
+    from surgewatch.detection.classifier import TrafficModel
+    from surgewatch.detection.features import FEATURE_NAMES, POSITIONS
+    from surgewatch.research.table_model import TableModel
 
     kind = "table" if b"encoding" in content else "traffic"
     with contextlib.suppress(ValueError, TypeError, RecursionError):
@@ -72,7 +72,7 @@ def models(content):
         chances = model.probabilities(np.ones((70, len(model.encoding.columns)), np.float32))
         assert chances.shape == (70,)
     else:
-        model = TrafficModel(path, NAMES)
+        model = TrafficModel(path, FEATURE_NAMES)
         chances = model.log_odds(np.tile(model.ordinary, (1, POSITIONS, 1)))
     assert np.isfinite(chances).all()
 
@@ -103,7 +103,7 @@ def _fuzz(reader, corpus, seconds):
     import numpy as np
 
     with atheris.instrument_imports(include=["surgewatch"]):
-        from surgewatch import jit
+        from surgewatch.core import jit
 
         class Fields(np.record):
             def __getattribute__(self, name):  # as in Numba, a field may be called 'size'

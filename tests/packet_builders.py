@@ -5,8 +5,8 @@ from ipaddress import ip_address
 
 import numpy as np
 
-from surgewatch.packets.capture import Captures
-from surgewatch.packets.records import PACKET
+from surgewatch.core.packet import PACKET
+from surgewatch.inputs.pcap.capture import Captures
 
 CLIENT, SERVER = "198.51.100.1", "203.0.113.7"
 CLIENT6, SERVER6 = "2001:db8::1", "2001:db8:0:1::7"

@@ -5,16 +5,16 @@ from ipaddress import ip_address
 
 import numpy as np
 
-from surgewatch.detection.detector import Detector
-from surgewatch.detection.features import NAMES
-from surgewatch.model.traffic_model import TrafficModel
-from surgewatch.packets.addresses import Prefixes
-from surgewatch.packets.hashing import new_key
-from surgewatch.packets.records import IPV4_MAPPED, IPV6
-from surgewatch.records.flow import FLOW
+from surgewatch.core.addresses import PrefixSet
+from surgewatch.core.flow import FLOW
+from surgewatch.core.hashing import new_key
+from surgewatch.core.packet import IPV4_MAPPED, IPV6
+from surgewatch.detection.classifier import TrafficModel
+from surgewatch.detection.features import FEATURE_NAMES
+from surgewatch.detector import Detector
 
 START_NS = 1_800_000_000 * 10**9
-MODEL = TrafficModel(None, NAMES)
+MODEL = TrafficModel(None, FEATURE_NAMES)
 
 
 class Traffic:
@@ -52,14 +52,14 @@ class Traffic:
         for side, (address, port) in (("source", source), ("destination", destination)):
             flows[f"{side}_high"], flows[f"{side}_low"] = self._halves(address)
             flows[f"{side}_port"] = port
-        flows["weight"] = flows["packets"] = 1
+        flows["sampling_rate"] = flows["packets"] = 1
         flows["protocol"] = 6 if flags else 58 if protocol == 1 and self.ipv6 else protocol
         flows["flags"] = sum(1 << "FSRPA".index(flag) for flag in flags or "")
         flows["payload_bytes"], flows["window"] = payload, 14_600
         flows["ip_bytes"] = flows["payload_bytes"] + (40 if flags else 28) + 20 * self.ipv6
         for name, value in fields.items():
             flows[name] = value
-        flows["traits"] |= np.uint8(IPV6 * self.ipv6)
+        flows["record_flags"] |= np.uint8(IPV6 * self.ipv6)
         self._parts.append(flows)
 
     def web(self, start, end, rate, host):
@@ -107,8 +107,8 @@ class Traffic:
         return flows[np.argsort(flows["arrival_ns"], kind="stable")]
 
 
-def events_in(flows, batch=1 << 16, protect=(), targets=4096, judge=MODEL):
-    detector = Detector(judge, new_key(0), Prefixes(protect), targets)
+def events_in(flows, batch=1 << 16, protect=(), targets=4096, classifier=MODEL):
+    detector = Detector(classifier, new_key(0), PrefixSet(protect), targets)
     events = [e for at in range(0, len(flows), batch) for e in detector.add(flows[at : at + batch])]
     return events + detector.finish()
 

@@ -13,12 +13,12 @@ import numpy as np
 
 import surgewatch
 from benchmarks.common import DATA, WORK
-from surgewatch.packets.addresses import Prefixes
-from surgewatch.packets.capture import Captures
-from surgewatch.packets.records import LATER_FRAGMENT, PACKET, SYN, TCP, UDP
-from surgewatch.records.flow import flows_of
-from surgewatch.tables.flow_records import flow_records
-from surgewatch.tables.reader import Tables
+from surgewatch.core.addresses import PrefixSet
+from surgewatch.core.flow import flows_of
+from surgewatch.core.packet import LATER_FRAGMENT, PACKET, SYN, TCP, UDP
+from surgewatch.inputs.pcap.capture import Captures
+from surgewatch.inputs.tables.flow_records import flow_records
+from surgewatch.inputs.tables.reader import Tables
 from training.record import SERVER
 
 # From the descriptions in labels.tsv.
@@ -31,12 +31,12 @@ _ATTACKERS = {
 _FRAGMENTED_DNS = "dns-amplification-fragmented.pcap"
 RECORDED, CIC_TABLES = "loopback", "CIC tables"
 
-for part in ("packets", "api", "tables", "remarks"):
+for part in ("inputs", "api", "core"):
     logging.getLogger(f"surgewatch.{part}").setLevel(logging.ERROR)
 
 
 def is_at(flows: np.ndarray, side: str, address: str) -> np.ndarray:
-    return Prefixes([address]).contain(flows[f"{side}_high"], flows[f"{side}_low"])
+    return PrefixSet([address]).contain(flows[f"{side}_high"], flows[f"{side}_low"])
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Capture:
             if self.path.name == _FRAGMENTED_DNS:
                 to_ssh = (flows["source_port"] == 53) & (flows["destination_port"] == 22)
                 is_attack &= (flows["protocol"] == UDP) & (
-                    to_ssh | (flows["traits"] & LATER_FRAGMENT > 0)
+                    to_ssh | (flows["record_flags"] & LATER_FRAGMENT > 0)
                 )
             flows["tag"] = is_attack
         return flows

@@ -12,20 +12,22 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import DATA
-from surgewatch.columns import LABEL
-from surgewatch.learning.dataset import Stretch, load_rows, split_rows
-from surgewatch.learning.metered import metered, simulated_stretches
-from surgewatch.learning.settings import FEATURES, Settings, resolve
-from surgewatch.model.encoding import KEY
-from surgewatch.model.file import BUNDLED
-from surgewatch.packets.capture import Captures
-from surgewatch.packets.records import PACKET
-from surgewatch.tables.labels import Labels
-from surgewatch.tables.reader import Tables
+from surgewatch.core.model_file import BUNDLED
+from surgewatch.core.packet import PACKET
+from surgewatch.inputs.pcap.capture import Captures
+from surgewatch.inputs.tables.columns import LABEL
+from surgewatch.inputs.tables.labels import Labels
+from surgewatch.inputs.tables.reader import Tables
+from surgewatch.research.dataset import Stretch, load_rows, split_rows
+from surgewatch.research.encoding import KEY
+from surgewatch.research.metered import metered, simulated_stretches
+from surgewatch.training.hyperparameters import FEATURES, Hyperparameters, resolve
 from training.corpus import Capture, public_captures
 
 COLUMNS = (*FEATURES["default"], KEY)
-SETTINGS = resolve("default", Settings(width=48, feed_forward=96, epochs=24, input_noise=0.1))
+SETTINGS = resolve(
+    "default", Hyperparameters(width=48, feed_forward=96, epochs=24, input_noise=0.1)
+)
 _SCENARIOS, _SIMULATED_ROWS, _REAL_ROWS = 4000, 192, 256
 _REAL_WEIGHT = 12
 _CIC = DATA / "tables/cic-ddos2019/01-12", DATA / "tables/cic-ddos2019-cleaned/01-12"
@@ -64,7 +66,7 @@ def all_stretches() -> dict[str, list[Stretch]]:
 
 
 def train(stretches: dict[str, list[Stretch]], output: Path, **changes) -> None:
-    from surgewatch.learning.table_training import fit_table_model
+    from surgewatch.research.table_fitting import fit_table_model
 
     settings = SETTINGS | changes
     rows = load_rows(Tables(_CIC, [*FEATURES["default"], LABEL]), COLUMNS, Labels(), None)

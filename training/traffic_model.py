@@ -13,21 +13,21 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import WORK
-from surgewatch.detection.features import NAMES
-from surgewatch.learning.traffic_examples import TrafficExamples, examples_of
-from surgewatch.model.file import BUNDLED
-from surgewatch.model.traffic_model import TrafficModel
-from surgewatch.records.flow import flows_of
-from surgewatch.simulation.attacks import LEAST_PPS
-from surgewatch.simulation.dice import Dice
-from surgewatch.simulation.network import BusyNetwork
-from surgewatch.simulation.scenarios import (
+from surgewatch.core.flow import flows_of
+from surgewatch.core.model_file import BUNDLED
+from surgewatch.detection.classifier import TrafficModel
+from surgewatch.detection.features import FEATURE_NAMES
+from surgewatch.training.simulation.attacks import LEAST_PPS
+from surgewatch.training.simulation.network import BusyNetwork
+from surgewatch.training.simulation.randomness import RandomSource
+from surgewatch.training.simulation.scenarios import (
     View,
     flash_crowd,
     random_scenario,
     small_talk,
     sudden_flood,
 )
+from surgewatch.training.traffic_examples import TrafficExamples, examples_of
 from training.corpus import (
     CIC_TABLES,
     RECORDED,
@@ -53,31 +53,33 @@ def _captures() -> list[Capture]:
 
 
 def _simulated(seeds: range, critic: Path | None = None) -> TrafficExamples:
-    judge, parts = critic and TrafficModel(critic, NAMES), []
+    classifier, parts = critic and TrafficModel(critic, FEATURE_NAMES), []
     for seed in seeds:
-        dice = Dice([0, seed], held_out=False)
-        scenario = random_scenario(dice, attacked=dice.chance(0.42 if critic else 0.5))
+        random = RandomSource([0, seed], held_out=False)
+        scenario = random_scenario(random, attacked=random.chance(0.42 if critic else 0.5))
         least = 0.6 * min((LEAST_PPS[attack.vector] for attack in scenario.attacks), default=0)
-        options = {"least_pps": least, "is_carpet": scenario.is_carpet, "critic": judge}
-        parts.append(examples_of(dice, [scenario.flows], 2 if critic else 7, **options))
+        options = {"least_pps": least, "is_carpet": scenario.is_carpet, "critic": classifier}
+        parts.append(examples_of(random, [scenario.flows], 2 if critic else 7, **options))
     return TrafficExamples.joined(parts)
 
 
 def _special(seeds: range, critic: Path) -> TrafficExamples:
-    judge, parts = TrafficModel(critic, NAMES), []
+    classifier, parts = TrafficModel(critic, FEATURE_NAMES), []
     for seed in seeds:
-        dice = Dice([0, 2, seed], held_out=False)
+        random = RandomSource([0, 2, seed], held_out=False)
         scenario = small_talk if seed in _SMALL_TALK else flash_crowd if seed % 2 else sudden_flood
-        flows = scenario(dice)
-        parts.append(examples_of(dice, [flows], 3, least_pps=40, critic=judge))
+        flows = scenario(random)
+        parts.append(examples_of(random, [flows], 3, least_pps=40, critic=classifier))
     return TrafficExamples.joined(parts)
 
 
 def _busy_network(seed: int, critic: Path) -> TrafficExamples:
-    dice = Dice([0, 1, seed], held_out=False)
-    network = BusyNetwork(dice, dice.count(50, 2000), dice.scale(300, 4000), dice.between(20, 45))
-    batches, judge = map(flows_of, network.packets()), TrafficModel(critic, NAMES)
-    return examples_of(dice, batches, 40, critic=judge, targets=8192)
+    random = RandomSource([0, 1, seed], held_out=False)
+    network = BusyNetwork(
+        random, random.count(50, 2000), random.scale(300, 4000), random.between(20, 45)
+    )
+    batches, classifier = map(flows_of, network.packets()), TrafficModel(critic, FEATURE_NAMES)
+    return examples_of(random, batches, 40, critic=classifier, targets=8192)
 
 
 def _retimed(flows: np.ndarray, speed: float, start_ns: int) -> np.ndarray:
@@ -93,10 +95,10 @@ def _readdressed(flows: np.ndarray, old: tuple, new: tuple) -> None:
         flows[high][matches], flows[low][matches] = new
 
 
-def _variant(dice: Dice, capture: Capture, hosts: list[Capture]) -> np.ndarray:
+def _variant(random: RandomSource, capture: Capture, hosts: list[Capture]) -> np.ndarray:
     """A stretch of the capture at another speed, perhaps laid over a benign one, in some view."""
-    inbound = capture.inbound(dice.pick(0, 0, 1))
-    first = int(dice.between(0, 0.7) * len(inbound)) * dice.chance(0.5)
+    inbound = capture.inbound(random.pick(0, 0, 1))
+    first = int(random.between(0, 0.7) * len(inbound)) * random.chance(0.5)
     flows, host = (
         capture.flows[first:][:_MOST_PACKETS],
         capture.flows[inbound][list(_ADDRESS[1])][0].item(),
@@ -105,28 +107,30 @@ def _variant(dice: Dice, capture: Capture, hosts: list[Capture]) -> np.ndarray:
     is_flood = capture.victim and capture.network != RECORDED
     # Floods are slowed down to 100 packets a second, and still are floods.
     slowest = min(100 * seconds / max(flows["tag"].sum(), 1), 0.5) if is_flood else 0.5
-    speed = dice.scale(slowest, 10 if is_flood else 3) if dice.chance(0.75) else 1
+    speed = random.scale(slowest, 10 if is_flood else 3) if random.chance(0.75) else 1
     flows = _retimed(flows, speed, 1 << 60)
-    if dice.chance(0.5 if capture.victim else 0.2):
-        other = dice.pick(*hosts)
-        under = _retimed(other.flows[:_MOST_PACKETS], 1, (1 << 60) - int(dice.between(0, 30e9)))
+    if random.chance(0.5 if capture.victim else 0.2):
+        other = random.pick(*hosts)
+        under = _retimed(other.flows[:_MOST_PACKETS], 1, (1 << 60) - int(random.between(0, 30e9)))
         _readdressed(under, other.flows[other.inbound()][list(_ADDRESS[1])][0].item(), host)
         flows = np.concatenate([flows, under])
         flows = flows[np.argsort(flows["end_ns"], kind="stable")]
-    elif capture.network == RECORDED and dice.chance(0.3):  # client and server on one address
+    elif capture.network == RECORDED and random.chance(0.3):  # client and server on one address
         for high, low in _ADDRESS:
             flows[high], flows[low] = host
-    view = View.random(dice)
-    one_in = 1 if capture.victim and not is_flood else min(view.one_in, max(len(flows) // 100, 1))
-    view = replace(view, one_in=one_in)
+    view = View.random(random)
+    sampling_rate = (
+        1 if capture.victim and not is_flood else min(view.sampling_rate, max(len(flows) // 100, 1))
+    )
+    view = replace(view, sampling_rate=sampling_rate)
     if capture.victim and not is_flood:  # held connections show only in a record with all flags
         view = replace(view, cache=None)
-    return view.of(dice, flows, flows["destination_low"] == host[1])
+    return view.of(random, flows, flows["destination_low"] == host[1])
 
 
 def _real(number: int, critic: Path) -> TrafficExamples:
     """Captures are only ever laid over their own fold's, so that folds stay apart."""
-    capture, dice = _captures()[number], Dice([1, number])
+    capture, random = _captures()[number], RandomSource([1, number])
     if len(capture.flows) < 10:
         return TrafficExamples.joined([])
     hosts = [
@@ -138,11 +142,11 @@ def _real(number: int, critic: Path) -> TrafficExamples:
     ]
     variants = _VARIANTS_OF_ATTACK if capture.victim else _VARIANTS_OF_BENIGN
     variants = _VARIANTS_OF_RECORDING if capture.network == RECORDED else variants
-    chosen = partial(examples_of, dice, critic=TrafficModel(critic, NAMES))
+    chosen = partial(examples_of, random, critic=TrafficModel(critic, FEATURE_NAMES))
     parts = [chosen([capture.flows], 200, least_pps=8)]
     for dialect in ("surgewatch", "cic2019"):
         parts.append(chosen(capture.table_flows(dialect), 100, least_pps=15))
-    parts += [chosen([_variant(dice, capture, hosts)], 12, least_pps=15) for _ in range(variants)]
+    parts += [chosen([_variant(random, capture, hosts)], 12, least_pps=15) for _ in range(variants)]
     return TrafficExamples.joined(parts)
 
 
@@ -197,10 +201,10 @@ def real_examples(critic: Path) -> dict[str, TrafficExamples]:
             part for part, capture in zip(real, captures, strict=True) if capture.network == network
         ]
         by_network[network] = TrafficExamples.joined(parts)
-    dice, judge = Dice(2), TrafficModel(critic, NAMES)
+    random, classifier = RandomSource(2), TrafficModel(critic, FEATURE_NAMES)
     by_network[CIC_TABLES] = TrafficExamples.joined(
         [
-            examples_of(dice, [flows], 15, least_pps=15, critic=judge)
+            examples_of(random, [flows], 15, least_pps=15, critic=classifier)
             for flows in table_records()
             for _ in range(4)
         ]
@@ -209,7 +213,7 @@ def real_examples(critic: Path) -> dict[str, TrafficExamples]:
 
 
 def train(examples: dict[str, TrafficExamples], output: Path, **changes) -> None:
-    from surgewatch.learning.traffic_training import SETTINGS, train_traffic_model
+    from surgewatch.training.traffic_training import SETTINGS, train_traffic_model
 
     validation = _simulated(_VALIDATION_SCENARIOS)
     training = TrafficExamples.joined(list(examples.values()))

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from surgewatch.errors import InputError
+from surgewatch.core.errors import InputError
 
 if TYPE_CHECKING:
     from surgewatch.api.adapting import adapt

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from surgewatch.detection import incidents, watcher
-from surgewatch.detection.detector import Detector
+from surgewatch.core import tuning
+from surgewatch.core.flow import FLOW
+from surgewatch.core.hashing import new_key
 from surgewatch.detection.windows import floor_pps
-from surgewatch.packets.hashing import new_key
-from surgewatch.records.flow import FLOW
-from surgewatch.simulation.dice import Dice
-from surgewatch.simulation.views import FlowCache, sampled
+from surgewatch.detector import Detector
+from surgewatch.training.simulation.randomness import RandomSource
+from surgewatch.training.simulation.views import FlowCache, sampled
 from tests.traffic_builders import MODEL, START_NS, Traffic, events_in, incidents_in
 
 HOST, VICTIM = 0x7107, "203.0.113.7"
@@ -76,11 +76,11 @@ def test_protect_narrows_the_targets():
     assert incidents_in(attacked_server(), protect=["203.0.113.0/24"])[0].target == VICTIM
 
 
-@pytest.mark.parametrize("one_in", [10, 100, 1000])
-def test_a_sampled_flood_at_the_stated_floor_is_found(one_in):
-    traffic, rate = Traffic(), max(floor_pps(one_in), 100)
+@pytest.mark.parametrize("sampling_rate", [10, 100, 1000])
+def test_a_sampled_flood_at_the_stated_floor_is_found(sampling_rate):
+    traffic, rate = Traffic(), max(floor_pps(sampling_rate), 100)
     traffic.amplification(0, 60, rate, HOST)
-    (incident,) = incidents_in(sampled(Dice(0), traffic.flows(), one_in))
+    (incident,) = incidents_in(sampled(RandomSource(0), traffic.flows(), sampling_rate))
     assert (incident.target, incident.estimated) == (VICTIM, True)
     assert incident.packets == pytest.approx(60 * rate, rel=0.4)
 
@@ -117,7 +117,7 @@ def test_one_burst_of_records_is_enough_if_it_spans_many_windows(seconds, is_ann
 
 
 def test_decoys_cannot_starve_a_victim_of_room_or_of_the_models_time(monkeypatch):
-    monkeypatch.setattr(watcher, "WINDOWS_PER_TICK", 8)
+    monkeypatch.setattr(tuning, "WINDOWS_PER_TICK", 8)
     traffic = Traffic()
     decoys = traffic.outsiders(1000)
     traffic.syn_flood(0, 8, 30_000, lambda count: traffic.rng.choice(decoys, count))
@@ -135,7 +135,7 @@ def test_arbitrary_headers_stay_in_bounds(seed):
     flows["protocol"] = rng.choice([1, 6, 17, 58, 200], len(flows))
     flows["packets"], flows["seconds"] = 10 ** rng.uniform(0, 6, (2, len(flows))) // 1
     flows["ip_bytes"], flows["payload_bytes"] = rng.integers(1 << 24, size=(2, len(flows)))
-    flows["weight"] = 10**seed
+    flows["sampling_rate"] = 10**seed
     for incident in incidents_in(flows):
         assert incident.start <= incident.end
         assert 0 < sum(vector.share for vector in incident.vectors) <= 1.01
@@ -150,7 +150,7 @@ def test_wrong_times_among_right_ones_hide_no_attack():
 
 
 def test_open_incidents_are_capped_and_the_largest_stays_whole(monkeypatch):
-    monkeypatch.setattr(incidents, "MAX_OPEN", 5)
+    monkeypatch.setattr(tuning, "MAX_OPEN_INCIDENTS", 5)
     traffic = Traffic()
     decoys = traffic.outsiders(40)
     traffic.syn_flood(0, 4, 20_000, lambda count: traffic.rng.choice(decoys, count))

@@ -5,8 +5,8 @@ from ipaddress import ip_address, ip_network
 import numpy as np
 import pytest
 
-from surgewatch.packets.records import FIRST_FRAGMENT, LATER_FRAGMENT
-from surgewatch.records.flow import MERGED
+from surgewatch.core.flow import IS_AGGREGATE
+from surgewatch.core.packet import FIRST_FRAGMENT, LATER_FRAGMENT
 from tests.traffic_builders import Traffic, incidents_in, shares_of
 
 HOST = 0x7107
@@ -90,9 +90,13 @@ def test_amplification_on_a_busy_nat_address_names_the_service(traffic):
 
 
 def test_later_fragments_count_toward_their_amplification(traffic):
-    times, reflectors = traffic.amplification(0, 4, 1000, HOST, 53, 1472, traits=FIRST_FRAGMENT)
+    times, reflectors = traffic.amplification(
+        0, 4, 1000, HOST, 53, 1472, record_flags=FIRST_FRAGMENT
+    )
     for size in (1480, 900):
-        traffic.send(times + 1e-5, (reflectors, 0), (HOST, 0), None, size, traits=LATER_FRAGMENT)
+        traffic.send(
+            times + 1e-5, (reflectors, 0), (HOST, 0), None, size, record_flags=LATER_FRAGMENT
+        )
     incident = the_incident(traffic)
     assert shares_of(incident) == {("udp_amplification", "dns"): 1}
     assert incident.packets == pytest.approx(12_000, rel=0.01)
@@ -141,7 +145,12 @@ def test_a_victim_may_have_any_address(victim):
 def test_one_late_record_of_a_long_stream_is_no_attack(traffic):
     traffic.web(0, 20, 5, HOST)
     packets = 3 * 3600 * 900
-    stream = {"packets": packets, "ip_bytes": 1344 * packets, "seconds": 3 * 3600, "traits": MERGED}
+    stream = {
+        "packets": packets,
+        "ip_bytes": 1344 * packets,
+        "seconds": 3 * 3600,
+        "record_flags": IS_AGGREGATE,
+    }
     ends = (traffic.outsiders(1)[0], 40_000), (HOST, 5004)
     traffic.send(np.array([15.0]), *ends, None, 1316 * packets, **stream)
     assert incidents_in(traffic.flows()) == []

@@ -6,10 +6,9 @@ from typing import Literal
 
 from surgewatch.api import own_inputs
 from surgewatch.api.inputs import flow_batches, holds_cic_tables
-from surgewatch.detection.features import NAMES
-from surgewatch.errors import InputError, require_extra
-from surgewatch.files import (
-    Inputs,
+from surgewatch.core.errors import InputError, require_extra
+from surgewatch.core.files import (
+    Paths,
     StrPath,
     as_paths,
     check_output,
@@ -17,17 +16,18 @@ from surgewatch.files import (
     find_files,
     whole_file,
 )
-from surgewatch.jit import Records
-from surgewatch.learning.settings import check_seed
-from surgewatch.model.adaptation import Adaptation, Check
-from surgewatch.model.table_model import TableModel
-from surgewatch.model.traffic_model import TrafficModel
-from surgewatch.progress import Progress
-from surgewatch.records.survey import Survey
-from surgewatch.remarks import Remarks
-from surgewatch.service.store import FILE_NAME
-from surgewatch.tables.labels import NO_LABEL, Labels
-from surgewatch.tables.reader import Tables
+from surgewatch.core.flow import Flows
+from surgewatch.core.progress import Progress
+from surgewatch.core.remarks import Remarks
+from surgewatch.daemon.storage.store import FILE_NAME
+from surgewatch.detection.classifier import TrafficModel
+from surgewatch.detection.features import FEATURE_NAMES
+from surgewatch.inputs.summary import InputSummary
+from surgewatch.inputs.tables.labels import NO_LABEL, Labels
+from surgewatch.inputs.tables.reader import Tables
+from surgewatch.research.table_model import TableModel
+from surgewatch.training.adaptation import Adaptation, Check
+from surgewatch.training.hyperparameters import check_seed
 
 _LEAST_ROWS = 10
 
@@ -35,8 +35,8 @@ _LEAST_ROWS = 10
 def adapt(
     output: StrPath,
     *,
-    benign: Inputs = (),
-    attack: Inputs = (),
+    benign: Paths = (),
+    attack: Paths = (),
     state: StrPath | None = None,
     model: StrPath | None = None,
     kind: Literal["traffic", "table"] | None = None,
@@ -65,8 +65,8 @@ def adapt(
     kind = kind or ("table" if folder is None and holds_cic_tables(normal) else "traffic")
     notes, labels = Remarks(), Labels(benign_labels, attack_labels)
 
-    def read(path: Path) -> tuple[str, Records]:
-        survey = Survey(sampling_rate, None, remarks=notes.remarks)
+    def read(path: Path) -> tuple[str, Flows]:
+        survey = InputSummary(sampling_rate, None, remarks=notes.remarks)
         batches = flow_batches([path], survey, exports, time_format, None)
         return display_name(path), own_inputs.first_records(path, batches, notes)
 
@@ -79,9 +79,12 @@ def adapt(
                 )
             checks = _adapt_table(normal, attacks, labels, model, scratch, notes, seed, progress)
         else:
-            from surgewatch.learning.traffic_adaptation import adapt_traffic_model
+            from surgewatch.training.traffic_adaptation import adapt_traffic_model
 
-            base, marked = TrafficModel(model, NAMES), own_inputs.marked_windows(folder, notes)
+            base, marked = (
+                TrafficModel(model, FEATURE_NAMES),
+                own_inputs.marked_windows(folder, notes),
+            )
             for path in normal:
                 own_inputs.refuse_labelled_attacks(path, labels)
             own = dict(map(read, normal)), dict(map(read, own_inputs.attack_files(attacks, notes)))
@@ -101,7 +104,7 @@ def _adapt_table(
     seed: int,
     progress: Progress | None,
 ) -> list[Check]:
-    from surgewatch.learning.table_adaptation import adapted_table_model
+    from surgewatch.research.table_adaptation import adapted_table_model
 
     base = TableModel.load(model)
     sources = {

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from surgewatch.columns import LABEL, PORTS, TIMESTAMP
-from surgewatch.errors import InputError, require_extra
-from surgewatch.files import StrPath, check_output
-from surgewatch.learning.dataset import check_classes, load_rows
-from surgewatch.learning.methods import ABLATIONS, COLUMNS, METHODS, Method
-from surgewatch.learning.protocols import Protocol, trials
-from surgewatch.learning.settings import FEATURES
-from surgewatch.model.comparison import Comparison
-from surgewatch.progress import Progress
-from surgewatch.remarks import Remarks
-from surgewatch.tables.labels import Labels
-from surgewatch.tables.reader import TableInputs, Tables
-from surgewatch.wording import listed, some_of
+from surgewatch.core.errors import InputError, require_extra
+from surgewatch.core.files import StrPath, check_output
+from surgewatch.core.progress import Progress
+from surgewatch.core.remarks import Remarks
+from surgewatch.core.wording import listed, some_of
+from surgewatch.inputs.tables.columns import LABEL, PORTS, TIMESTAMP
+from surgewatch.inputs.tables.labels import Labels
+from surgewatch.inputs.tables.reader import TableInputs, Tables
+from surgewatch.research.comparison_result import Comparison
+from surgewatch.research.dataset import check_classes, load_rows
+from surgewatch.research.methods import ABLATIONS, COLUMNS, METHODS, Method
+from surgewatch.research.protocols import Protocol, trials
+from surgewatch.training.hyperparameters import FEATURES
 
 _MOST_SEEDS = 100
 
@@ -79,11 +79,11 @@ def compare(
         if not len(trial.split.test) or not trial.split.validation.is_complete.any():
             raise InputError(f"{len(rows):,} rows are too few for the protocol '{trial.protocol}'")
 
-    from surgewatch.learning.comparing import facts_of, runs_of
+    from surgewatch.research.comparing import runs_of, trial_facts
 
     comparison = Comparison(
         {name: method.title for name, method in chosen.items()},
-        [facts_of(trial, columns) for trial in planned],
+        [trial_facts(trial, columns) for trial in planned],
         runs_of(planned, chosen, columns, progress),
         reading,
     )

@@ -6,30 +6,24 @@ from pathlib import Path
 from typing import get_args
 
 from surgewatch.api.inputs import flow_batches
-from surgewatch.background import in_background
-from surgewatch.detection.detector import Detector
-from surgewatch.detection.features import NAMES
+from surgewatch.core.addresses import PrefixSet
+from surgewatch.core.background import in_background
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import Paths, StrPath, as_paths, check_output, find_files
+from surgewatch.core.flow import Flows
+from surgewatch.core.hashing import new_key
+from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity
+from surgewatch.core.progress import Progress
+from surgewatch.core.rule import Format
+from surgewatch.core.timeline import Timeline
+from surgewatch.core.wording import counted, listed
+from surgewatch.detection.classifier import TrafficModel
+from surgewatch.detection.features import FEATURE_NAMES
 from surgewatch.detection.windows import floor_pps
-from surgewatch.errors import InputError
-from surgewatch.files import (
-    Inputs,
-    StrPath,
-    as_paths,
-    check_output,
-    find_files,
-)
-from surgewatch.jit import Records
-from surgewatch.model.traffic_model import TrafficModel
-from surgewatch.packets.addresses import Prefixes
-from surgewatch.packets.hashing import new_key
-from surgewatch.progress import Progress
-from surgewatch.records.incident import SEVERITIES, Event, Incident, Severity
-from surgewatch.records.rule import Format
-from surgewatch.records.survey import Survey
-from surgewatch.records.timeline import Timeline
-from surgewatch.response.listing import listing
-from surgewatch.response.policy import Policy
-from surgewatch.wording import counted, listed
+from surgewatch.detector import Detector
+from surgewatch.inputs.summary import InputSummary
+from surgewatch.mitigation.listing import rules_text
+from surgewatch.mitigation.policy import Policy
 
 # Files get the same verdict every time. No table slows down under collisions, so nothing is risked.
 _SEED = 0
@@ -39,7 +33,7 @@ class Detection(Iterator[Incident]):
     """Yields each incident as it ends. `survey` is complete when the last has been taken."""
 
     def __init__(
-        self, incidents: Iterator[Incident], survey: Survey, policy: Policy, least: Severity
+        self, incidents: Iterator[Incident], survey: InputSummary, policy: Policy, least: Severity
     ) -> None:
         self._incidents, self._policy, self._least = incidents, policy, least
         self.survey = survey
@@ -58,11 +52,11 @@ class Detection(Iterator[Incident]):
             if each.severity not in enough
         )
         incidents = [each for each in found if each.severity in enough]
-        return mild + listing(incidents, self._policy, format, time.time())
+        return mild + rules_text(incidents, self._policy, format, time.time())
 
 
 def detect(
-    inputs: Inputs,
+    inputs: Paths,
     *,
     protect: Sequence[str] = (),
     model: StrPath | None = None,
@@ -82,30 +76,30 @@ def detect(
     its limits on rules. The `report` is written once the last incident has been taken.
     `ray` is the address of a cluster to read the captures on, or "local".
     """
-    policy = Policy(tuple(Prefixes(protect).networks))
+    policy = Policy(tuple(PrefixSet(protect).networks))
     least: Severity = "low"
     if config is not None:
-        from surgewatch.service.settings import read_settings
+        from surgewatch.config import read_settings
 
         settings = read_settings(Path(config), {"protect": listed(protect), "model": model})
         policy, model = settings.policy(), settings.model
         if "severity" in settings.response.model_fields_set:
             least = settings.response.severity
-    prefixes = Prefixes([str(each) for each in policy.protected])
+    prefixes = PrefixSet([str(each) for each in policy.protected])
     given = as_paths(inputs)
     files = [path for path, _ in find_files(given)]
     if report is not None:
         check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
-    survey = Survey(sampling_rate, None if report is None else Timeline())
+    survey = InputSummary(sampling_rate, None if report is None else Timeline())
     batches = flow_batches(given, survey, exports, time_format, progress, ray)
-    detector = Detector(TrafficModel(model, NAMES), new_key(_SEED), prefixes)
+    detector = Detector(TrafficModel(model, FEATURE_NAMES), new_key(_SEED), prefixes)
     return Detection(_incidents(detector, batches, survey, policy, report), survey, policy, least)
 
 
 def _incidents(
     detector: Detector,
-    batches: Iterator[Records],
-    survey: Survey,
+    batches: Iterator[Flows],
+    survey: InputSummary,
     policy: Policy,
     report: StrPath | None,
 ) -> Iterator[Incident]:
@@ -130,7 +124,7 @@ def _incidents(
         write_incident_report(reported, survey, Path(report))
 
 
-def _remark_on_limits(detector: Detector, survey: Survey) -> None:
+def _remark_on_limits(detector: Detector, survey: InputSummary) -> None:
     counts = detector.counts
     survey.floor_pps = floor_pps(survey.sampling_rate)
     survey.windows = counts.windows_judged + counts.windows_routine

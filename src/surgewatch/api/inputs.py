@@ -3,25 +3,24 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from surgewatch.errors import InputError
-from surgewatch.exports.sampling import check_sampling_rate
-from surgewatch.files import display_name, find_files
-from surgewatch.jit import Records
-from surgewatch.packets.capture import Captures, is_capture
-from surgewatch.progress import Progress
-from surgewatch.records.flow import flows_of
-from surgewatch.records.survey import Survey
-from surgewatch.sources import first_bytes
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import display_name, find_files
+from surgewatch.core.flow import Flows, flows_of
+from surgewatch.core.progress import Progress
+from surgewatch.core.units import check_sampling_rate
+from surgewatch.inputs.pcap.capture import Captures, is_capture
+from surgewatch.inputs.sources import first_bytes
+from surgewatch.inputs.summary import InputSummary
 
 
 def flow_batches(
     given: list[Path],
-    survey: Survey,
+    survey: InputSummary,
     exports: bool,
     time_format: str | None,
     progress: Progress | None,
     ray: str | None = None,
-) -> Iterator[Records]:
+) -> Iterator[Flows]:
     """The survey gives the sampling rate, and takes the inputs' names and the remarks on them."""
     check_sampling_rate(survey.sampling_rate)
     if ray is not None and (exports or not _holds_captures(given)):
@@ -38,14 +37,14 @@ def _holds_captures(given: list[Path]) -> bool:
 
 
 def holds_cic_tables(given: list[Path]) -> bool:
-    from surgewatch.tables.header import HEAD_BYTES
-    from surgewatch.tables.nfdump_text import is_nfdump
+    from surgewatch.inputs.tables.header import HEAD_BYTES
+    from surgewatch.inputs.tables.nfdump_text import is_nfdump
 
     heads = (first_bytes(path, HEAD_BYTES) for path, _ in find_files(given))
     return not _holds_captures(given) and not any(map(is_nfdump, heads))
 
 
-def _capture_flows(captures: Captures, survey: Survey, ray: str | None) -> Iterator[Records]:
+def _capture_flows(captures: Captures, survey: InputSummary, ray: str | None) -> Iterator[Flows]:
     survey.inputs, rate = captures.paths, survey.sampling_rate
     batches = captures.batches() if ray is None else captures.batches_from(ray)
     yield from (flows_of(packets, rate) for packets in batches)
@@ -54,10 +53,10 @@ def _capture_flows(captures: Captures, survey: Survey, ray: str | None) -> Itera
 
 
 def _exported_flows(
-    given: list[Path], survey: Survey, progress: Progress | None
-) -> Iterator[Records]:
-    from surgewatch.exports.captured import CapturedExports
-    from surgewatch.exports.conversion import flows_from
+    given: list[Path], survey: InputSummary, progress: Progress | None
+) -> Iterator[Flows]:
+    from surgewatch.inputs.netflow.captured import CapturedExports
+    from surgewatch.inputs.netflow.conversion import flows_from
 
     exports = CapturedExports(given, survey.sampling_rate, progress)
     survey.inputs = exports.captures.paths
@@ -66,14 +65,14 @@ def _exported_flows(
 
 
 def _table_flows(
-    given: list[Path], survey: Survey, time_format: str | None, progress: Progress | None
-) -> Iterator[Records]:
-    from surgewatch.tables.flow_records import check_columns, flow_records
-    from surgewatch.tables.header import HEAD_BYTES, NotATableError
-    from surgewatch.tables.nfdump import nfdump_records
-    from surgewatch.tables.nfdump_text import is_nfdump
-    from surgewatch.tables.notes import Reading
-    from surgewatch.tables.reader import Tables
+    given: list[Path], survey: InputSummary, time_format: str | None, progress: Progress | None
+) -> Iterator[Flows]:
+    from surgewatch.inputs.tables.flow_records import check_columns, flow_records
+    from surgewatch.inputs.tables.header import HEAD_BYTES, NotATableError
+    from surgewatch.inputs.tables.nfdump import nfdump_records
+    from surgewatch.inputs.tables.nfdump_text import is_nfdump
+    from surgewatch.inputs.tables.notes import Reading
+    from surgewatch.inputs.tables.reader import Tables
 
     files, rate = dict(find_files(given)), survey.sampling_rate
     if archives := [path for path in files if is_nfdump(first_bytes(path, HEAD_BYTES))]:
@@ -94,7 +93,7 @@ def _table_flows(
         reading, survey.inputs = tables.reading, tables.paths
         batches = flow_records(tables, time_format)
     for flows in batches:
-        flows["weight"][flows["weight"] == 1] = rate
+        flows["sampling_rate"][flows["sampling_rate"] == 1] = rate
         yield flows
     reading.log_counts()
     survey.remarks += reading.remarks

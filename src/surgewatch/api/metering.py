@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from surgewatch.background import in_background
-from surgewatch.errors import InputError
-from surgewatch.files import Inputs
-from surgewatch.jit import Records
-from surgewatch.meter.flow_meter import FlowMeter, MeterCounts
-from surgewatch.meter.frames import identities_of, to_frame
-from surgewatch.meter.labelling import KnownAttack
-from surgewatch.meter.policy import SECOND, Policy
-from surgewatch.packets.capture import CaptureNotes, Captures
-from surgewatch.progress import Progress
-from surgewatch.tables.stream import FrameStream
-from surgewatch.wording import counted
+from surgewatch.core.background import in_background
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import Paths
+from surgewatch.core.progress import Progress
+from surgewatch.core.wording import counted
+from surgewatch.inputs.pcap.capture import CaptureNotes, Captures
+from surgewatch.research.frame_stream import FrameStream
+from surgewatch.research.meter.flow_meter import FlowMeter, MeterCounts
+from surgewatch.research.meter.frames import identities_of, to_frame
+from surgewatch.research.meter.labelling import KnownAttack
+from surgewatch.research.meter.options import SECOND, MeterOptions
+from surgewatch.research.meter.output import Identities
 
 if TYPE_CHECKING:
-    from surgewatch.packets.anonymize import Anonymizer
+    from surgewatch.research.meter.anonymize import Anonymizer
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Metering:
 
 
 def flows(
-    captures: Inputs,
+    captures: Paths,
     *,
     exports: bool = False,
     sampling_rate: int = 1,
@@ -74,7 +74,7 @@ def flows(
         attack = KnownAttack(attackers, victims, attack_start, attack_end)
     anonymizer = None
     if anonymize or key is not None:
-        from surgewatch.packets.anonymize import KEY_BYTES, Anonymizer
+        from surgewatch.research.meter.anonymize import KEY_BYTES, Anonymizer
 
         anonymizer = Anonymizer(secrets.token_bytes(KEY_BYTES) if key is None else key)
     if exports:
@@ -102,10 +102,10 @@ def flows(
 
 
 def _exported(
-    captures: Inputs, sampling_rate: int, anonymizer: "Anonymizer | None", progress: Progress | None
+    captures: Paths, sampling_rate: int, anonymizer: "Anonymizer | None", progress: Progress | None
 ) -> FrameStream[Metering]:
-    from surgewatch.exports.captured import CapturedExports
-    from surgewatch.exports.frames import to_frame
+    from surgewatch.inputs.netflow.captured import CapturedExports
+    from surgewatch.inputs.netflow.frames import records_frame
 
     source = CapturedExports(captures, sampling_rate, progress)
     notes = Metering(source.captures.notes, MeterCounts())
@@ -115,18 +115,18 @@ def _exported(
             notes.meter.flows += len(decoded.records)
             if anonymizer:
                 _anonymize(anonymizer, decoded.records)
-            frame = to_frame(decoded)
+            frame = records_frame(decoded)
             yield frame.drop("exporter") if anonymizer else frame
 
     return FrameStream(frames(), notes, source.captures.paths)
 
 
-def _anonymize(anonymizer: "Anonymizer", flows: Records) -> None:
+def _anonymize(anonymizer: "Anonymizer", flows: Identities) -> None:
     anonymizer.map(flows["source_high"], flows["source_low"])
     anonymizer.map(flows["destination_high"], flows["destination_low"])
 
 
-def _policy(dialect: str, idle_timeout: float | None, active_timeout: float) -> Policy:
+def _policy(dialect: str, idle_timeout: float | None, active_timeout: float) -> MeterOptions:
     if dialect not in ("surgewatch", "cic2019"):
         raise InputError(f"there is no dialect '{dialect}'; choose surgewatch or cic2019")
     if dialect == "cic2019" and idle_timeout is not None:
@@ -134,7 +134,7 @@ def _policy(dialect: str, idle_timeout: float | None, active_timeout: float) -> 
     idle, active = 60 if idle_timeout is None else idle_timeout, active_timeout
     if not (0 < idle <= _LONGEST_TIMEOUT and 0 < active <= _LONGEST_TIMEOUT):
         raise InputError(f"a time-out must be above 0 and at most {_LONGEST_TIMEOUT:,} seconds")
-    return Policy(dialect == "cic2019", round(idle * SECOND), round(active * SECOND))
+    return MeterOptions(dialect == "cic2019", round(idle * SECOND), round(active * SECOND))
 
 
 def _log_counts(notes: Metering, attack_label: str | None) -> None:

@@ -7,22 +7,23 @@ from pathlib import Path
 import numpy as np
 
 from surgewatch.api.inputs import holds_cic_tables
-from surgewatch.columns import LABEL
-from surgewatch.errors import InputError
-from surgewatch.files import display_name, find_files
-from surgewatch.jit import Records
-from surgewatch.learning.dataset import Rows
-from surgewatch.learning.traffic_examples import TrafficExamples, marked_examples
-from surgewatch.model.encoding import values_of
-from surgewatch.packets.capture import is_capture
-from surgewatch.remarks import Remarks
-from surgewatch.service.store import Store, readable
-from surgewatch.sources import first_bytes
-from surgewatch.tables.labels import NO_LABEL, Kind, Labels
-from surgewatch.tables.reader import Tables
-from surgewatch.wording import counted, some_of
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import display_name, find_files
+from surgewatch.core.flow import Flows
+from surgewatch.core.remarks import Remarks
+from surgewatch.core.wording import counted, some_of
+from surgewatch.daemon.storage.store import Store, readable
+from surgewatch.inputs.pcap.capture import is_capture
+from surgewatch.inputs.sources import first_bytes
+from surgewatch.inputs.tables.columns import LABEL
+from surgewatch.inputs.tables.labels import NO_LABEL, Kind, Labels
+from surgewatch.inputs.tables.reader import Tables
+from surgewatch.research.dataset import Rows
+from surgewatch.research.encoding import values_of
+from surgewatch.training.traffic_examples import TrafficExamples, marked_examples
 
-MOST_RECORDS, MOST_ROWS = 4_000_000, 1_000_000
+MOST_RECORDS = 4_000_000
+MOST_ROWS = 1_000_000
 
 
 def attack_files(given: list[Path], notes: Remarks) -> list[Path]:
@@ -35,8 +36,8 @@ def attack_files(given: list[Path], notes: Remarks) -> list[Path]:
     return [path for path in files if path not in strays]
 
 
-def first_records(path: Path, batches: Iterator[Records], notes: Remarks) -> Records:
-    parts: list[Records] = []
+def first_records(path: Path, batches: Iterator[Flows], notes: Remarks) -> Flows:
+    parts: list[Flows] = []
     for flows in batches:
         parts.append(flows)
         if sum(map(len, parts)) >= MOST_RECORDS:

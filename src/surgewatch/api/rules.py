@@ -7,12 +7,12 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from surgewatch.errors import InputError
-from surgewatch.files import StrPath
-from surgewatch.records.incident import iso_time, moment
-from surgewatch.service.control import ask, locked, user_of
-from surgewatch.service.store import Store, readable
-from surgewatch.wording import listed
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import StrPath
+from surgewatch.core.incident import iso_time, moment
+from surgewatch.core.wording import listed
+from surgewatch.daemon.control import ask, locked, user_of
+from surgewatch.daemon.storage.store import Store, readable
 
 
 class Rules:
@@ -30,10 +30,10 @@ class Rules:
         """Those in force, which have an `until`, and those that a running service proposes."""
         if (entries := ask(self._folder, action="list")) is not None:
             return list(entries)
-        from surgewatch.service.enforcer import saved_standing
+        from surgewatch.daemon.enforcer import saved_enforcement
 
         with self._store() as store:
-            stored = saved_standing(store)[0].in_force.values()
+            stored = saved_enforcement(store)[0].in_force.values()
         return [each.as_dict() for each in stored if (each.until or 0) > time.time()]
 
     def audit(self, limit: int = 100) -> list[dict[str, str]]:
@@ -59,9 +59,9 @@ class Rules:
         """Given nothing, it withdraws everything, even if the service is dead, and pauses it."""
         if names is not None:
             return self._ask("withdraw", names) if names else []
-        from surgewatch.response import nftables
-        from surgewatch.response.policy import Policy
-        from surgewatch.service.outlets import load
+        from surgewatch.mitigation.backends import nftables
+        from surgewatch.mitigation.backends.loading import load
+        from surgewatch.mitigation.policy import Policy
 
         done = ask(self._folder, action="withdraw", names=[])
         done = self._withdraw_without_service() if done is None else done
@@ -70,7 +70,7 @@ class Rules:
         return list(done)
 
     def _withdraw_without_service(self) -> list[str]:
-        from surgewatch.service.enforcer import withdraw_all
+        from surgewatch.daemon.enforcer import withdraw_all
 
         with self._store() as store, locked(self._folder):
             return withdraw_all(store, user_of(os.getuid()))

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import polars as pl
 
-from surgewatch.columns import IDENTIFIERS, LABEL, PORTS, PROTOCOL
-from surgewatch.files import StrPath, check_output
-from surgewatch.model.metrics import Evaluation, Tally
-from surgewatch.model.table_model import THRESHOLD, Probabilities, TableModel
-from surgewatch.progress import Progress
-from surgewatch.tables.labels import Labels
-from surgewatch.tables.notes import LINE, Reading
-from surgewatch.tables.reader import Table, TableInputs, Tables
-from surgewatch.tables.stream import FrameStream
-from surgewatch.tables.text_numbers import protocol_number
+from surgewatch.core.files import StrPath, check_output
+from surgewatch.core.progress import Progress
+from surgewatch.inputs.tables.columns import IDENTIFIERS, LABEL, PORTS, PROTOCOL
+from surgewatch.inputs.tables.labels import Labels
+from surgewatch.inputs.tables.notes import LINE, Reading
+from surgewatch.inputs.tables.reader import Table, TableInputs, Tables
+from surgewatch.inputs.tables.text_numbers import protocol_number
+from surgewatch.research.frame_stream import FrameStream
+from surgewatch.research.metrics import Evaluation, LabelCounter
+from surgewatch.research.table_model import THRESHOLD, Probabilities, TableModel
 
 
 @dataclass
@@ -100,7 +100,7 @@ def evaluate(
     if report is not None:
         check_output(Path(report), _inputs(source, model))
     labels = Labels(benign_labels, attack_labels)
-    tally = Tally(labels)
+    tally = LabelCounter(labels)
     for frame, probabilities in _verdicts(table_model, source):
         tally.add(labels.encode(frame[LABEL], frame["file"][0]), probabilities >= THRESHOLD)
     source.reading.log_counts()

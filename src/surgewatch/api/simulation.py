@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from surgewatch.errors import InputError
-from surgewatch.files import StrPath, check_output
-from surgewatch.packets.addresses import text_of
-from surgewatch.packets.container import NANOSECONDS
-from surgewatch.records.incident import VectorName, iso_time, moment
-from surgewatch.simulation.attacks import Attack
-from surgewatch.simulation.capture_file import write_capture
-from surgewatch.simulation.dice import Dice
-from surgewatch.simulation.network import BusyNetwork
-from surgewatch.simulation.stream import SHAPES, ShapeName
-from surgewatch.simulation.views import START_NS
-from surgewatch.wording import listed
+from surgewatch.core.addresses import text_of
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import StrPath, check_output
+from surgewatch.core.incident import VectorName, iso_time, moment
+from surgewatch.core.units import NANOSECONDS
+from surgewatch.core.wording import listed
+from surgewatch.training.simulation.attacks import Attack
+from surgewatch.training.simulation.capture_file import write_capture
+from surgewatch.training.simulation.network import BusyNetwork
+from surgewatch.training.simulation.randomness import RandomSource
+from surgewatch.training.simulation.stream import SHAPES, ShapeName
+from surgewatch.training.simulation.views import START_NS
 
 _MOST_PACKETS = 1_000_000_000
 _PACKETS_PER_FLOW = 15
@@ -80,7 +80,7 @@ def simulate(
     check_output(Path(output))
     names = [VectorName(name) for name in vectors]
     attacks = [Attack(name, rate / len(names), start, end, shape) for name in names]
-    network = BusyNetwork(Dice(seed), hosts, flow_rate, seconds, attacks, carpet, ipv6)
+    network = BusyNetwork(RandomSource(seed), hosts, flow_rate, seconds, attacks, carpet, ipv6)
     packets = write_capture(network.packets(), Path(output))
     if not attacks:
         return Simulation(packets, None, None, None, [])

@@ -4,15 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from surgewatch.columns import LABEL
-from surgewatch.errors import InputError, require_extra
-from surgewatch.files import StrPath, check_output
-from surgewatch.learning.dataset import drop_incomplete, split_rows, stored_rows
-from surgewatch.learning.settings import Recipe, Settings, check_seed, features_of, resolve
-from surgewatch.model.training_result import Training
-from surgewatch.progress import Progress
-from surgewatch.tables.labels import Labels
-from surgewatch.tables.reader import TableInputs, Tables
+from surgewatch.core.errors import InputError, require_extra
+from surgewatch.core.files import StrPath, check_output
+from surgewatch.core.progress import Progress
+from surgewatch.inputs.tables.columns import LABEL
+from surgewatch.inputs.tables.labels import Labels
+from surgewatch.inputs.tables.reader import TableInputs, Tables
+from surgewatch.research.dataset import drop_incomplete, split_rows, stored_rows
+from surgewatch.research.training_result import Training
+from surgewatch.training.hyperparameters import (
+    Hyperparameters,
+    Recipe,
+    check_seed,
+    feature_columns,
+    resolve,
+)
 
 
 def train(
@@ -26,7 +32,7 @@ def train(
     attack_labels: Sequence[str] = (),
     time_format: str | None = None,
     progress: Progress | None = None,
-    **changes: Unpack[Settings],
+    **changes: Unpack[Hyperparameters],
 ) -> Training:
     """Train a table model, write it to `output`, and test it on the rows held out.
 
@@ -35,7 +41,7 @@ def train(
     require_extra("training", "torch", "onnx", "sklearn")
     check_seed(seed)
     settings = resolve(recipe, changes)
-    features = features_of(recipe, settings["drop_feature"])
+    features = feature_columns(recipe, settings["drop_feature"])
     source = Tables(tables, [*features, LABEL])
     check_output(Path(output), source.paths)
     if report is not None:
@@ -53,7 +59,7 @@ def train(
         source.reading.log_counts()
         labels.log_mapping()
 
-        from surgewatch.learning.table_training import train_table_model
+        from surgewatch.research.table_training import train_table_model
 
         training = train_table_model(
             split,

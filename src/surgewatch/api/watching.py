@@ -6,13 +6,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from surgewatch.errors import InputError
-from surgewatch.files import StrPath
-from surgewatch.service.store import Store, StoredIncident, readable
-from surgewatch.wording import listed
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import StrPath
+from surgewatch.core.wording import listed
+from surgewatch.daemon.storage.store import Store, StoredIncident, readable
 
 if TYPE_CHECKING:
-    from surgewatch.service.running import Service
+    from surgewatch.daemon.lifecycle import Daemon
 
 log = logging.getLogger(__name__)
 
@@ -27,29 +27,29 @@ def watch(
     http: str | None = None,
     model: StrPath | None = None,
     config: StrPath | None = None,
-) -> "Service":
+) -> "Daemon":
     """Start the live service. Iterate over it for its events, and `stop()` it to end them.
 
     Lists add to those of the `config` file, and the other arguments replace its values.
     """
-    from surgewatch.service.running import Service
-    from surgewatch.service.settings import read_settings
+    from surgewatch.config import read_settings
+    from surgewatch.daemon.lifecycle import Daemon
 
     lists = {"listen": listen, "interfaces": interfaces, "protect": protect, "exporters": exporters}
     options = {name: list(dict.fromkeys(listed(values))) for name, values in lists.items()}
     file = None if config is None else Path(config)
-    return Service(read_settings(file, {**options, "state": state, "http": http, "model": model}))
+    return Daemon(read_settings(file, {**options, "state": state, "http": http, "model": model}))
 
 
 def check(config: StrPath, *, test_alert: bool = False) -> list[str]:
     """Check a settings file, and return the receivers of its alerts. Each may be sent a test."""
-    from surgewatch.detection.features import NAMES
-    from surgewatch.model.traffic_model import TrafficModel
-    from surgewatch.service.alerts import DeliveryError, Message, receivers_of
-    from surgewatch.service.settings import read_settings
+    from surgewatch.config import read_settings
+    from surgewatch.daemon.alerts import DeliveryError, Message, receivers_of
+    from surgewatch.detection.classifier import TrafficModel
+    from surgewatch.detection.features import FEATURE_NAMES
 
     settings = read_settings(Path(config), {})
-    TrafficModel(settings.model, NAMES)
+    TrafficModel(settings.model, FEATURE_NAMES)
     if not settings.listen and not settings.interfaces:
         log.warning("It names no feed, so watch needs --listen or --interface.")
     if settings.response.mode != "propose" and not settings.state:

@@ -17,9 +17,11 @@ from surgewatch.cli.rule_commands import exabgp, rules
 from surgewatch.cli.service_commands import check, incidents, watch
 from surgewatch.cli.table_commands import compare, evaluate, score, train
 from surgewatch.cli.terminal import show_diagnostics
-from surgewatch.errors import InputError
+from surgewatch.core.errors import InputError
 
-_BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+_CLOSED_PIPE = 141
 
 app = App(
     name="surgewatch",

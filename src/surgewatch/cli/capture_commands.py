@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 import surgewatch
-from surgewatch.cli.options import Exports, Inputs, Output, Switch
+from surgewatch.cli.options import Exports, InputArguments, Output, Switch
 from surgewatch.cli.terminal import progress_bar
-from surgewatch.files import check_output
-from surgewatch.wording import counted
+from surgewatch.core.files import check_output
+from surgewatch.core.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ _LONGEST_KEY_FILE = 4096
 
 
 def flows(
-    captures: Inputs,
+    captures: InputArguments,
     /,
     *,
     output: Output,

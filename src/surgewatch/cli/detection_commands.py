@@ -9,7 +9,7 @@ from typing import Literal
 import surgewatch
 from surgewatch.cli.options import (
     Exports,
-    Inputs,
+    InputArguments,
     Json,
     Model,
     Output,
@@ -19,15 +19,15 @@ from surgewatch.cli.options import (
     TimeFormat,
 )
 from surgewatch.cli.terminal import progress_bar, results_alone
-from surgewatch.records.incident import Event
-from surgewatch.records.rule import Format
+from surgewatch.core.incident import Event
+from surgewatch.core.rule import Format
 from surgewatch.report.incident_text import headline_of, summary_of
 
 log = logging.getLogger(__name__)
 
 
 def detect(
-    inputs: Inputs,
+    inputs: InputArguments,
     /,
     *,
     json: Json = False,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-Inputs = Annotated[list[Path], Parameter(consume_multiple=True)]
+InputArguments = Annotated[list[Path], Parameter(consume_multiple=True)]
 Output = Annotated[Path, Parameter(alias="-o")]
 Switch = Annotated[bool, Parameter(negative=())]
 Json = Annotated[Switch, Parameter(help="Print the result as JSON.")]
@@ -17,7 +17,7 @@ TimeFormat = Annotated[
     Parameter(help="How to read a table's times that are unclear, such as '%d/%m/%Y %H:%M:%S'."),
 ]
 Exports = Annotated[Switch, Parameter(help="The captures hold NetFlow, IPFIX or sFlow to decode.")]
-State = Annotated[
+StateFolder = Annotated[
     Path, Parameter(env_var="SURGEWATCH_STATE", help="The folder that 'watch --state' was given.")
 ]
 Ray = Annotated[

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 import surgewatch
-from surgewatch.cli.options import Json, State, Switch
+from surgewatch.cli.options import Json, StateFolder, Switch
 from surgewatch.cli.terminal import print_table
 
 rules = App(name="rules", help="List, approve or withdraw the filter rules of watch.")
@@ -15,7 +15,7 @@ Names = Annotated[str, Parameter(name="ID", help="Of a rule, or of an incident f
 
 
 @rules.default
-def listing(*, state: State, json: Json = False) -> None:
+def list_rules(*, state: StateFolder, json: Json = False) -> None:
     entries = surgewatch.Rules(state).entries()
     if json:
         print(*(f"{dumps(each)}\n" for each in entries), sep="", end="")
@@ -38,7 +38,7 @@ def listing(*, state: State, json: Json = False) -> None:
 
 
 @rules.command
-def approve(name: Names, /, *more: Names, state: State) -> None:
+def approve(name: Names, /, *more: Names, state: StateFolder) -> None:
     """Put proposed rules in force."""
     print(
         *surgewatch.Rules(state).approve([name, *more]) or ["Nothing was left to approve."],
@@ -48,7 +48,9 @@ def approve(name: Names, /, *more: Names, state: State) -> None:
 
 @rules.command
 def withdraw(
-    *names: Names, state: State, everything: Annotated[Switch, Parameter(name="--all")] = False
+    *names: Names,
+    state: StateFolder,
+    everything: Annotated[Switch, Parameter(name="--all")] = False,
 ) -> None:
     """Take rules away.
 
@@ -62,24 +64,24 @@ def withdraw(
 
 
 @rules.command
-def resume(*, state: State) -> None:
+def resume(*, state: StateFolder) -> None:
     """Let automatic enforcement go on after a withdrawal."""
     print(*surgewatch.Rules(state).resume(), sep="\n")
 
 
 @rules.command
-def audit(*, state: State, limit: int = 100, json: Json = False) -> None:
+def audit(*, state: StateFolder, limit: int = 100, json: Json = False) -> None:
     """Show the latest changes.
 
     Args:
         limit: So many at most; 100 if not given.
     """
-    acts = surgewatch.Rules(state).audit(limit)
+    audit_entries = surgewatch.Rules(state).audit(limit)
     if json:
-        print(*(f"{dumps(each)}\n" for each in acts), sep="", end="")
+        print(*(f"{dumps(each)}\n" for each in audit_entries), sep="", end="")
     else:
         heading = "Time", "Action", "By", "Rule", "Incident", ""
-        print_table(heading, [tuple(each.values()) for each in acts], "No changes.")
+        print_table(heading, [tuple(each.values()) for each in audit_entries], "No changes.")
 
 
 def exabgp(routes: Path, /) -> None:
@@ -88,6 +90,6 @@ def exabgp(routes: Path, /) -> None:
     Args:
         routes: The routes_file of watch, or the output of detect --rules flowspec or rtbh.
     """
-    from surgewatch.service.announcer import announce
+    from surgewatch.mitigation.backends.announcer import announce
 
     announce(routes)

@@ -10,11 +10,11 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import surgewatch
-from surgewatch.cli.options import Json, Model, State, Switch
+from surgewatch.cli.options import Json, Model, StateFolder, Switch
 from surgewatch.cli.terminal import print_table, printable
-from surgewatch.records.incident import Event
+from surgewatch.core.incident import Event
+from surgewatch.core.wording import counted, duration
 from surgewatch.report.incident_text import headline_of, summary_of, vector_name
-from surgewatch.wording import counted, duration
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def watch(
             if json:
                 _print_if_possible(dumps(event.as_dict()))
             elif event.kind != "update" or shown.get(incident.id) != incident.severity:
-                name = service.journal.protected(incident.target).name
+                name = service.settings.of_target(incident.target).name
                 _print_if_possible(
                     f"{printable(headline_of(event, name))}\n{summary_of(incident)}\n"
                 )
@@ -96,7 +96,7 @@ def incidents(
     name: Annotated[str | None, Parameter(name="ID")] = None,
     /,
     *,
-    state: State,
+    state: StateFolder,
     only_open: Annotated[Switch, Parameter(name="--open")] = False,
     limit: int = 100,
     mark: Literal["true", "false"] | None = None,

@@ -9,7 +9,7 @@ import surgewatch
 from surgewatch.cli.options import (
     AttackLabels,
     BenignLabels,
-    Inputs,
+    InputArguments,
     Json,
     Model,
     Output,
@@ -19,12 +19,14 @@ from surgewatch.cli.options import (
     TimeFormat,
 )
 from surgewatch.cli.terminal import progress_bar, results_alone
-from surgewatch.learning.settings import Recipe, Settings
+from surgewatch.training.hyperparameters import Hyperparameters, Recipe
 
 log = logging.getLogger(__name__)
 
 
-def score(tables: Inputs, /, *, output: Output, model: Model = None, ray: Ray = None) -> None:
+def score(
+    tables: InputArguments, /, *, output: Output, model: Model = None, ray: Ray = None
+) -> None:
     """Give every row of flow tables a verdict.
 
     Args:
@@ -39,7 +41,7 @@ def score(tables: Inputs, /, *, output: Output, model: Model = None, ray: Ray = 
 
 
 def evaluate(
-    tables: Inputs,
+    tables: InputArguments,
     /,
     *,
     model: Model = None,
@@ -72,7 +74,7 @@ def evaluate(
 
 
 def train(
-    tables: Inputs,
+    tables: InputArguments,
     /,
     *,
     output: Output,
@@ -83,7 +85,7 @@ def train(
     benign_label: BenignLabels = (),
     attack_label: AttackLabels = (),
     time_format: TimeFormat = None,
-    **settings: Unpack[Settings],
+    **settings: Unpack[Hyperparameters],
 ) -> None:
     """Train a table model and test it on held-out rows.
 
@@ -119,10 +121,10 @@ def train(
 
 
 def compare(
-    tables: Inputs,
+    tables: InputArguments,
     /,
     *,
-    test: Inputs | None = None,
+    test: InputArguments | None = None,
     protocol: Sequence[Literal["paper", "time", "other", "leave-out"]] = (),
     method: Sequence[str] = (),
     ablations: Switch = False,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TextIO
 
-from surgewatch.progress import Progress
+from surgewatch.core.progress import Progress
 
 
 def printable(text: str) -> str:

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from surgewatch.detection.kinds import KINDS
-from surgewatch.detection.sensor import admit
-from surgewatch.detection.state import USES, State
+from surgewatch.core import tuning
+from surgewatch.core.addresses import prefix_of, text_of
+from surgewatch.core.evidence import PROFILE_ENTRY
+from surgewatch.core.hashing import hash_address
+from surgewatch.core.jit import Records, kernel, record
+from surgewatch.core.units import NANOSECONDS
+from surgewatch.detection.classes import CLASS_NAMES
+from surgewatch.detection.counting import admit
+from surgewatch.detection.state import State
 from surgewatch.detection.targets import HOST, NETWORK
-from surgewatch.detection.windows import LONGEST_WINDOW_SECONDS
-from surgewatch.jit import Records, kernel, record
-from surgewatch.packets.addresses import network_of, text_of
-from surgewatch.packets.container import NANOSECONDS
-from surgewatch.packets.hashing import hash_address
-from surgewatch.records.evidence import USE
 
 _OF_TARGET = {
     "high": np.uint64,
@@ -24,8 +24,8 @@ _OF_TARGET = {
     "last_pps": np.float32,
     "level": np.uint8,
 }
-_BY_KIND = dict.fromkeys(("normal_pps", "normal_flow_rate"), (np.float32, len(KINDS)))
-BASELINE = record(**_OF_TARGET, **_BY_KIND, uses=(USE, USES))
+_BY_KIND = dict.fromkeys(("normal_pps", "normal_flow_rate"), (np.float32, len(CLASS_NAMES)))
+BASELINE = record(**_OF_TARGET, **_BY_KIND, service_profile=(PROFILE_ENTRY, tuning.PROFILE_SIZE))
 
 
 @dataclass(frozen=True)
@@ -37,45 +37,47 @@ class BusyTarget:
 
 
 def baselines_of(state: State) -> Records:
-    places = np.flatnonzero(state.fingerprints)
-    baselines = np.zeros(len(places), BASELINE)
+    indexes = np.flatnonzero(state.fingerprints)
+    baselines = np.zeros(len(indexes), BASELINE)
     for names, table in ((_OF_TARGET, state.targets), (_BY_KIND, state.counters)):
         for name in names:
-            baselines[name] = table[name][places]
-    baselines["uses"] = state.uses[places]
+            baselines[name] = table[name][indexes]
+    baselines["service_profile"] = state.service_profile[indexes]
     return baselines
 
 
 @kernel
 def restore(state: State, baselines: Records) -> None:
-    for index in range(len(baselines)):
-        kept = baselines[index]
+    for number in range(len(baselines)):
+        kept = baselines[number]
         fingerprint = hash_address(kept.high, kept.low, state.key) + np.uint64(kept.level)
-        place = admit(state, fingerprint, kept.high, kept.low, min(kept.level, NETWORK))
-        target = state.targets[place]
+        index = admit(state, fingerprint, kept.high, kept.low, min(kept.level, NETWORK))
+        target = state.targets[index]
         target.last_suspect_ns, target.history_seconds = kept.last_suspect_ns, kept.history_seconds
         target.last_pps, target.crowded_ns = kept.last_pps, kept.crowded_ns
-        for number in range(USES):
-            state.uses[place, number] = kept.uses[number]
-        for kind in range(len(KINDS)):
-            state.counters[place, kind].normal_pps = kept.normal_pps[kind]
-            state.counters[place, kind].normal_flow_rate = kept.normal_flow_rate[kind]
+        for number in range(tuning.PROFILE_SIZE):
+            state.service_profile[index, number] = kept.service_profile[number]
+        for traffic_class in range(len(CLASS_NAMES)):
+            state.counters[index, traffic_class].normal_pps = kept.normal_pps[traffic_class]
+            state.counters[index, traffic_class].normal_flow_rate = kept.normal_flow_rate[
+                traffic_class
+            ]
 
 
 def busiest(state: State, count: int) -> list[BusyTarget]:
     """Hosts, by their last window."""
     targets, now_ns = state.targets, state.clock["now_ns"][0]
     age = (now_ns - targets["closed_ns"]) / NANOSECONDS
-    is_current = age < np.where(targets["is_open"], LONGEST_WINDOW_SECONDS + 1, 4)
+    is_current = age < np.where(targets["is_open"], tuning.LONGEST_WINDOW_SECONDS + 1, 4)
     pps = targets["last_pps"] * (is_current & (targets["level"] == HOST))
-    places = np.argpartition(-pps, count)[:count]
+    indexes = np.argpartition(-pps, count)[:count]
     return [
         BusyTarget(
-            text_of(network_of(targets["high"][place], targets["low"][place])),
-            round(float(pps[place])),
-            round(float(state.counters["normal_pps"][place].sum())),
-            bool(targets["is_suspect"][place]),
+            text_of(prefix_of(targets["high"][index], targets["low"][index])),
+            round(float(pps[index])),
+            round(float(state.counters["normal_pps"][index].sum())),
+            bool(targets["is_suspect"][index]),
         )
-        for place in places[np.argsort(-pps[places])]
-        if pps[place] >= 1
+        for index in indexes[np.argsort(-pps[indexes])]
+        if pps[index] >= 1
     ]

@@ -7,14 +7,10 @@ how much of the window resembles it. Every position also carries the target's ra
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.detection import conversations, kinds
-from surgewatch.detection.conversations import SYNACK, ZERO_WINDOW
-from surgewatch.detection.state import State
-from surgewatch.detection.targets import BY_FLOW, BY_PACKET, HOST, NETWORK, SAMPLES
-from surgewatch.detection.windows import HISTORY_SECONDS, pps_of, span_of
-from surgewatch.jit import Record, Records, helper, kernel, record
-from surgewatch.packets.container import NANOSECONDS
-from surgewatch.packets.records import (
+from surgewatch.core import tuning
+from surgewatch.core.flow import IS_AGGREGATE
+from surgewatch.core.jit import Record, Records, helper, kernel, record
+from surgewatch.core.packet import (
     ACK,
     FIN,
     FIRST_FRAGMENT,
@@ -30,11 +26,15 @@ from surgewatch.packets.records import (
     UDP,
     URG,
 )
-from surgewatch.records.flow import MERGED
-from surgewatch.records.services import COLLECTOR_PORTS, WEB_PORTS
+from surgewatch.core.ports import COLLECTOR_PORTS, WEB_PORTS
+from surgewatch.core.units import NANOSECONDS
+from surgewatch.detection import classes, conntrack
+from surgewatch.detection.conntrack import SYNACK, ZERO_WINDOW
+from surgewatch.detection.state import State
+from surgewatch.detection.targets import HOST, NETWORK, SAMPLES
+from surgewatch.detection.windows import pps_of, span_of
 
 POSITIONS = 1 + SAMPLES
-_RECENT_SECONDS = 60
 
 # What each group of features is about, in the words of an incident's reasons.
 GROUPS = {
@@ -66,15 +66,15 @@ def _floats(groups: dict[str, str]) -> dict[str, type[np.float32]]:
 
 
 _POSITION = record(**_floats(GROUPS), context=record(**_floats(CONTEXT_GROUPS)))
-NAMES = (*_floats(GROUPS), *_floats(CONTEXT_GROUPS))
-COLUMN = {name: at for at, name in enumerate(NAMES)}
+FEATURE_NAMES = (*_floats(GROUPS), *_floats(CONTEXT_GROUPS))
+COLUMN = {name: at for at, name in enumerate(FEATURE_NAMES)}
 
 
-def features_of(state: State, places: NDArray[np.int32], now: int) -> NDArray[np.float32]:
+def features_of(state: State, indexes: NDArray[np.int32], now: int) -> NDArray[np.float32]:
     """[windows, positions, features]. A position without a sample is all zeros."""
-    windows = np.zeros((len(places), POSITIONS), _POSITION)
-    _fill(state, places, now, windows)
-    return windows.view(np.float32).reshape(len(places), POSITIONS, len(NAMES))
+    windows = np.zeros((len(indexes), POSITIONS), _POSITION)
+    _fill(state, indexes, now, windows)
+    return windows.view(np.float32).reshape(len(indexes), POSITIONS, len(FEATURE_NAMES))
 
 
 def has_sample(windows: NDArray[np.floating]) -> NDArray[np.bool_]:
@@ -95,48 +95,51 @@ def _jump(target: Record, rate: float, normal: float) -> float:
 
 
 @kernel
-def _fill(state: State, places: NDArray[np.int32], now: int, windows: Records) -> None:
-    for index in range(len(places)):
-        place = places[index]
+def _fill(state: State, indexes: NDArray[np.int32], now: int, windows: Records) -> None:
+    for number in range(len(indexes)):
+        index = indexes[number]
         target, counters, samples = (
-            state.targets[place],
-            state.counters[place],
-            state.samples[place],
+            state.targets[index],
+            state.counters[index],
+            state.samples[index],
         )
         span = span_of(target.window, now)
-        summary = windows[index, 0]
+        summary = windows[number, 0]
         summary.is_summary = 1
-        pps = _context(summary.context, state, place, span, now)
+        pps = _context(summary.context, state, index, span, now)
         for slot in range(SAMPLES):
             if not _is_filled(target, samples, slot, now):
                 continue
-            position, sample = windows[index, 1 + slot], samples[slot]
+            position, sample = windows[number, 1 + slot], samples[slot]
             position.context = summary.context
-            position.by_packet, position.is_recent = slot < BY_PACKET, slot >= BY_PACKET + BY_FLOW
+            position.by_packet, position.is_recent = (
+                slot < tuning.BY_PACKET,
+                slot >= tuning.BY_PACKET + tuning.BY_FLOW,
+            )
             position.by_flow = 1 - position.by_packet - position.is_recent
             _packet(position, sample.flow)
             _ports(position, sample.flow)
-            _conversation(position, _conversation_of(state, sample), sample, now)
+            _connection(position, _connection_of(state, sample), sample, now)
             _likeness(position, target, samples, slot)
-            _kind(position, target, counters[sample.kind], span, pps)
+            _kind(position, target, counters[sample.traffic_class], span, pps)
 
 
 @helper
 def _is_filled(target: Record, samples: Records, slot: int, now: int) -> bool:
-    if slot < BY_PACKET:
+    if slot < tuning.BY_PACKET:
         return bool(slot < target.window.drawn[0])
-    if slot < BY_PACKET + BY_FLOW:
-        return bool(slot - BY_PACKET < target.window.drawn[1])
-    is_stale = now - samples[slot].flow.arrival_ns > _RECENT_SECONDS * NANOSECONDS
-    return bool(slot - BY_PACKET - BY_FLOW < target.recent_filled and not is_stale)
+    if slot < tuning.BY_PACKET + tuning.BY_FLOW:
+        return bool(slot - tuning.BY_PACKET < target.window.drawn[1])
+    is_stale = now - samples[slot].flow.arrival_ns > tuning.STALE_SAMPLE_NS
+    return bool(slot - tuning.BY_PACKET - tuning.BY_FLOW < target.recent_filled and not is_stale)
 
 
 @helper
-def _context(context: Record, state: State, place: int, span: float, now: int) -> float:
-    clock, target = state.clock[0], state.targets[place]
+def _context(context: Record, state: State, index: int, span: float, now: int) -> float:
+    clock, target = state.clock[0], state.targets[index]
     window = target.window
     pps = normal = ip_bytes = new_flows = 0.0
-    for counters in state.counters[place]:
+    for counters in state.counters[index]:
         pps += pps_of(counters, span)
         normal += counters.normal_pps
         ip_bytes += counters.ip_bytes
@@ -146,10 +149,10 @@ def _context(context: Record, state: State, place: int, span: float, now: int) -
     context.merged = window.merged > 0
     context.subnet, context.network = target.level != HOST, target.level == NETWORK
     context.two_way = np.sqrt(min(clock.flows_answered / (clock.flows_begun + 1), 1))
-    context.history = _log(target.history_seconds) / _log(HISTORY_SECONDS)
+    context.history = _log(target.history_seconds) / _log(tuning.BASELINE_SECONDS)
     context.pps, context.bps = _log(pps), _log(pps * ip_bytes / window.packets / 100)
     context.flow_rate, context.new_flow_rate = _log(window.flows / span), _log(new_flows / span)
-    context.answers = state.counters[place, kinds.ANSWER].packets / window.packets
+    context.answers = state.counters[index, classes.ANSWER].packets / window.packets
     context.unanswered = window.unanswered / window.packets
     context.jump = _jump(target, pps, normal)
     context.has_sent = target.last_sent_ns > 0
@@ -167,34 +170,40 @@ def _context(context: Record, state: State, place: int, span: float, now: int) -
 @helper
 def _packet(position: Record, flow: Record) -> None:
     flags, is_tcp = flow.flags, flow.protocol == TCP
-    is_later, is_merged = flow.traits & LATER_FRAGMENT != 0, flow.traits & MERGED != 0
-    position.tcp, position.udp, position.icmp = is_tcp, flow.protocol == UDP, kinds.is_icmp(flow)
+    is_later, is_merged = (
+        flow.record_flags & LATER_FRAGMENT != 0,
+        flow.record_flags & IS_AGGREGATE != 0,
+    )
+    position.tcp, position.udp, position.icmp = is_tcp, flow.protocol == UDP, classes.is_icmp(flow)
     position.syn, position.ack, position.rst = flags & SYN != 0, flags & ACK != 0, flags & RST != 0
     position.fin, position.push = flags & FIN != 0, flags & PSH != 0
-    if is_tcp and not is_later and not flow.traits & FLAGS_UNKNOWN:
+    if is_tcp and not is_later and not flow.record_flags & FLAGS_UNKNOWN:
         impossible = not is_merged and flags & SYN and flags & (FIN | RST)
         position.odd_flags = bool(impossible or flags & URG or not flags & (SYN | ACK | RST))
         if not is_merged and not flags & RST:
             position.small_window = flow.window < (2048 if flags & SYN else 1)
-    position.first_fragment, position.later_fragment = flow.traits & FIRST_FRAGMENT != 0, is_later
-    if kinds.is_icmp(flow) and not is_later:
-        position.icmp_error = kinds.is_icmp_error(flow)
+    position.first_fragment, position.later_fragment = (
+        flow.record_flags & FIRST_FRAGMENT != 0,
+        is_later,
+    )
+    if classes.is_icmp(flow) and not is_later:
+        position.icmp_error = classes.is_icmp_error(flow)
         position.echo_reply = flow.icmp_type == (0 if flow.protocol == ICMP else 129)
     payload = flow.payload_bytes / flow.packets
-    length = flow.ip_bytes / flow.packets - (20 if flow.traits & IPV6 else 0)
+    length = flow.ip_bytes / flow.packets - (20 if flow.record_flags & IPV6 else 0)
     position.length, position.payload = min(length, 1500) / 750, _log(min(payload, 1500))
     position.no_payload, position.large = payload < 1, payload > 1100
 
 
 @helper
 def _port_classes(port: int) -> tuple[bool, bool, bool, bool, bool, bool, bool]:
-    is_reflector, is_web = kinds.IS_REFLECTOR[port], port in WEB_PORTS
+    is_reflector, is_web = classes.IS_REFLECTOR[port], port in WEB_PORTS
     return is_reflector, port == 53, port == 123, is_web, port < 1024, port == 0, port >= 32768
 
 
 @helper
 def _ports(position: Record, flow: Record) -> None:
-    if flow.protocol not in (TCP, UDP) or flow.traits & (LATER_FRAGMENT | PORTS_UNKNOWN):
+    if flow.protocol not in (TCP, UDP) or flow.record_flags & (LATER_FRAGMENT | PORTS_UNKNOWN):
         return
     (
         position.from_reflector,
@@ -220,36 +229,41 @@ def _ports(position: Record, flow: Record) -> None:
 
 
 @helper
-def _conversation_of(state: State, sample: Record) -> Record:
-    talk = state.conversations[conversations.find(state.conversations, sample.fingerprint)]
-    if talk.fingerprint != sample.fingerprint:  # displaced since, so only the sample is known
-        talk = state.spare_conversation[0]
-        conversations.begin(talk, sample.fingerprint, sample.flow, sample.side)
-        conversations.add(talk, sample.flow, sample.side, sample.flow.arrival_ns)
-    return talk
+def _connection_of(state: State, sample: Record) -> Record:
+    connection = state.connections[conntrack.find(state.connections, sample.fingerprint)]
+    if connection.fingerprint != sample.fingerprint:  # displaced since, so only the sample is known
+        connection = state.spare_connection[0]
+        conntrack.begin(connection, sample.fingerprint, sample.flow, sample.side)
+        conntrack.add(connection, sample.flow, sample.side, sample.flow.arrival_ns)
+    return connection
 
 
 @helper
-def _conversation(position: Record, talk: Record, sample: Record, now: int) -> None:
+def _connection(position: Record, connection: Record, sample: Record, now: int) -> None:
     inward, outward = np.int64(sample.side), 1 - np.int64(sample.side)
-    position.target_began = talk.opener == outward
-    position.target_met = talk.acquaintance == conversations.MET_BY_SIDE_0 + outward
-    position.strangers = talk.acquaintance == conversations.STRANGERS
-    position.age = _log(20 * min((now - talk.start_ns) / NANOSECONDS, 120))
-    position.idle = _log(20 * (now - max(talk.last_ns[0], talk.last_ns[1])) / NANOSECONDS)
+    position.target_began = connection.initiator == outward
+    position.target_met = connection.first_contact == conntrack.MET_BY_SIDE_0 + outward
+    position.strangers = connection.first_contact == conntrack.NEW_PEER
+    position.age = _log(20 * min((now - connection.start_ns) / NANOSECONDS, 120))
+    position.idle = _log(
+        20 * (now - max(connection.last_ns[0], connection.last_ns[1])) / NANOSECONDS
+    )
     position.gap = _log(100 * sample.gap)
     position.packets_in, position.packets_out = (
-        _log(talk.packets[inward]),
-        _log(talk.packets[outward]),
+        _log(connection.packets[inward]),
+        _log(connection.packets[outward]),
     )
-    position.payload_in = _log(talk.payload_bytes[inward]) / 2
-    position.payload_out = _log(talk.payload_bytes[outward]) / 2
-    position.turns, position.awaits_answer = 2 * _log(talk.turns), talk.speaker == inward
-    flags = talk.flags[inward]
+    position.payload_in = _log(connection.payload_bytes[inward]) / 2
+    position.payload_out = _log(connection.payload_bytes[outward]) / 2
+    position.turns, position.awaits_answer = (
+        2 * _log(connection.turns),
+        connection.speaker == inward,
+    )
+    flags = connection.flags[inward]
     position.syn_in, position.ack_in = flags & SYN != 0, flags & ACK != 0
     position.fin_in, position.rst_in = flags & FIN != 0, flags & RST != 0
     position.zero_window_in = flags & ZERO_WINDOW != 0
-    flags = talk.flags[outward]
+    flags = connection.flags[outward]
     position.synack_out, position.ack_out = flags & (SYNACK | SYN) != 0, flags & ACK != 0
     position.fin_out, position.rst_out = flags & FIN != 0, flags & RST != 0
 
@@ -259,9 +273,13 @@ def _likeness(position: Record, target: Record, samples: Records, slot: int) -> 
     """Among the other samples of its kind, from this window."""
     own, flow = samples[slot], samples[slot].flow
     others = same_flow = source = source_port = destination_port = length = destination = 0
-    for at in range(BY_PACKET + min(target.window.drawn[1], BY_FLOW)):
+    for at in range(tuning.BY_PACKET + min(target.window.drawn[1], tuning.BY_FLOW)):
         other = samples[at].flow
-        if at == slot or samples[at].kind != own.kind or target.window.drawn[0] <= at < BY_PACKET:
+        if (
+            at == slot
+            or samples[at].traffic_class != own.traffic_class
+            or target.window.drawn[0] <= at < tuning.BY_PACKET
+        ):
             continue
         is_same_flow = samples[at].fingerprint == own.fingerprint
         if is_same_flow and other.end_ns == flow.end_ns:

@@ -5,16 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.detection.conversations import CONVERSATION
-from surgewatch.detection.specimens import ENTRY
+from surgewatch.core import tuning
+from surgewatch.core.evidence import PROFILE_ENTRY
+from surgewatch.core.hashing import Key, mix
+from surgewatch.core.jit import Records, helper, record
+from surgewatch.detection.attack_samples import ENTRY
+from surgewatch.detection.conntrack import CONNECTION
 from surgewatch.detection.targets import CANDIDATE, SAMPLE, SAMPLES, TARGET, new_counters
-from surgewatch.jit import Records, helper, record
-from surgewatch.packets.container import NANOSECONDS
-from surgewatch.packets.hashing import Key, mix
-from surgewatch.records.evidence import USE
-
-TICK_NS = NANOSECONDS // 2
-USES = 12
 
 CLOCK = record(
     started_ns=np.int64,
@@ -23,7 +20,7 @@ CLOCK = record(
     late_run=np.int64,  # records in a row that were stamped long before `now_ns`
     draws=np.uint64,
     open_windows=np.int64,
-    specimens=np.int64,
+    attack_samples=np.int64,
     # Fading counts that tell a link seen both ways from one seen one way.
     flows_begun=np.float64,
     flows_answered=np.float64,
@@ -39,7 +36,7 @@ CLOCK = record(
 class State(NamedTuple):
     clock: Records
     key: Key
-    conversations: Records
+    connections: Records
     pairs: NDArray[np.uint64]
     candidates: Records
     fingerprints: NDArray[np.uint64]
@@ -47,12 +44,12 @@ class State(NamedTuple):
     targets: Records
     counters: Records
     samples: Records
-    uses: Records
-    specimens: Records
+    service_profile: Records
+    attack_samples: Records
     open_targets: NDArray[np.int32]
     scratch: Records
     """A blank target, to copy from."""
-    spare_conversation: Records
+    spare_connection: Records
     no_verdicts: NDArray[np.float32]
 
 
@@ -61,24 +58,24 @@ def new_state(key: Key, targets: int) -> State:
     return State(
         np.zeros(1, CLOCK),
         key,
-        np.zeros(32 * targets, CONVERSATION),
+        np.zeros(32 * targets, CONNECTION),
         np.zeros(32 * targets, np.uint64),
         np.zeros(4 * targets, CANDIDATE),
         np.zeros(targets, np.uint64),
         np.zeros(targets, TARGET),
         new_counters(targets),
         np.zeros((targets, SAMPLES), SAMPLE),
-        np.zeros((targets, USES), USE),
+        np.zeros((targets, tuning.PROFILE_SIZE), PROFILE_ENTRY),
         np.zeros(8 * targets, ENTRY),
         np.zeros(targets, np.int32),
         np.zeros(1, TARGET),
-        np.zeros(1, CONVERSATION),
+        np.zeros(1, CONNECTION),
         np.zeros(SAMPLES, np.float32),
     )
 
 
 @helper
-def draw(state: State) -> float:
+def next_draw(state: State) -> float:
     """Uniform in [0, 1), and decided by the key."""
     clock = state.clock[0]
     clock.draws += np.uint64(0x9E3779B97F4A7C15)

@@ -7,21 +7,21 @@ sources take no room. A full set gives up its least active target.
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.detection.kinds import KINDS
-from surgewatch.jit import Record, Records, helper, record
-from surgewatch.packets.container import NANOSECONDS
-from surgewatch.records.flow import FLOW
+from surgewatch.core import tuning
+from surgewatch.core.flow import FLOW
+from surgewatch.core.jit import Record, Records, helper, record
+from surgewatch.core.units import NANOSECONDS
+from surgewatch.detection.classes import CLASS_NAMES
 
 HOST, SUBNET, NETWORK = range(3)
 IPV4_HOST_BITS = (0, 8, 16)
 IPV6_HOST_BITS = (0, 64, 80)
 WAYS = 8
-_ADMISSION_PACKETS = (4, 32, 256)
 
-# A window's three samples: by packet, by flow, and of the flows that began lately.
-BY_PACKET, BY_FLOW, RECENT = 12, 12, 7
-SAMPLES = BY_PACKET + BY_FLOW + RECENT
-SAMPLE = record(flow=FLOW, fingerprint=np.uint64, gap=np.float32, kind=np.uint8, side=np.uint8)
+SAMPLES = tuning.BY_PACKET + tuning.BY_FLOW + tuning.RECENT
+SAMPLE = record(
+    flow=FLOW, fingerprint=np.uint64, gap=np.float32, traffic_class=np.uint8, side=np.uint8
+)
 
 COUNTERS = record(
     packets=np.float64,
@@ -78,7 +78,7 @@ CANDIDATE = record(check=np.uint32, period=np.uint32, packets=np.float32)
 
 
 def new_counters(targets: int) -> Records:
-    return np.zeros((targets, len(KINDS)), COUNTERS)
+    return np.zeros((targets, len(CLASS_NAMES)), COUNTERS)
 
 
 @helper
@@ -89,9 +89,9 @@ def set_of(fingerprints: NDArray[np.uint64], fingerprint: np.uint64) -> int:
 @helper
 def find(fingerprints: NDArray[np.uint64], fingerprint: np.uint64) -> int:
     first = set_of(fingerprints, fingerprint)
-    for place in range(first, first + WAYS):
-        if fingerprints[np.uint64(place)] == fingerprint:
-            return place
+    for index in range(first, first + WAYS):
+        if fingerprints[np.uint64(index)] == fingerprint:
+            return index
     return -1
 
 
@@ -107,24 +107,24 @@ def qualifies(
     """A majority vote in each place: one busy address outlasts any number of passing ones."""
     candidate = candidates[candidate_place(candidates, fingerprint)]
     check = np.uint32(fingerprint >> np.uint64(32))
-    period = np.uint32(now >> (34 if flow.weight > 1 else 32))  # about 17 or 4 seconds
+    period = np.uint32(now >> (34 if flow.sampling_rate > 1 else 32))  # about 17 or 4 seconds
     if candidate.period != period or candidate.packets <= 0:
         candidate.check, candidate.period, candidate.packets = check, period, 0
     if candidate.check != check:
         candidate.packets -= flow.packets
         return False
     candidate.packets += flow.packets
-    return bool(candidate.packets >= _ADMISSION_PACKETS[level])
+    return bool(candidate.packets >= tuning.ADMISSION_PACKETS[level])
 
 
 @helper
 def least_active(targets: Records, first: int, now: int) -> int:
     chosen, least = first, np.inf
-    for place in range(first, first + WAYS):
-        target = targets[place]
+    for index in range(first, first + WAYS):
+        target = targets[index]
         idle_seconds = 0 if target.is_open else (now - target.closed_ns) / NANOSECONDS
         activity = (target.last_pps + target.window.packets) / (1 + idle_seconds)
         activity *= 100 if target.is_suspect else 1
         if activity < least:
-            chosen, least = place, activity
+            chosen, least = index, activity
     return chosen

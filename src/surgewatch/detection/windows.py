@@ -9,45 +9,36 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.detection import uses
-from surgewatch.detection.state import TICK_NS, State
-from surgewatch.jit import Record, helper, kernel
-from surgewatch.packets.container import NANOSECONDS
-
-MIN_OBSERVED = 10
-LONGEST_WINDOW_SECONDS = 16
-MIN_PPS = 6
-# For hosts, subnets and networks: every address draws some stray traffic.
-_FLOOR_FACTORS = (1, 25, 600)
-_FULL_WINDOW_PACKETS = 150
-_SLOW_WINDOW_SECONDS = 4
-_NOTABLE_PPS = 100
-HISTORY_SECONDS = 60
-_RECENT_FLOW_SECONDS, _CONNECTION_SECONDS, _LINK_SECONDS = 5, 30, 30
-_HISTORY_FROZEN_NS = 30 * NANOSECONDS
-_SHORTEST_SPAN = 0.001
+from surgewatch.core import tuning
+from surgewatch.core.jit import Record, helper, kernel
+from surgewatch.core.units import NANOSECONDS
+from surgewatch.detection import service_profile
+from surgewatch.detection.state import State
 
 
 def floor_pps(sampling_rate: float) -> float:
     """The least traffic to a host that is judged: twice the samples that a window needs."""
-    return max(MIN_PPS, math.ceil(2 * MIN_OBSERVED * sampling_rate / LONGEST_WINDOW_SECONDS))
+    return max(
+        tuning.MIN_PPS,
+        math.ceil(2 * tuning.MIN_OBSERVED_PACKETS * sampling_rate / tuning.LONGEST_WINDOW_SECONDS),
+    )
 
 
 @helper
-def open_window(state: State, place: int) -> None:
-    clock, target = state.clock[0], state.targets[place]
+def open_window(state: State, index: int) -> None:
+    clock, target = state.clock[0], state.targets[index]
     idle = (clock.now_ns - target.closed_ns) / NANOSECONDS
-    _remember(state, place, idle, 0)
+    _remember(state, index, idle, 0)
     _fade(target, idle)
     target.window = state.scratch[0].window
-    target.is_open, target.is_busy = True, target.is_busy and idle < _SLOW_WINDOW_SECONDS
+    target.is_open, target.is_busy = True, target.is_busy and idle < tuning.SLOW_WINDOW_SECONDS
     target.window.opened_ns, target.window.earliest_end_ns = clock.now_ns, 1 << 62
-    for counters in state.counters[place]:
+    for counters in state.counters[index]:
         counters.packets = counters.ip_bytes = counters.last_ns = counters.brief_packets = 0
         counters.lasting_pps = counters.new_flows = counters.new_peers = 0
     if not target.is_listed:
         target.is_listed = True
-        state.open_targets[clock.open_windows] = place
+        state.open_targets[clock.open_windows] = index
         clock.open_windows += 1
 
 
@@ -55,7 +46,9 @@ def open_window(state: State, place: int) -> None:
 def span_of(window: Record, now: int) -> float:
     """Routers export in bursts, so the records' own times can span more than their arrival."""
     spread = window.latest_end_ns - window.earliest_end_ns
-    return float(max(max(now - window.opened_ns, spread) / NANOSECONDS, _SHORTEST_SPAN))
+    return float(
+        max(max(now - window.opened_ns, spread) / NANOSECONDS, tuning.SHORTEST_WINDOW_SECONDS)
+    )
 
 
 @helper
@@ -69,82 +62,85 @@ def find_due(
 ) -> int:
     """List the windows to judge at `now`, and close those that will never hold enough."""
     clock = state.clock[0]
-    fading = 1 - TICK_NS / NANOSECONDS / _LINK_SECONDS
+    fading = 1 - tuning.TICK_NS / NANOSECONDS / tuning.TWO_WAY_SECONDS
     clock.flows_begun *= fading
     clock.flows_answered *= fading
     kept = count = 0
-    for place in state.open_targets[: clock.open_windows]:
-        target = state.targets[place]
-        if target.is_open and _is_due(state, place, now, is_last):
+    for index in state.open_targets[: clock.open_windows]:
+        target = state.targets[index]
+        if target.is_open and _is_due(state, index, now, is_last):
             window = target.window
             # It grows while a window waits, so every target's turn comes.
-            suspicion[count] = window.notable / _FLOOR_FACTORS[target.level]
-            due[count] = place
+            suspicion[count] = window.notable / tuning.FLOOR_FACTORS[target.level]
+            due[count] = index
             count += 1
         target.is_listed = target.is_open
         if target.is_open:
-            state.open_targets[kept] = place
+            state.open_targets[kept] = index
             kept += 1
     clock.open_windows = kept
     return count
 
 
 @helper
-def _is_due(state: State, place: int, now: int, is_last: bool) -> bool:
-    clock, target = state.clock[0], state.targets[place]
+def _is_due(state: State, index: int, now: int, is_last: bool) -> bool:
+    clock, target = state.clock[0], state.targets[index]
     window, seconds = target.window, (now - target.window.opened_ns) / NANOSECONDS
-    packets = window.notable / _FLOOR_FACTORS[target.level]
-    is_enough = window.observed >= MIN_OBSERVED
-    is_full = packets >= _FULL_WINDOW_PACKETS and seconds >= TICK_NS / NANOSECONDS / 2
-    is_old = seconds >= _SLOW_WINDOW_SECONDS or is_last
-    lasted = max(seconds, _SLOW_WINDOW_SECONDS)
+    packets = window.notable / tuning.FLOOR_FACTORS[target.level]
+    is_enough = window.observed >= tuning.MIN_OBSERVED_PACKETS
+    is_full = packets >= tuning.FULL_WINDOW_PACKETS and seconds >= tuning.TICK_NS / NANOSECONDS / 2
+    is_old = seconds >= tuning.SLOW_WINDOW_SECONDS or is_last
+    lasted = max(seconds, tuning.SLOW_WINDOW_SECONDS)
     if window.merged and (is_full or is_old):  # records that come at once may cover minutes
         span, pps = span_of(window, now), 0.0
-        for counters in state.counters[place]:
+        for counters in state.counters[index]:
             pps += pps_of(counters, span)
         lasted = max(lasted, window.packets / pps)
-    is_active = packets >= MIN_PPS * lasted
-    is_expired = seconds > LONGEST_WINDOW_SECONDS + 1
+    is_active = packets >= tuning.MIN_PPS * lasted
+    is_expired = seconds > tuning.LONGEST_WINDOW_SECONDS + 1
     if is_enough and is_active and (is_full or is_old) and not is_expired:
         return True
     if is_old and (is_expired or is_last or not is_active):
         clock.windows_over_budget += is_enough and is_active
-        clock.windows_too_thin += not is_enough and packets >= _NOTABLE_PPS * max(seconds, 1)
+        clock.windows_too_thin += not is_enough and packets >= tuning.THIN_WARNING_PPS * max(
+            seconds, 1
+        )
         target.is_busy = (
-            window.packets / _FLOOR_FACTORS[target.level] >= MIN_PPS * seconds and is_enough
+            window.packets / tuning.FLOOR_FACTORS[target.level] >= tuning.MIN_PPS * seconds
+            and is_enough
         )
         clock.windows_routine += target.is_busy and not is_active
-        _close(state, place, now, False, state.no_verdicts)
+        _close(state, index, now, False, state.no_verdicts)
     return False
 
 
 @kernel
 def settle(
     state: State,
-    places: NDArray[np.int32],
+    indexes: NDArray[np.int32],
     suspect: NDArray[np.bool_],
     log_odds: NDArray[np.float32],
     now: int,
 ) -> None:
     """Close judged windows."""
-    state.clock[0].windows_judged += len(places)
-    for index in range(len(places)):
-        _close(state, places[index], now, suspect[index], log_odds[index, 1:])
-        state.targets[places[index]].is_busy = True
+    state.clock[0].windows_judged += len(indexes)
+    for number in range(len(indexes)):
+        _close(state, indexes[number], now, suspect[number], log_odds[number, 1:])
+        state.targets[indexes[number]].is_busy = True
 
 
 @helper
 def _close(
-    state: State, place: int, now: int, is_suspect: bool, log_odds: NDArray[np.float32]
+    state: State, index: int, now: int, is_suspect: bool, log_odds: NDArray[np.float32]
 ) -> None:
-    target = state.targets[place]
+    target = state.targets[index]
     seconds, span = (now - target.window.opened_ns) / NANOSECONDS, span_of(target.window, now)
     target.last_suspect_ns = now if is_suspect else target.last_suspect_ns
     # An attack must not become the target's normal, nor must a window of it that was misjudged.
-    is_calm = now - target.last_suspect_ns > _HISTORY_FROZEN_NS
+    is_calm = now - target.last_suspect_ns > tuning.BASELINE_FREEZE_NS
     if is_calm:
-        _remember(state, place, seconds, span)
-    uses.learn(state, place, now, is_calm, log_odds)
+        _remember(state, index, seconds, span)
+    service_profile.learn(state, index, now, is_calm, log_odds)
     _fade(target, seconds)
     target.is_open, target.is_suspect, target.closed_ns = False, is_suspect, now
     target.last_pps = target.window.packets / span
@@ -152,14 +148,14 @@ def _close(
 
 
 @helper
-def _remember(state: State, place: int, seconds: float, span: float) -> None:
+def _remember(state: State, index: int, seconds: float, span: float) -> None:
     """Average the window's rates, or silence if `span` is 0, into the history."""
-    target = state.targets[place]
+    target = state.targets[index]
     if seconds <= 0:
         return
     weight = seconds / (target.history_seconds + seconds)
-    target.history_seconds = min(target.history_seconds + seconds, HISTORY_SECONDS)
-    for counters in state.counters[place]:
+    target.history_seconds = min(target.history_seconds + seconds, tuning.BASELINE_SECONDS)
+    for counters in state.counters[index]:
         pps, flow_rate = (pps_of(counters, span), counters.new_flows / span) if span else (0.0, 0.0)
         counters.normal_pps += weight * (pps - counters.normal_pps)
         counters.normal_flow_rate += weight * (flow_rate - counters.normal_flow_rate)
@@ -167,8 +163,8 @@ def _remember(state: State, place: int, seconds: float, span: float) -> None:
 
 @helper
 def _fade(target: Record, seconds: float) -> None:
-    target.recent_flows *= np.exp(-seconds / _RECENT_FLOW_SECONDS)
-    fading = np.exp(-seconds / _CONNECTION_SECONDS)
+    target.recent_flows *= np.exp(-seconds / tuning.RECENT_FLOW_SECONDS)
+    fading = np.exp(-seconds / tuning.CONNECTION_COUNT_SECONDS)
     target.connections_opened *= fading
     target.connections_served *= fading
     target.connections_closed *= fading

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from surgewatch.model.metrics import Confusion, Evaluation
-from surgewatch.model.training_result import Training
 from surgewatch.report.figures import FigureTable, evaluation_tables, ratio, training_tables
 from surgewatch.report.page import write_page
+from surgewatch.research.metrics import Confusion, Evaluation
+from surgewatch.research.training_result import Training
 
 
 def write_evaluation_report(evaluation: Evaluation, model: str, path: Path) -> None:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from surgewatch.model.comparison import LEAST_ROWS, Comparison, Spread
 from surgewatch.report.figures import FigureTable, ratio
 from surgewatch.report.page import write_page
+from surgewatch.research.comparison_result import LEAST_ROWS, Comparison, Spread
 
 _PROTOCOLS = {
     "paper": "The paper's protocol: a random fifth of the rows",

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from surgewatch.model.metrics import Confusion, Evaluation
-from surgewatch.model.training_result import Training
-from surgewatch.tables.labels import Kind
+from surgewatch.inputs.tables.labels import Kind
+from surgewatch.research.metrics import Confusion, Evaluation
+from surgewatch.research.training_result import Training
 
 # Table 14 of the paper: precision, recall and F1 of each class, and accuracy.
 _PAPER = {"Benign": (0.9723, 0.9964, 0.9842), "Attack": (1.0, 1.0, 1.0)}

@@ -1,7 +1,7 @@
 """An incident in words, for the terminal and the report alike."""
 
-from surgewatch.records.incident import Event, Incident, Share, Vector
-from surgewatch.wording import counted, duration, scaled
+from surgewatch.core.incident import Event, Incident, Share, Vector
+from surgewatch.core.wording import counted, duration, scaled
 
 
 def vector_name(vector: Vector) -> str:

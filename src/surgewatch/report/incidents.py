@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from surgewatch.files import display_name
-from surgewatch.records.incident import Incident
-from surgewatch.records.survey import Survey
+from surgewatch.core.files import display_name
+from surgewatch.core.incident import Incident
+from surgewatch.core.wording import some_of
+from surgewatch.inputs.summary import InputSummary
 from surgewatch.report.page import write_page
-from surgewatch.wording import some_of
 
 MOST_DETAILED = 100
 
@@ -15,7 +15,7 @@ def points_of(points: list[tuple[int, float]]) -> list[dict[str, float]]:
     return [{"x": time_ns / 1e6, "y": round(pps, 1)} for time_ns, pps in points]
 
 
-def write_incident_report(incidents: list[Incident], survey: Survey, path: Path) -> None:
+def write_incident_report(incidents: list[Incident], survey: InputSummary, path: Path) -> None:
     by_size = sorted(incidents, key=lambda incident: -incident.peak_pps)
     detailed = sorted(by_size[:MOST_DETAILED], key=lambda incident: incident.start)
     write_page(

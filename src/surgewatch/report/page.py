@@ -5,9 +5,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from surgewatch.files import whole_file
+from surgewatch.core.files import whole_file
+from surgewatch.core.wording import duration, scaled
 from surgewatch.report.incident_text import facts_of, vector_name
-from surgewatch.wording import duration, scaled
 
 _HERE = Path(__file__).parent
 

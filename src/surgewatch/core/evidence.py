@@ -1,0 +1,59 @@
+"""What the detector knows of an incident's traffic, for rules to be derived from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from surgewatch.core.jit import Record, Records, record
+
+# A packet or an exported record of the attack.
+ATTACK_SAMPLE = record(
+    source_high=np.uint64,
+    source_low=np.uint64,
+    packets=np.float32,  # that it stands for
+    source_port=np.uint16,
+    destination_port=np.uint16,
+    length=np.uint16,
+    protocol=np.uint8,
+    flags=np.uint8,
+    record_flags=np.uint8,
+    icmp_type=np.uint8,
+    traffic_class=np.uint8,
+    is_marked=np.bool_,  # by the model itself, and not for being of a marked kind
+)
+AttackSample = Record
+AttackSamples = Records
+
+# One way in which a target is ordinarily used.
+PROFILE_ENTRY = record(
+    source_low=np.uint64,  # the first peer, or 0
+    first_ns=np.int64,
+    last_ns=np.int64,
+    port=np.uint16,  # of the service; for ICMP, the type
+    other_port=np.uint16,  # 0 if it varies
+    shortest=np.uint16,
+    longest=np.uint16,
+    protocol=np.uint8,
+    role=np.uint8,
+    is_served=np.bool_,  # the target asked for it, or answered it with data
+    cleared=np.uint8,  # how many of its samples the model found clearly innocent, less its marks
+)
+ProfileEntry = Record
+ProfileEntries = Records
+OWN_SERVICE, REMOTE_SERVICE, PEERS, FRAGMENTS = range(1, 5)
+"""Values of `role`. `PEERS` are those that the target calls on high ports."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    attack: AttackSamples
+    service_profile: ProfileEntries
+    """Only those that are no part of the attack."""
+    normal_pps: dict[int, float]
+    """By protocol, of the traffic that the target did not ask for; for TCP, of SYNs."""
+    history_seconds: float
+    sees_outbound: bool
+    is_crowded: bool
+    """The target has more uses than could be kept."""
+    windows: Records
+    """A few that the model saw, with its features as fields. They hold no addresses."""

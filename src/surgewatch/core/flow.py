@@ -1,0 +1,57 @@
+"""The one record that the detector takes, made for the worst source.
+
+It is one direction of a flow over an interval: a single packet, a router's record, or half a
+table row. Counters are as observed, and `sampling_rate` says how many packets each one stands for.
+"""
+
+import numpy as np
+
+from surgewatch.core.jit import Record, Records, kernel, record
+from surgewatch.core.packet import Packets
+
+FLOW = record(
+    arrival_ns=np.int64,  # when it reached us, which drives the detector's clock
+    end_ns=np.int64,  # its last packet, by the same clock
+    source_high=np.uint64,
+    source_low=np.uint64,
+    destination_high=np.uint64,
+    destination_low=np.uint64,
+    seconds=np.float32,  # from its first packet to its last
+    sampling_rate=np.float32,
+    packets=np.float32,
+    ip_bytes=np.float32,
+    payload_bytes=np.float32,
+    source_port=np.uint16,
+    destination_port=np.uint16,
+    window=np.uint16,
+    protocol=np.uint8,
+    flags=np.uint8,
+    record_flags=np.uint8,
+    icmp_type=np.uint8,
+    tag=np.uint8,  # for the caller: it comes back in the samples, and no feature reads it
+)
+Flow = Record
+Flows = Records
+IS_AGGREGATE = 32
+"""A further bit of `record_flags`: flags are ORed over the packets, and the TCP window is unknown."""
+
+
+def flows_of(packets: Packets, sampling_rate: float = 1) -> Flows:
+    flows = np.empty(len(packets), FLOW)
+    _convert(packets, flows, float(sampling_rate))
+    return flows
+
+
+@kernel
+def _convert(packets: Packets, flows: Flows, sampling_rate: float) -> None:
+    for index in range(len(packets)):
+        packet, flow = packets[index], flows[index]
+        flow.arrival_ns = flow.end_ns = packet.time_ns
+        flow.source_high, flow.source_low = packet.source_high, packet.source_low
+        flow.destination_high = packet.destination_high
+        flow.destination_low = packet.destination_low
+        flow.seconds, flow.sampling_rate, flow.packets = 0, sampling_rate, 1
+        flow.ip_bytes, flow.payload_bytes = packet.ip_bytes, packet.payload_bytes
+        flow.source_port, flow.destination_port = packet.source_port, packet.destination_port
+        flow.window, flow.protocol, flow.flags = packet.window, packet.protocol, packet.flags
+        flow.record_flags, flow.icmp_type, flow.tag = packet.record_flags, packet.icmp_type, 0

@@ -1,0 +1,133 @@
+"""An attack on one target, as users get it."""
+
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from surgewatch.core.rule import Rule
+
+if TYPE_CHECKING:
+    from surgewatch.core.evidence import Evidence
+
+Severity = Literal["low", "medium", "high"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class VectorName(StrEnum):
+    SYN_FLOOD = "syn_flood"
+    SYNACK_FLOOD = "synack_flood"
+    ACK_FLOOD = "ack_flood"
+    RST_FLOOD = "rst_flood"
+    CONNECTION_FLOOD = "connection_flood"
+    SLOW_CONNECTIONS = "slow_connections"
+    UDP_AMPLIFICATION = "udp_amplification"
+    UDP_FLOOD = "udp_flood"
+    FRAGMENT_FLOOD = "fragment_flood"
+    ICMP_FLOOD = "icmp_flood"
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Vector:
+    name: VectorName
+    service: str | None
+    share: float
+
+
+@dataclass(frozen=True)
+class Share:
+    value: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Reason:
+    """A group of features, and how far the verdict falls in log-odds if they were ordinary."""
+
+    about: str
+    weight: float
+
+
+@dataclass(frozen=True)
+class BaselineComparison:
+    """Packets a second of one kind, in the clearest window and in the target's history."""
+
+    traffic: str
+    pps: float
+    normal_pps: float | None
+
+
+@dataclass(frozen=True)
+class Incident:
+    id: str
+    target: str
+    start: datetime
+    end: datetime
+    detected_at: datetime
+    severity: Severity
+    confidence: float
+    packets: int
+    bytes: int
+    peak_pps: int
+    peak_bps: int
+    sources: int
+    estimated: bool
+    """Whether the volumes come from sampled packets or exported records."""
+    vectors: list[Vector]
+    top_sources: list[Share]
+    top_source_ports: list[Share]
+    top_destination_ports: list[Share]
+    reasons: list[Reason]
+    against_normal: list[BaselineComparison]
+    timeline: list[tuple[int, float]] = field(repr=False)
+    """Nanoseconds since 1970, and attack packets a second. Not in the JSON."""
+    rules: list[Rule] = field(default_factory=list)
+    rule_notes: list[str] = field(default_factory=list)
+    """Why a part of the attack has no rule."""
+
+    def as_dict(self) -> dict[str, Any]:
+        times = {name: iso_time(getattr(self, name)) for name in ("start", "end", "detected_at")}
+        fields = asdict(replace(self, timeline=[], rules=[])) | times
+        fields["rules"] = [rule.as_dict() for rule in self.rules]
+        del fields["timeline"]
+        return fields
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: Literal["start", "update", "end"]
+    incident: Incident
+    absorbed: tuple[str, ...] = ()
+    """The IDs of earlier incidents that turned out to be parts of this one."""
+    absorbed_by: str | None = None
+    """Of an end: the incident that this one goes on in."""
+    interrupted: bool = False
+    """Of an end: the service stopped while the attack went on."""
+    evidence: "Evidence | None" = field(default=None, compare=False, repr=False)
+
+    def as_dict(self) -> dict[str, Any]:
+        more = {
+            "absorbed": list(self.absorbed),
+            "absorbed_by": self.absorbed_by,
+            "interrupted": self.interrupted,
+        }
+        return {"event": self.kind, **self.incident.as_dict()} | {
+            k: v for k, v in more.items() if v
+        }
+
+
+def moment(nanoseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=int(nanoseconds) // 1000)
+
+
+def iso_time(time: datetime) -> str:
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def severity_of(peak_pps: float, peak_bps: float) -> Severity:
+    if peak_pps >= 100_000 or peak_bps >= 1e9:
+        return "high"
+    return "medium" if peak_pps >= 10_000 or peak_bps >= 1e8 else "low"

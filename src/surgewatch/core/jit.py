@@ -1,0 +1,112 @@
+"""Numba, with a cache that is safe to trust.
+
+Numba's own cache misses edits to a helper in another file and ignores NUMBA_BOUNDSCHECK, so ours
+lives in a folder named after the package's source and the bounds mode, outside the package.
+"""
+
+import functools
+import hashlib
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+from llvmlite import ir
+from numba.core import cgutils, event
+from numpy.typing import NDArray
+
+log = logging.getLogger(__name__)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Bytes = NDArray[np.uint8]
+Record = Any
+"""One element of a record array. Each record type has an alias of its own, for signatures."""
+Records = NDArray[Any]
+
+# No kernel allocates, so none needs reference counting, which would cost atomics on every call.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_DECORATOR = re.compile(rb"^@(kernel|helper)$", re.MULTILINE)
+
+
+def record(**fields: Any) -> np.dtype[Any]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+def helper(function: Function) -> Function:
+    """A function for compiled code. It is inlined, as a call would copy its many arguments."""
+    return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def kernel(function: Function) -> Function:
+    """A function that Python calls. It runs without the GIL, and its code is cached."""
+    folder, usual = cache_folder(), numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    numba.config.CACHE_DIR = str(folder or usual)  # type: ignore[attr-defined]
+    try:
+        return cast(Function, numba.njit(nogil=True, cache=bool(folder), **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = usual  # type: ignore[attr-defined]
+
+
+@functools.cache
+def cache_folder() -> Path | None:
+    digest = hashlib.sha256(f"{numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
+    sources = {path: path.read_bytes() for path in Path(__file__).parents[1].rglob("*.py")}
+    # Kernels freeze the constants that they read, so their whole folder counts.
+    compiled = {path.parent for path, source in sources.items() if _DECORATOR.search(source)}
+    for path in sorted(sources):
+        if path.parent in compiled:
+            digest.update(sources[path])
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    preferred = Path(chosen, "surgewatch") if chosen else platformdirs.user_cache_path("surgewatch")
+    for root in (preferred, Path(tempfile.gettempdir(), f"surgewatch-{os.getuid()}")):
+        folder = root / digest.hexdigest()[:16]
+        try:
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            # The cache holds code, so a folder that someone else made is not to be used.
+            if root.lstat().st_uid == os.getuid():
+                folder.mkdir(exist_ok=True)
+                if os.access(folder, os.W_OK):
+                    return folder
+        except OSError:
+            continue
+    return None
+
+
+class _CompileNotice(event.Listener):
+    said = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.said and started.data["dispatcher"].__module__.startswith("surgewatch"):
+            self.said = True
+            kept = (
+                "once; later runs start at once" if cache_folder() else "with no folder to cache in"
+            )
+            log.warning("Compiling the packet engine, %s.", kept)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())  # type: ignore[no-untyped-call]
+
+
+def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=shape)
+        for_writing, keep_close, is_data = (cgutils.int32_t(value) for value in (1, 3, 1))
+        builder.call(function, [address, for_writing, keep_close, is_data])
+
+    return numba.void(array, index), generate
+
+
+prefetch: Callable[[NDArray[Any], int], None] = cast(Any, numba.extending.intrinsic(_prefetch))
+"""Start loading `array[index]` into the processor's cache. Never faults."""

@@ -1,0 +1,179 @@
+"""The detector's tuning: every number that decides what is judged, and what becomes an incident.
+
+Each name ends in its unit, where it has one. The values under "Windows" and "Samples" shape the
+model's input, so a change to them needs a new traffic model.
+"""
+
+from surgewatch.core.units import NANOSECONDS
+
+# --- Time ---
+
+TICK_NS = NANOSECONDS // 2
+"""Windows close at ticks. Two a second keep the first alert under one second."""
+DISORDER_NS = 2 * NANOSECONDS
+"""Records may be out of order by this much, as when several queues feed one capture."""
+STEP_BACK_RECORDS = 64
+"""So many late records in a row mean that the input's time has stepped back."""
+LASTING_RECORD_SECONDS = 2
+"""From this length on, a flow record counts at its own mean rate and not as a burst."""
+LONGEST_RECORD_SECONDS = 120
+"""Of a record that ran for hours, only the share of its last minutes counts."""
+
+# --- Capacity ---
+
+MAX_TARGETS = 1 << 15
+"""Hosts and prefixes that are watched at once. The other tables grow with it."""
+WINDOWS_PER_TICK = 1024
+"""What the model may judge at one tick, so that a flood of decoys cannot make it fall behind."""
+MAX_OPEN_INCIDENTS = 2048
+"""Beyond this, the slowest are ended early, which bounds the tracker's memory."""
+
+# --- Connections ---
+
+CONNECTION_TIMEOUT_NS = 120 * NANOSECONDS
+"""A silent connection is forgotten after this. Slow attacks send something more often."""
+ESTABLISHED_BONUS_NS = 60 * NANOSECONDS
+"""In a full table, an established connection counts as so much younger, to outlast a flood."""
+
+# --- Windows. The triples are for a host, a subnet and a network. ---
+
+ADMISSION_PACKETS = (4, 32, 256)
+"""Observed packets that make a target. A victim's replies to forged sources stay below it."""
+BUSY_PACKETS = (32, 1024, 0)
+"""Observed packets in a window, above which a target no longer feeds the prefix around it."""
+FLOOR_FACTORS = (1, 25, 600)
+"""A prefix needs so many times a host's traffic, since every address draws stray packets."""
+MIN_OBSERVED_PACKETS = 10
+"""A window with fewer is too thin to judge, however much each sampled packet stands for."""
+MIN_PPS = 6
+"""Slower traffic to a host is not judged. Slow attacks stay just above it."""
+FULL_WINDOW_PACKETS = 150
+"""With so many, a window is judged at the next tick."""
+SLOW_WINDOW_SECONDS = 4
+"""A window that is not full is judged at this age, if it averages `MIN_PPS`."""
+LONGEST_WINDOW_SECONDS = 16
+"""A window waits this long at most for enough observed packets."""
+SHORTEST_WINDOW_SECONDS = 0.001
+"""Rates are never taken over less, as packets may bear the same time."""
+ROUTINE_WEIGHT = 1 / 64
+"""What a packet of a transfer that the target takes part in counts toward filling a window."""
+THIN_WARNING_PPS = 100
+"""From this rate on, the user hears of a window that sampling left too thin to judge."""
+
+# --- Samples ---
+
+BY_PACKET = 12
+"""Samples drawn by packet. They give the attack's share of each traffic class."""
+BY_FLOW = 12
+"""Samples drawn by flow. They find a small attack beside a large download."""
+RECENT = 7
+"""Samples of flows that began lately, looked up again now. They show connections left hanging."""
+RECENT_FLOW_SECONDS = 5
+"""The time constant with which new flows replace those samples."""
+STALE_SAMPLE_NS = 60 * NANOSECONDS
+"""An older one says nothing about now."""
+CONNECTION_COUNT_SECONDS = 30
+"""The time constant of the counts of connections opened, served and closed."""
+TWO_WAY_SECONDS = 30
+"""The time constant of the share of flows that are seen in both directions."""
+
+# --- Baselines ---
+
+BASELINE_SECONDS = 60
+"""A baseline is the mean of about this much calm traffic."""
+BASELINE_FREEZE_NS = 30 * NANOSECONDS
+"""After a suspect window nothing is learned for so long, in case the next one is misjudged."""
+PROFILE_SIZE = 12
+"""Services that are remembered for one target."""
+CLEARED_LOG_ODDS = -3
+"""During an attack, only a sample that the model puts below this adds to the service profile."""
+PROVEN_SERVICE_NS = 10 * NANOSECONDS
+"""A service that has been in use for so long is real, even if no answer was seen."""
+PROVEN_BONUS_NS = 3600 * NANOSECONDS
+"""In a full profile, a proven service counts as so much younger, to outlast a scan."""
+
+# --- From the model's scores to attack traffic ---
+
+SURGE_FACTOR = 4
+"""A traffic class at so many times its baseline has surged."""
+WIDEST_DOUBT_LOG_ODDS = 3
+"""Beside a blatant vector, the model's scores of other flows are unsure by up to this."""
+CONFIRMING_MARKS = 3
+"""Marked samples that make a traffic class part of the attack."""
+SURE_LOG_ODDS = 2
+"""One sample with this score does so alone."""
+BY_FLOW_WEIGHT = 0.02
+"""Beside a sample by packet. One by flow only stands in for a class that the others missed."""
+MAIN_CLASS_SHARE = 0.2
+"""Of the largest class. Smaller ones may be marked by mistake, and do not set the times."""
+LONGEST_VERDICT_NS = 300 * NANOSECONDS
+"""No window reaches further back, so an earlier start is a wrong time."""
+OLD_QUERY_SECONDS = 0.75
+"""By this age, a working UDP server has answered."""
+SERVED_SHARE = 0.65
+"""If it has answered this share of the old queries, the new ones are only waiting."""
+HELD_CONNECTION_SECONDS = 2
+"""A marked connection that lasts longer is being held open."""
+FASTEST_DRIP_PPS = 1000
+"""Above this, data without a handshake is an ACK flood and not a slow attack's drip."""
+ATTACK_SAMPLES_IN_FULL = 192
+"""The first records of a window are all kept for deriving rules, and later ones ever fewer."""
+ATTACK_SAMPLES_PER_WINDOW = 256
+"""Enough not to miss a vector of a few percent."""
+ATTACK_SAMPLES_PER_INCIDENT = 768
+"""Enough to estimate a rule's coverage within about two points."""
+
+# --- Alarms. The score is a cumulative sum of log-odds (Page's CUSUM). ---
+
+DRIFT_LOG_ODDS = 1.5
+"""Taken off each window's log-odds, so that doubtful windows never add up."""
+ALARM_SCORE = 5.0
+"""One clear window reaches it, or a few likely ones in a row."""
+ALARM_PACKETS = 80
+"""Fewer attack packets harm nobody, whatever the score."""
+FINAL_ALARM_SCORE = 1.0
+"""At the end of the input no more windows can come, so this score is enough."""
+FINAL_ALARM_PACKETS = 400
+"""It then needs so many packets."""
+SUSPECT_TIMEOUT_NS = 20 * NANOSECONDS
+"""A score without new windows is forgotten after this."""
+BURST_WINDOW_SECONDS = 4
+"""A router's burst of records counts as one window for each such span, as the next is far off."""
+BURST_WINDOW_SOURCES = 500
+"""Each of those windows also needs so many new sources."""
+MAX_BURST_WINDOWS = 3
+"""One burst is still one verdict, so it counts as no more."""
+
+# --- Incidents ---
+
+PAUSE_NS = 30 * NANOSECONDS
+"""An incident ends after so long without its attack. Pulses with shorter pauses are one."""
+SAMPLED_PAUSE_NS = 45 * NANOSECONDS
+"""The same for sampled packets, whose window may take 16 s to fill."""
+RECORDS_PAUSE_NS = 125 * NANOSECONDS
+"""The same for flow records, which a router may hold back for two minutes."""
+TRICKLE_SHARE = 0.002
+"""What trickles in after a flood, below this share of one second of it, does not prolong it."""
+MIN_VECTOR_SHARE = 0.03
+"""Smaller vectors are mostly wrong marks, and are not named."""
+FLOOD_CONNECTIONS_PER_SECOND = 200
+"""From this rate of new ones, held connections are a flood that has stalled its server."""
+OPENING_SECONDS = 10
+"""That rate is taken over at least this, as a slow attack opens its connections at once."""
+FIRST_UPDATE_NS = NANOSECONDS
+"""Live updates come soon at first, while the figures still change much."""
+UPDATE_NS = 10 * NANOSECONDS
+"""Their pause doubles up to this."""
+SAMPLE_FADING = 0.25
+"""What older attack samples count after each update, so that live rules follow a change."""
+
+# --- Carpets ---
+
+SPREAD_HOSTS = 4
+"""Addresses that a prefix's attack must reach, since one victim's first packets feed it too."""
+CARPET_HOSTS = 4
+"""Attacked hosts that make a carpet of their subnet."""
+SCATTERED_HOSTS = 16
+"""Attacked hosts that make a carpet, even if each is alone in its subnet."""
+CARPET_FILL_SHARE = 0.25
+"""Subnets join into a wider prefix if they fill this share of it."""

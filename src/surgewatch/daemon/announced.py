@@ -1,0 +1,87 @@
+"""The open incidents as announced. Each has one start and one end, across restarts too."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from surgewatch.core import tuning
+from surgewatch.core.addresses import contains, parsed
+from surgewatch.core.incident import Event, Incident, severity_of
+from surgewatch.mitigation.policy import Policy
+
+# After a longer stop, an attack on the same target is another one.
+_LONGEST_STOP_SECONDS = 600
+
+
+class AnnouncedIncidents:
+    def __init__(self, left_open: list[Incident], now: float, policy: Policy) -> None:
+        self._policy = policy
+        self.open = {incident.id: incident for incident in left_open}
+        self._deadlines = {
+            each.id: now + (tuning.RECORDS_PAUSE_NS if each.estimated else tuning.PAUSE_NS) / 1e9
+            if now - each.end.timestamp() < _LONGEST_STOP_SECONDS
+            else 0
+            for each in left_open
+        }
+        """Of those left open by the last run, until the detector finds them again."""
+        self._targets = {incident.id: parsed(incident.target) for incident in left_open}
+        self._earlier: dict[str, Incident] = {}
+        """By the detector's ID: what the last run knew of the same incident."""
+
+    def enter(self, event: Event) -> Iterator[tuple[Event, Incident | None]]:
+        """The events to announce, each with the incident as it was announced before."""
+        own_id = event.incident.id
+        if event.kind == "start" and (earlier := self._claim(event.incident)):
+            self._earlier[own_id] = earlier
+            event = replace(event, kind="update")
+        if own_id in self._earlier:
+            event = replace(event, incident=_joined(self._earlier[own_id], event.incident))
+        if event.kind == "end":
+            self._earlier.pop(own_id, None)
+        absorbed = tuple(
+            self._earlier.pop(each).id if each in self._earlier else each for each in event.absorbed
+        )
+        before = self.open.get(event.incident.id)
+        incident = self._policy.with_rules(event.incident, event.evidence, before)
+        yield self._noted(replace(event, incident=incident, absorbed=absorbed))
+        for each in absorbed:
+            if each in self.open:
+                yield self._noted(Event("end", self.open[each], absorbed_by=event.incident.id))
+
+    def expire(self, now: float) -> Iterator[tuple[Event, Incident | None]]:
+        for name in [name for name, deadline in self._deadlines.items() if deadline <= now]:
+            del self._deadlines[name]
+            yield self._noted(Event("end", self.open[name], interrupted=now == math.inf))
+
+    def _claim(self, incident: Incident) -> Incident | None:
+        target = parsed(incident.target)
+        for name, deadline in self._deadlines.items():
+            other = self._targets[name]
+            if deadline and (contains(other, target) or contains(target, other)):
+                del self._deadlines[name]
+                return self.open[name]
+        return None
+
+    def _noted(self, event: Event) -> tuple[Event, Incident | None]:
+        before = self.open.pop(event.incident.id, None)
+        if event.kind != "end":
+            self.open[event.incident.id] = event.incident
+        return event, before
+
+
+def _joined(earlier: Incident, later: Incident) -> Incident:
+    pps, bps = max(earlier.peak_pps, later.peak_pps), max(earlier.peak_bps, later.peak_bps)
+    return replace(
+        later,
+        id=earlier.id,
+        target=min(later.target, earlier.target, key=lambda target: parsed(target).prefixlen),
+        start=earlier.start,
+        detected_at=earlier.detected_at,
+        severity=severity_of(pps, bps),
+        packets=earlier.packets + later.packets,
+        bytes=earlier.bytes + later.bytes,
+        peak_pps=pps,
+        peak_bps=bps,
+        sources=max(earlier.sources, later.sources),
+        timeline=earlier.timeline[:: len(earlier.timeline) // 240 + 1] + later.timeline,
+    )

@@ -1,0 +1,43 @@
+"""The rates of all traffic. A record counts at its own rate, for as long as it lasted."""
+
+from collections import deque
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.core.flow import Flows
+from surgewatch.core.jit import kernel
+
+_LONGEST_SECONDS = 120
+_KEPT_SECONDS = 900
+
+
+class LinkRates:
+    def __init__(self) -> None:
+        self.records = 0
+        self.packets = self.ip_bytes = 0.0
+        self.history: deque[tuple[int, int, int]] = deque(maxlen=_KEPT_SECONDS)
+        """Nanoseconds since 1970, packets and bits a second."""
+        # Packets and bytes a second, by how many more seconds they last.
+        self._rates = np.zeros((_LONGEST_SECONDS, 2))
+
+    def add(self, flows: Flows) -> None:
+        self.records += len(flows)
+        _add(flows, self._rates)
+
+    def close_second(self, now_ns: int, seconds: float) -> tuple[int, int]:
+        packets, ip_bytes = self._rates.sum(axis=0).tolist()
+        self._rates[:-1], self._rates[-1] = self._rates[1:].copy(), 0
+        self.packets, self.ip_bytes = self.packets + packets, self.ip_bytes + ip_bytes
+        self.history.append((now_ns, round(packets / seconds), round(8 * ip_bytes / seconds)))
+        return self.history[-1][1:]
+
+
+@kernel
+def _add(flows: Flows, rates: NDArray[np.float64]) -> None:
+    for index in range(len(flows)):
+        flow = flows[index]
+        seconds = max(int(flow.seconds + 0.5), 1)
+        row = rates[min(seconds, len(rates)) - 1]
+        row[0] += flow.packets * flow.sampling_rate / seconds
+        row[1] += flow.ip_bytes * flow.sampling_rate / seconds

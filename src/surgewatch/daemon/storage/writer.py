@@ -1,0 +1,136 @@
+"""Changes wait here until the database has them, so that a full disk loses nothing at once."""
+
+import io
+import math
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from surgewatch.core.jit import Records
+from surgewatch.daemon.alerts import Message
+from surgewatch.daemon.storage.store import Store, StoredIncident
+
+_MOST_UNSAVED = 10_000
+_MOST_WINDOW_SETS = 200
+_MOST_SNAPSHOTS = 30
+_RETRY_SECONDS = 2
+_FORGET_SECONDS = 60
+
+
+@dataclass
+class Snapshot:
+    """What the engine has learned, to be kept for the next start."""
+
+    exporters: dict[str, tuple[int, dict[str, Any]]] = field(default_factory=dict)
+    """By address: when it was last heard, and its templates and sampling rates."""
+    heard_ns: dict[str, int] = field(default_factory=dict)
+    baselines: Records | None = None
+
+    def update(self, newer: "Snapshot") -> None:
+        self.exporters |= newer.exporters
+        self.heard_ns |= newer.heard_ns
+        if newer.baselines is not None:
+            self.baselines = newer.baselines
+
+
+class StateWriter:
+    """One thread saves. Others may add snapshots, read incidents and mark them."""
+
+    def __init__(self, store: Store, retention_days: float, say: Callable[[str], None]) -> None:
+        self._store = store
+        self._retention_seconds = 86_400 * retention_days
+        self._say = say
+        self.problem = ""
+        self.failed_writes = 0
+        self._incidents: dict[str, StoredIncident] = {}
+        self._windows: dict[str, Records] = {}
+        self._alerts: dict[tuple[str, str], Message | None] = {}
+        """By receiver and key. None strikes one from the outbox."""
+        self._new_snapshots: deque[Snapshot] = deque(maxlen=_MOST_SNAPSHOTS)
+        self._snapshot = Snapshot()
+        self._tried_at = self._forgot_at = -math.inf
+
+    def add_snapshot(self, snapshot: Snapshot) -> None:
+        self._new_snapshots.append(snapshot)
+
+    def add_incident(self, stored: StoredIncident, windows: Records | None) -> None:
+        self._incidents[stored.incident.id] = stored
+        if windows is not None and len(self._windows) < _MOST_WINDOW_SETS:
+            self._windows[stored.incident.id] = windows
+
+    def add_alert(self, receiver: str, message: Message) -> None:
+        self._alerts[receiver, message.key] = message
+
+    def strike_alert(self, receiver: str, key: str) -> None:
+        if not self._alerts.pop((receiver, key), None):
+            self._alerts[receiver, key] = None
+
+    def save(self, is_last: bool = False) -> None:
+        """After a failure it pauses, unless there will be no other chance."""
+        while self._new_snapshots:
+            self._snapshot.update(self._new_snapshots.popleft())
+        if self.problem and not is_last and time.monotonic() - self._tried_at < _RETRY_SECONDS:
+            return
+        self._tried_at = time.monotonic()
+        try:
+            has_written = self._write()
+        except sqlite3.Error as error:
+            self._failed(error)
+            return
+        if self.problem and has_written:
+            self._say("The state is being saved again.")
+            self.problem = ""
+        self._incidents, self._windows, self._alerts, self._snapshot = {}, {}, {}, Snapshot()
+
+    def _write(self) -> bool:
+        store, snapshot = self._store, self._snapshot
+        # What only a later start can use is not worth keeping in memory.
+        baselines = snapshot.baselines if store.path else None
+        with store.transaction():
+            store.put_incidents(self._incidents.values())
+            for (receiver, key), message in self._alerts.items():
+                if message:
+                    store.put_alert(receiver, key, asdict(message))
+                else:
+                    store.delete_alert(receiver, key)
+            for address, (heard_ns, body) in snapshot.exporters.items():
+                store.put_exporter(address, heard_ns, body)
+            for address, heard_ns in snapshot.heard_ns.items():
+                store.note_heard(address, heard_ns)
+            for name, windows in self._windows.items() if store.path else ():
+                store.put_windows(name, windows)
+            if baselines is not None:
+                np.save(npy := io.BytesIO(), baselines, allow_pickle=False)
+                store.put_baselines(npy)
+            if time.monotonic() - self._forgot_at > _FORGET_SECONDS:
+                store.forget(time.time() - self._retention_seconds)
+                self._forgot_at = time.monotonic()
+        return bool(self._incidents or self._alerts or snapshot.exporters) or baselines is not None
+
+    def _failed(self, error: sqlite3.Error) -> None:
+        problem = f"The state cannot be saved ({error}). Detection and alerts go on."
+        if not self.problem:
+            self._say(problem)
+        self.problem = problem
+        self.failed_writes += 1
+        self._incidents = dict(list(self._incidents.items())[-_MOST_UNSAVED:])
+        self._alerts = dict(list(self._alerts.items())[-_MOST_UNSAVED:])
+
+    def incidents(self, limit: int, is_open: bool | None = None) -> list[StoredIncident]:
+        """As the store has them, or would have if it could be written."""
+        unsaved = self._incidents.copy()
+        found = {each.incident.id: each for each in self._store.incidents(limit, is_open)} | unsaved
+        wanted = [each for each in found.values() if is_open in (None, each.is_open)]
+        return sorted(wanted, key=lambda each: (each.is_open, each.incident.start))[::-1][:limit]
+
+    def incident(self, name: str) -> StoredIncident | None:
+        return self._incidents.get(name) or self._store.incident(name)
+
+    def mark(self, name: str, is_attack: bool) -> None:
+        with self._store.transaction():
+            self._store.mark(name, is_attack)

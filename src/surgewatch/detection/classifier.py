@@ -1,0 +1,58 @@
+"""The traffic model: is this target under attack now, and by which of its flows?"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import StrPath
+from surgewatch.core.model_file import BUNDLED, WORKERS, read_model
+
+TRAFFIC_KIND = "traffic"
+_WINDOWS_PER_RUN = 32
+_RUNS_WORTH_THREADS = 4
+
+
+class Classifier(Protocol):
+    ordinary: NDArray[np.float32]
+    """The mean features of legitimate flows."""
+
+    def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
+        """[windows, positions]: of an attack on the target, then of each flow being part of it."""
+        ...
+
+
+class TrafficModel:
+    def __init__(self, path: StrPath | None, features: Sequence[str]) -> None:
+        self.file = read_model(
+            BUNDLED / "traffic.onnx" if path is None else Path(path), TRAFFIC_KIND
+        )
+        with self.file.on_trial():
+            own = self.file.description["features"]
+            if not set(own) <= set(features):
+                raise InputError(
+                    f"{self.file.name}: the model needs other features than surgewatch has"
+                )
+            # An older model knows fewer.
+            columns = [features.index(name) for name in own]
+            self._columns = None if own == list(features) else columns
+            self.ordinary = np.zeros(len(features), np.float32)
+            self.ordinary[columns] = self.file.description["ordinary"]
+            if not np.isfinite(self.log_odds(self.ordinary[None, None])).all():
+                raise ValueError("it gives no verdict")
+
+    def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
+        windows = windows if self._columns is None else windows.take(self._columns, axis=2)
+        starts = range(0, len(windows), _WINDOWS_PER_RUN)
+        runs = [windows[at : at + _WINDOWS_PER_RUN] for at in starts]
+        if len(runs) < _RUNS_WORTH_THREADS:
+            chances = np.concatenate([self.file.run(each) for each in runs])
+        else:
+            with ThreadPoolExecutor(WORKERS) as pool:
+                chances = np.concatenate(list(pool.map(self.file.run, runs)))
+        chances = chances.clip(1e-6, 1 - 1e-6)
+        return np.asarray(np.log(chances / (1 - chances)), np.float32)

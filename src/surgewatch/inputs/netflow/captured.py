@@ -1,0 +1,41 @@
+"""The exports in captures, and what is to be said about them afterwards."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import Paths, display_name
+from surgewatch.core.progress import Progress
+from surgewatch.core.units import check_sampling_rate
+from surgewatch.core.wording import some_of
+from surgewatch.inputs.netflow.batch import Decoded
+from surgewatch.inputs.netflow.collector import EVERYONE, Collector
+from surgewatch.inputs.netflow.records import Fault, fault_text
+from surgewatch.inputs.pcap.capture import Captures
+from surgewatch.inputs.pcap.datagrams import datagrams_in
+
+_ADVICE = {Fault.NO_SAMPLING_RATE: " Give it with --sampling-rate."}
+
+
+class CapturedExports:
+    def __init__(self, inputs: Paths, sampling_rate: int, progress: Progress | None) -> None:
+        check_sampling_rate(sampling_rate)
+        self.captures = Captures(inputs, progress)
+        self._collector = Collector(dict.fromkeys(EVERYONE, sampling_rate * (sampling_rate > 1)))
+
+    def __iter__(self) -> Iterator[Decoded]:
+        collector, notes = self._collector, self.captures.notes
+        yield from map(collector.decode, datagrams_in(self.captures))
+        if not collector.exporters:
+            names = some_of([display_name(path) for path in self.captures.paths])
+            raise InputError(
+                f"{names}: no datagram of NetFlow v5 or v9, IPFIX or sFlow v5; "
+                "for the traffic itself, leave out --exports"
+            )
+        notes.log_counts()
+        for fault, count in collector.faults.items():
+            notes.remark(f"{fault_text(fault, count)}.")
+        exporters = collector.exporters.values()
+        for fault, count in sum((each.faults for each in exporters), Counter[Fault]()).items():
+            senders = some_of([each.address for each in exporters if each.faults[fault]])
+            notes.remark(f"From {senders}, {fault_text(fault, count)}.{_ADVICE.get(fault, '')}")

@@ -1,0 +1,137 @@
+"""The bytes of one input: a file or a pipe, plain or compressed."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import zstandard
+from isal import isal_zlib
+
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import STDIN, display_name
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+# By magic: a frame's decompressor, and how much to give it at once, as 4 bytes of zstd can unpack
+# to 128 KiB.
+_PACKINGS: dict[bytes, tuple[Callable[[], Any], int]] = {
+    b"\x1f\x8b": (partial(isal_zlib.decompressobj, 16 + isal_zlib.MAX_WBITS), 1 << 16),
+    b"\x28\xb5\x2f\xfd": (_zstd := (lambda: zstandard.ZstdDecompressor().decompressobj(), 1 << 12)),
+    b"\x50\x2a\x4d\x18": _zstd,  # pzstd begins with a skippable frame
+}
+_DAMAGED: tuple[Any, ...] = (isal_zlib.error, zstandard.ZstdError)
+
+
+class _Frames(io.RawIOBase):
+    """Unlike the libraries' own readers, this one gives all before a cut, and then tells of it."""
+
+    def __init__(self, source: io.BufferedIOBase, new_frame: Callable[[], Any], step: int) -> None:
+        self._source, self._new_frame, self._step = source, new_frame, step
+        self._frame: Any = None
+        self._unused = b""
+        self._plain = io.BytesIO()
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        while not (count := self._plain.readinto(buffer)):
+            packed, self._unused = self._unused or self._source.read(self._step), b""
+            if not packed:
+                if self._frame:
+                    raise EOFError
+                return 0
+            if self._frame or (packed := packed.lstrip(b"\0")):  # gzip allows padding
+                self._frame = self._frame or self._new_frame()
+                self._plain = io.BytesIO(self._frame.decompress(packed))
+                if self._frame.eof:
+                    self._unused, self._frame = self._frame.unused_data, None
+        return count
+
+
+class _Rewound(io.RawIOBase):
+    """A stream with its first bytes put back, since a pipe cannot seek."""
+
+    def __init__(self, head: bytes, rest: io.BufferedIOBase) -> None:
+        self._head = io.BytesIO(head)
+        self._rest = rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        return self._head.readinto(buffer) or self._rest.readinto(buffer)
+
+
+class Source:
+    """The unpacked bytes of one input. `cut` turns true if its compressed stream ends early."""
+
+    def __init__(self, path: Path, raw: io.BufferedIOBase) -> None:
+        self.path = path
+        self.name = display_name(path)
+        self.cut = False
+        self.unread = b""
+        self._raw = raw
+        magic = raw.read(4)
+        stream = io.BufferedReader(_Rewound(magic, raw))
+        packing = _PACKINGS.get(magic) or _PACKINGS.get(magic[:2])
+        self.compressed = packing is not None
+        self._read_some = (_Frames(stream, *packing) if packing else stream).readinto
+
+    def fill(self, buffer: memoryview) -> int:
+        """Read until the buffer is full or the input ends, and return the number of bytes."""
+        filled = min(len(self.unread), len(buffer))
+        buffer[:filled], self.unread = self.unread[:filled], self.unread[filled:]
+        try:
+            while filled < len(buffer) and (count := self._read_some(buffer[filled:])):
+                filled += count
+        except EOFError:
+            self.cut = True
+        except _DAMAGED as error:
+            raise InputError(f"{self.name}: the compressed data is damaged ({error})") from error
+        return filled
+
+    @property
+    def position(self) -> int:
+        """Bytes taken from the file so far, before unpacking; 0 for a pipe."""
+        return self._raw.tell() if self._raw.seekable() else 0
+
+    def read(self, size: int) -> bytearray:
+        buffer = bytearray(size)
+        with memoryview(buffer) as view:
+            count = self.fill(view)
+        del buffer[count:]
+        return buffer
+
+
+# A pipe can be opened and read only once, so one that was looked into waits here for its reader.
+_waiting_pipes: dict[Path, tuple[Source, ExitStack]] = {}
+
+
+def first_bytes(path: Path, size: int = 4) -> bytes:
+    """Enough to tell a format by, after unpacking. Its reader will still get them."""
+    with ExitStack() as stack:
+        source = stack.enter_context(open_source(path))
+        head = bytes(source.read(size))
+        if not path.is_file():
+            source.unread = head + source.unread
+            _waiting_pipes[path] = source, stack.pop_all()
+    return head
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    if path in _waiting_pipes:
+        source, stack = _waiting_pipes.pop(path)
+        with stack:
+            yield source
+        return
+    with ExitStack() as stack:
+        try:
+            # Not sys.stdin, whose lock a waiting reader would hold as Python shuts down.
+            is_stdin = path == STDIN
+            raw = stack.enter_context(open(0 if is_stdin else path, "rb", closefd=not is_stdin))
+        except OSError as error:
+            raise InputError(f"{display_name(path)}: {error.strerror}") from error
+        yield Source(path, raw)

@@ -1,0 +1,62 @@
+"""What a run of the detector looked at."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from surgewatch.core.flow import Flows
+from surgewatch.core.jit import kernel
+from surgewatch.core.remarks import Remarks
+from surgewatch.core.timeline import Timeline
+from surgewatch.core.wording import counted, duration
+
+
+@dataclass
+class InputSummary(Remarks):
+    sampling_rate: int
+    """The highest in the input."""
+    timeline: Timeline | None
+    floor_pps: float = 0
+    """Slower traffic to a target is never judged."""
+    inputs: list[Path] = field(default_factory=list)
+    packets: int = 0
+    """As observed, before any sampling is undone."""
+    first_ns: int | None = None
+    last_ns: int | None = None
+    windows: int = 0
+    """Those with enough traffic to tell."""
+    incidents: int = 0
+
+    def add(self, flows: Flows) -> Flows:
+        """Count a batch, which is not empty, and pass it on."""
+        packets, first, last, sampling_rate = _extent(flows)
+        self.packets += int(packets)
+        self.sampling_rate = max(self.sampling_rate, round(sampling_rate))
+        self.first_ns = first if self.first_ns is None else min(self.first_ns, first)
+        self.last_ns = max(self.last_ns or 0, last)
+        if self.timeline:
+            self.timeline.add_instants(
+                flows["arrival_ns"], flows["packets"] * flows["sampling_rate"]
+            )
+        return flows
+
+    def conclusion(self) -> str:
+        seconds = ((self.last_ns or 0) - (self.first_ns or 0)) / 1e9
+        looked_at = f"{counted(self.packets, 'packet')} over {duration(seconds)}"
+        floor = f"{self.floor_pps:,.0f} packets/s"
+        if self.sampling_rate > 1:
+            looked_at += f", sampled 1:{self.sampling_rate} (detection floor: {floor})"
+        if self.incidents:
+            return f"{counted(self.incidents, 'incident')} in {looked_at}."
+        if self.windows:
+            return f"No attack in {looked_at}."
+        return f"Too little evidence in {looked_at}: no target got enough traffic to judge."
+
+
+@kernel
+def _extent(flows: Flows) -> tuple[float, int, int, float]:
+    packets, first, last, sampling_rate = 0.0, flows[0].arrival_ns, flows[0].arrival_ns, 1.0
+    for index in range(len(flows)):
+        flow = flows[index]
+        packets, sampling_rate = packets + flow.packets, max(sampling_rate, flow.sampling_rate)
+        first, last = min(first, flow.arrival_ns), max(last, flow.arrival_ns)
+    return packets, first, last, sampling_rate

@@ -1,0 +1,149 @@
+"""Table rows as the detector's flow records: one for each direction that sent packets.
+
+A table has no flags by direction, and some meters keep only those of the first packet, so the rest
+are inferred from what each side sent.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from surgewatch.core.errors import InputError
+from surgewatch.core.flow import FLOW, IS_AGGREGATE, Flows
+from surgewatch.core.packet import ACK, FIN, ICMP, IPV6, PSH, RST, SYN, TCP
+from surgewatch.inputs.tables import columns
+from surgewatch.inputs.tables.addresses import packed, set_address
+from surgewatch.inputs.tables.reader import Table, Tables
+from surgewatch.inputs.tables.text_numbers import protocol_number
+from surgewatch.inputs.tables.times import UnclearTimesError, read_times
+
+_PACKETS = "Total Fwd Packets", "Total Backward Packets"
+_PAYLOADS = "Total Length of Fwd Packets", "Total Length of Bwd Packets"
+_BACKWARD_WINDOW = "Init_Win_bytes_backward"
+_NAMING = (columns.SOURCE_IP, columns.DESTINATION_IP, columns.TIMESTAMP)
+_NUMBERS = (
+    *columns.PORTS,
+    columns.DURATION,
+    *_PACKETS,
+    *_PAYLOADS,
+    _BACKWARD_WINDOW,
+    *columns.FLAG_COUNTS,
+)
+_NEEDED = (*_NAMING, columns.PROTOCOL, *_NUMBERS)
+# For each meter that keeps the first packet's flags only: the columns of FIN, SYN, RST and ACK.
+_FIRST_FLAGS = {"cic2019": "CWE ACK SYN URG", "cic2017": "URG PSH FIN ACK"}
+_BATCH = 1 << 16
+
+
+def check_columns(tables: Tables) -> None:
+    for name, present in tables.columns.items():
+        if not present >= set(_NAMING[:2]):
+            raise InputError(
+                f"{name}: the table has no addresses, so victims cannot be named; "
+                "'surgewatch score' judges its flows"
+            )
+        if missing := [column for column in _NEEDED if column not in present]:
+            raise InputError(
+                f"{name}: missing column '{missing[0]}'; 'surgewatch score' may not need it"
+            )
+
+
+def flow_records(tables: Tables, time_format: str | None) -> Iterator[Flows]:
+    """In the order of the flows' ends, as a router would export them. Holds all in memory."""
+    flows = np.concatenate([np.empty(0, FLOW), *(_records(table, time_format) for table in tables)])
+    order = np.argsort(flows["arrival_ns"], kind="stable")
+    for start in range(0, len(order), _BATCH):
+        yield flows[order[start : start + _BATCH]]
+
+
+def _records(table: Table, time_format: str | None) -> Flows:
+    batches = [frame.select(_NEEDED) for frame in table.batches]
+    if not batches:
+        return np.empty(0, FLOW)
+    frame = pl.concat(batches).with_columns(pl.col(_NUMBERS).fill_nan(0).fill_null(0))
+    try:
+        starts = read_times(frame[columns.TIMESTAMP], table.notes, time_format)
+    except UnclearTimesError as why:
+        raise InputError(f"{table.notes.name}: {why}; give --time-format, or use 'score'") from None
+    frame = frame.with_columns(
+        start=_spread(starts), protocol=protocol_number(pl.col(columns.PROTOCOL))
+    )
+    for side, column in zip(("source", "destination"), _NAMING, strict=False):
+        frame = frame.with_columns(packed(frame[column]).alias(side))
+    rows = frame.height
+    frame = frame.drop_nulls(["source", "destination"])
+    table.notes.skip("an address that is none", rows - frame.height)
+    flags = _flags(table.notes.dialects[0])
+    halves = [_direction(frame, backward, flags[backward]) for backward in (False, True)]
+    return np.concatenate(halves)
+
+
+def _spread(starts: pl.Series) -> pl.Series:
+    """Rows of the same whole second or minute are spread evenly over it, in file order."""
+    step = next((size for size in (60_000_000, 1_000_000) if (starts % size == 0).all()), 0)
+    time = pl.first()
+    return (
+        starts.to_frame()
+        .select(time + (pl.int_range(pl.len()) * step // pl.len()).over(time))
+        .to_series()
+    )
+
+
+def _flags(dialect: str) -> tuple[pl.Expr, pl.Expr]:
+    """Forward and backward."""
+    names = _FIRST_FLAGS.get(dialect, "FIN SYN RST ACK").split()
+    fin, syn, rst, ack = (pl.col(f"{name} Flag Count") for name in names)
+    asked, answered = (
+        pl.col(name) > 6 * pl.col(count) for name, count in zip(_PAYLOADS, _PACKETS, strict=True)
+    )
+    forward, backward = (pl.col(name) for name in _PACKETS)
+    refused = (pl.col(_BACKWARD_WINDOW) == 0) & ~answered
+    if dialect in _FIRST_FLAGS:
+        acknowledges = (ack > 0) | asked | answered | ((forward > 2) & (backward > 0) & ~refused)
+        closes = (fin > 0) | answered
+    else:
+        acknowledges, closes = ack > backward, fin > 0
+
+    def bits(conditions: dict[int, pl.Expr]) -> pl.Expr:
+        return pl.sum_horizontal(bit * holds.cast(pl.UInt8) for bit, holds in conditions.items())
+
+    return (
+        bits({SYN: syn > 0, ACK: acknowledges, PSH: asked, FIN: closes, RST: (rst > 0) & ~refused}),
+        bits(
+            {SYN: (syn > 0) & ~refused, ACK: pl.lit(True), PSH: answered, FIN: closes, RST: refused}
+        ),
+    )
+
+
+def _direction(frame: pl.DataFrame, backward: bool, flags: pl.Expr) -> Flows:
+    frame = frame.filter(pl.col(_PACKETS[backward]).is_between(1, 1e12))
+    flows = np.zeros(frame.height, FLOW)
+    ends = [("source", columns.SOURCE_PORT), ("destination", columns.DESTINATION_PORT)]
+    for side, (address, port) in zip(
+        ("source", "destination"), ends[:: -1 if backward else 1], strict=True
+    ):
+        set_address(flows, side, frame[address])
+        flows[f"{side}_port"] = frame[port].clip(0, 65535)
+    microseconds = frame[columns.DURATION].clip(0, 1e12).cast(pl.Int64).to_numpy()
+    # The backward half starts a moment later, which tells the detector who began.
+    flows["arrival_ns"] = flows["end_ns"] = (
+        frame["start"].to_numpy() + microseconds
+    ) * 1000 + backward * 1000
+    flows["seconds"], flows["sampling_rate"] = microseconds / 1e6, 1
+    flows["protocol"], is_ipv6 = (
+        frame["protocol"].fill_null(0).clip(0, 255),
+        flows["source_high"] != 0,
+    )
+    is_tcp = flows["protocol"] == TCP
+    flows["packets"], flows["payload_bytes"] = (
+        frame[_PACKETS[backward]],
+        frame[_PAYLOADS[backward]].clip(0, 1e15),
+    )
+    flows["ip_bytes"] = flows["payload_bytes"] + flows["packets"] * (
+        28 + 12 * is_tcp + 20 * is_ipv6
+    )
+    flows["flags"] = frame.select(flags).to_series().to_numpy() * is_tcp
+    flows["record_flags"] = IS_AGGREGATE | IPV6 * is_ipv6
+    flows["icmp_type"] = np.where(flows["protocol"] == ICMP, 8 * (not backward), 128 + backward)
+    return flows

@@ -1,0 +1,84 @@
+"""Which column of a file is which."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from surgewatch.core.errors import InputError
+from surgewatch.inputs.tables.columns import MEASUREMENTS, standard_name
+
+HEAD_BYTES = 1 << 16
+_SEPARATORS = ",;\t|"
+_MIN_MEASUREMENTS = 3
+_CAPTURE_MAGICS = (b"\xa1\xb2", b"\xd4\xc3\xb2\xa1", b"\x4d\x3c\xb2\xa1", b"\x0a\x0d\x0d\x0a")
+
+
+class NotATableError(InputError):
+    """The file is no flow table at all, as opposed to a faulty one."""
+
+
+@dataclass(frozen=True)
+class CsvHeader:
+    names: list[str]
+    separator: str
+    line_end: bytes
+    lines: int
+    """Lines up to and including the header."""
+    size: int
+    """Bytes up to and including the header."""
+
+
+def positions_of(names: Sequence[str]) -> dict[str, int]:
+    """Standard name to position. Of a repeated column, the first counts."""
+    positions: dict[str, int] = {}
+    for position, name in enumerate(names):
+        if standard := standard_name(name):
+            positions.setdefault(standard, position)
+    return positions
+
+
+def is_flow_header(names: Sequence[str]) -> bool:
+    return len(positions_of(names).keys() & MEASUREMENTS) >= _MIN_MEASUREMENTS
+
+
+def find_csv_header(
+    head: bytes, name: str, is_header: Callable[[Sequence[str]], bool] = is_flow_header
+) -> CsvHeader:
+    """The first line that names flow columns, whatever title stands above it."""
+    if not head.strip():
+        raise NotATableError(f"{name}: the file is empty")
+    if head.startswith(_CAPTURE_MAGICS):
+        raise NotATableError(f"{name}: this is a packet capture, not a flow table")
+    size = 0
+    for number, line in enumerate(head.splitlines(keepends=True), start=1):
+        size += len(line)
+        text = line.decode("utf-8-sig", errors="replace").rstrip("\r\n")
+        separator = max(_SEPARATORS, key=text.count)
+        names = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+        if "\0" not in text and is_header(names):
+            line_end = b"\r" if line.endswith(b"\r") else b"\n"
+            return CsvHeader([cell.strip() for cell in names], separator, line_end, number, size)
+    raise NotATableError(
+        f"{name}: not a flow table: no line of its first {HEAD_BYTES // 1024} KiB names "
+        "CICFlowMeter columns such as 'Flow Duration' (expected Parquet, or CSV in UTF-8)"
+    )
+
+
+def uses_decimal_comma(sample: bytes, header: CsvHeader) -> bool:
+    """Decided by numbers that can be read one way only; '1,234' is no evidence."""
+    positions = [at for name, at in positions_of(header.names).items() if name in MEASUREMENTS]
+    text = io.StringIO(sample.decode(errors="replace"), newline="")
+    cells = "\n".join(
+        row[at].strip()
+        for row in csv.reader(text, delimiter=header.separator)
+        for at in positions
+        if at < len(row)
+    )
+
+    def evidence(mark: str) -> int:
+        decimal = rf"^-?(?:0{mark}\d+|\d{{4,}}{mark}\d+|[\d.,]+{mark}(?:\d\d?|\d{{4,}}))(?:E.*)?$"
+        return len(re.findall(decimal, cells, re.MULTILINE | re.IGNORECASE))
+
+    return evidence(",") > evidence(r"\.")

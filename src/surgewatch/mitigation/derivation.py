@@ -1,0 +1,278 @@
+"""The few matches that cover most of an attack and least of anything else."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from surgewatch.core.addresses import PrefixSet, number_of, parsed
+from surgewatch.core.evidence import Evidence
+from surgewatch.core.flow import IS_AGGREGATE
+from surgewatch.core.incident import Incident, VectorName
+from surgewatch.core.packet import ACK, ICMP, ICMPV6, RST, SYN, TCP, UDP
+from surgewatch.core.ports import REFLECTORS
+from surgewatch.core.rule import Format, Match, Rule
+from surgewatch.mitigation.candidates import candidates, family_of
+from surgewatch.mitigation.matching import Mask, matching
+from surgewatch.mitigation.services import UNLIKELY, Service, services_of
+
+MOST_RULES = 10
+CLEAN = 0.005
+"""A match may be dropped if it takes no more of any service."""
+_LEAST_COVERAGE = 0.005
+_WORTH_A_NOTE = 0.03
+_AS_GOOD = 0.97
+_LIMIT_FACTOR = 5
+_LEAST_LIMIT_PPS = 1000
+_LEAST_ICMP_LIMIT_PPS = 100
+_MOST_FAMILIES = 16
+_MOST_SERVICES = 400
+_TRIES = 3
+_COMPLETED = (VectorName.CONNECTION_FLOOD, VectorName.SLOW_CONNECTIONS)
+
+
+@dataclass(frozen=True)
+class _Option:
+    match: Match
+    share: float
+    """Of the family."""
+    harm: float
+    harmed: str
+    total_harm: float
+    touches_vital: bool
+    is_minor: bool
+
+
+def derive(
+    incident: Incident, evidence: Evidence, trusted: PrefixSet, kept: Sequence[Rule] = ()
+) -> tuple[list[Rule], list[str]]:
+    """Rules, and notes on what has none. Those to be `kept` stay as long as they are of use."""
+    attack = evidence.attack
+    is_open = ~trusted.contain(attack["source_high"], attack["source_low"])
+    services = services_of(evidence, parsed(incident.target).version)
+    if len(services) > _MOST_SERVICES:  # the hosts of a prefix differ mostly in their peers
+        services = list(dict.fromkeys(replace(each, peer=0) for each in services))
+    rules, notes = _Cover(incident, evidence, services, is_open, "nftables").rules(kept)
+    if any(rule.match.unsolicited for rule in rules):
+        stateless, more = _Cover(incident, evidence, services, is_open, "flowspec").rules(kept)
+        notes += [f"FlowSpec keeps no state. {note}" for note in more if note not in notes]
+    else:
+        stateless = [replace(rule, formats=("flowspec",)) for rule in rules]
+    shared = {rule.id for rule in rules} & {rule.id for rule in stateless}
+    rules = [replace(r, formats=("nftables", "flowspec")) if r.id in shared else r for r in rules]
+    if (share := np.average(~is_open, weights=attack["packets"] + 1e-9)) >= _WORTH_A_NOTE:
+        notes.append(f"{share:.0%} of the attack bears trusted source addresses, and passes.")
+    return rules + [rule for rule in stateless if rule.id not in shared], notes
+
+
+class _Cover:
+    """A greedy set cover of the attack's specimens."""
+
+    def __init__(
+        self,
+        incident: Incident,
+        evidence: Evidence,
+        services: list[Service],
+        is_open: Mask,
+        format: Format,
+    ) -> None:
+        self._incident, self._evidence, self._services = incident, evidence, services
+        self._format, self._attack, self._is_open = format, evidence.attack, is_open.copy()
+        self._weights = self._attack["packets"] / max(self._attack["packets"].sum(), 1e-9)
+        self._rules: list[Rule] = []
+        self._is_completed = any(vector.name in _COMPLETED for vector in incident.vectors)
+
+    def rules(self, kept: Sequence[Rule]) -> tuple[list[Rule], list[str]]:
+        for rule in kept:
+            if self._format in rule.formats and rule.target == self._incident.target:
+                old = self._rated(rule.match, 1, self._services)
+                if old.harm <= CLEAN or (rule.limit_pps and not old.touches_vital):
+                    self._take(old)
+        settled = len(self._rules)
+        notes: list[str] = []
+        families = self._families()
+        if self._is_completed:  # one rule for all packets of those who hold the connections
+            families.insert(0, (Match(TCP), self._attack["protocol"] == TCP))
+        for family, members in families:
+            for _ in range(_TRIES):
+                option = self._best(family, members & self._is_open)
+                if not option or not self._take(option):
+                    break
+            left = self._weights @ (members & self._is_open)
+            if left >= _WORTH_A_NOTE and not (
+                notes and self._is_completed and family.protocol == TCP
+            ):
+                notes.append(self._why_not(family, left, option))
+        return _largest(self._rules[:settled] + _merged(self._rules[settled:])), notes
+
+    def _families(self) -> list[tuple[Match, Mask]]:
+        """The largest first."""
+        fields = ["protocol", "source_port", "flags", "record_flags", "icmp_type"]
+        places = defaultdict(list)
+        for place, (protocol, port, *rest) in enumerate(self._attack[fields].tolist()):
+            places[protocol, port * (port in REFLECTORS), *rest].append(place)
+        members: dict[Match, Mask] = defaultdict(lambda: np.zeros(len(self._attack), bool))
+        for key, some in places.items():
+            if (
+                key[0] or not key[3] & IS_AGGREGATE
+            ):  # flow tables write protocol 0 for all that they lump
+                members[family_of(*key)][some] = True
+        return sorted(members.items(), key=lambda item: -(self._weights @ item[1]))[:_MOST_FAMILIES]
+
+    def _best(self, family: Match, members: Mask) -> _Option | None:
+        if self._weights @ members < _LEAST_COVERAGE:
+            return None
+        samples = self._attack[members]
+        weights = samples["packets"] / samples["packets"].sum()
+        services = [each for each in self._services if each.share_in(family)]
+        # Ordinary packets hide among the specimens, so a wider rule needs the model's own word.
+        needs_marks = family.protocol in (TCP, UDP) and not _is_by_product(family)
+        options = [
+            self._rated(match, float(weights @ mask), services)
+            for match, mask in candidates(family, samples, services, self._format == "nftables")
+            if (samples["is_marked"] @ mask or not needs_marks)
+            and (match.sources or not self._has_handshakes(family))
+            and not (match.unsolicited and self._has_handshakes(family))
+        ]
+        options = [
+            each for each in options if each.share * (self._weights @ members) >= _LEAST_COVERAGE
+        ]
+        clean = [each for each in options if each.harm <= CLEAN]
+        stateless = [each for each in clean if not each.match.unsolicited and each.share >= 0.5]
+        limitable = [each for each in options if not each.touches_vital and each.share >= 0.5]
+        if stateless or clean:
+            return _simplest(stateless or clean)
+        return _narrowest(limitable) if limitable and not self._has_handshakes(family) else None
+
+    def _has_handshakes(self, family: Match) -> bool:
+        """Such connections are no strangers to a stateful filter, and look like any client's."""
+        return self._is_completed and family.protocol == TCP and family.flags_set != SYN
+
+    def _rated(self, match: Match, share: float, services: list[Service]) -> _Option:
+        halves = frozenset(number_of(parsed(each)) % (1 << 64) for each in match.sources)
+        shares = [(service.share_in(match, halves), service) for service in services]
+        ranked = ((share, each.is_vital, each.name) for share, each in shares)
+        harm, _, harmed = max(ranked, default=(0, False, ""))
+        total = sum(share for share, _ in shares)
+        touches_vital = any(share > CLEAN and each.is_vital for share, each in shares)
+        is_minor = all(each.protocol in (ICMP, ICMPV6) for share, each in shares if share > CLEAN)
+        return _Option(match, share, harm, harmed, total, touches_vital, is_minor)
+
+    def _take(self, option: _Option) -> bool:
+        taken = matching(option.match, self._attack) & self._is_open
+        coverage, limit, dropped, note = float(self._weights @ taken), None, 1.0, ""
+        if option.harm > CLEAN:
+            limit = self._limit_for(option.match)
+            dropped = 1 - limit / max(self._incident.peak_pps * coverage, limit)
+            note = f"It cannot be told from {option.harmed}, so both are limited."
+            note += " SYN cookies or a SYN proxy would spare clients." * _opens(option.match)
+        elif option.match.unsolicited:
+            note = "Load it where both directions pass."
+            note += " Connections older than their tracking will hang." * _cuts_untracked(
+                option.match
+            )
+        if coverage * dropped < _LEAST_COVERAGE:
+            return False
+        self._is_open &= ~taken
+        length = np.average(self._attack["length"][taken], weights=self._weights[taken])
+        figures = round(length), round(coverage * dropped, 3), round(option.harm * dropped, 4)
+        rule = Rule(self._incident.target, option.match, limit, *figures, (self._format,), note)
+        is_blind = option.match.unsolicited and not self._evidence.sees_outbound
+        is_blind |= _cuts_untracked(option.match)
+        # Or a small flood could have us deny the very service that it aims at.
+        is_harmful = bool(limit) and not option.is_minor
+        self._rules.append(replace(rule, needs_approval=is_blind or is_harmful))
+        return True
+
+    def _limit_for(self, match: Match) -> int:
+        least = _LEAST_ICMP_LIMIT_PPS if match.protocol in (ICMP, ICMPV6) else _LEAST_LIMIT_PPS
+        normal = self._evidence.normal_pps.get(match.protocol or 0, 0)
+        return max(round(float(f"{_LIMIT_FACTOR * normal:.2g}")), least)
+
+    def _why_not(self, family: Match, share: float, option: _Option | None) -> str:
+        what = f"{family} ({share:.0%} of the attack)"
+        if option and option.harm > CLEAN:
+            return (
+                f"No rule for {what}: it looks like {option.harmed}, and is slower than a safe "
+                f"limit of {self._limit_for(option.match):,} packets/s."
+            )
+        if family.protocol in (TCP, UDP) and not family.later_fragments:
+            samples = self._attack[matching(family, self._attack)]
+            port = int(np.bincount(samples["destination_port"], samples["packets"], 1).argmax())
+            family = replace(family, destination_ports=((port, port),))
+        rated = self._rated(family, 1, self._services)
+        because = f"it cannot be told from {rated.harmed}" if rated.harm else "too little is known"
+        return f"No safe rule for {what}: {because}."
+
+
+def _merged(rules: list[Rule]) -> list[Rule]:
+    """Drops that differ only in a reflector's port or an ICMP type become one."""
+    merged: dict[object, Rule] = {}
+    for rule in rules:
+        match, own = rule.match, rule.match.icmp_types or rule.match.source_ports
+        is_mergeable = rule.limit_pps is None and own and all(a == b for a, b in own)
+        key = (replace(match, source_ports=(), icmp_types=()),) if is_mergeable else rule.id
+        if other := merged.get(key):
+            ports = tuple(sorted({*match.source_ports, *other.match.source_ports}))
+            types = tuple(sorted({*match.icmp_types, *other.match.icmp_types}))
+            rule = replace(
+                other,
+                match=replace(match, source_ports=ports, icmp_types=types),
+                coverage=round(other.coverage + rule.coverage, 3),
+                collateral=max(other.collateral, rule.collateral),
+            )
+        merged[key] = rule
+    return list(merged.values())
+
+
+def _largest(rules: list[Rule]) -> list[Rule]:
+    return sorted(rules, key=lambda rule: -rule.coverage)[:MOST_RULES]
+
+
+def _is_by_product(family: Match) -> bool:
+    return bool(family.later_fragments or family.flags_set == RST)
+
+
+def _cuts_untracked(match: Match) -> bool:
+    takes_acks = ACK & (match.flags_set | match.flags_clear) == match.flags_set
+    return match.unsolicited and match.protocol == TCP and takes_acks
+
+
+def _opens(match: Match) -> bool:
+    return match.protocol == TCP and match.flags_set in (0, SYN)
+
+
+def _conditions(match: Match) -> int:
+    parts = match.source_ports, match.destination_ports, match.lengths, match.sources
+    return sum(map(bool, parts)) + sum(len(ports) > 4 for ports in parts[:2])
+
+
+def _nearly_best(options: list[_Option]) -> list[_Option]:
+    best = max(each.share for each in options)
+    return [each for each in options if each.share >= _AS_GOOD * best]
+
+
+def _simplest(options: list[_Option]) -> _Option:
+    """Each further condition is one more thing that the attack may change."""
+    return min(
+        _nearly_best(options),
+        key=lambda each: (
+            each.harm > UNLIKELY / 2,
+            each.match.unsolicited,
+            _conditions(each.match),
+            -round(each.share, 2),
+            each.harm,
+        ),
+    )
+
+
+def _narrowest(options: list[_Option]) -> _Option:
+    return min(
+        _nearly_best(options),
+        key=lambda each: (
+            round(each.total_harm, 1),
+            _conditions(each.match),
+            each.match.unsolicited,
+        ),
+    )

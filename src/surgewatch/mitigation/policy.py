@@ -1,0 +1,103 @@
+"""Where rules may apply, for how long, and on whose word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from ipaddress import collapse_addresses
+from typing import Any, Literal
+
+from surgewatch.core.addresses import Prefix, PrefixSet, contains, parsed, text_of
+from surgewatch.core.evidence import Evidence
+from surgewatch.core.incident import Incident, Severity
+from surgewatch.core.rule import Format, Match, Rule
+from surgewatch.mitigation.derivation import derive
+
+Mode = Literal["propose", "approve", "automatic"]
+PENDING = "No rule yet: larger incidents came first."
+
+
+@dataclass(frozen=True)
+class Policy:
+    protected: tuple[Prefix, ...] = ()
+    """Without any, rules may be proposed for every address."""
+    never_mitigate: tuple[Prefix, ...] = ()
+    trusted: tuple[Prefix, ...] = ()
+    rule_seconds: float = 600
+    max_rules: int = 100
+    widest_ipv4: int = 22
+    widest_ipv6: int = 48
+    rtbh_community: str = "65535:666"  # BLACKHOLE, RFC 7999
+    rtbh_next_hop_ipv4: str = "192.0.2.1"
+    rtbh_next_hop_ipv6: str = "100::1"  # RFC 6666
+    mode: Mode = "propose"
+    via: tuple[Format, ...] = ("nftables",)
+    automatic_severity: Severity = "medium"
+    """Below this, rules wait for approval."""
+
+    def pieces_of(self, target: str) -> list[Prefix]:
+        """The parts of a target that may be filtered."""
+        whole = parsed(target)
+        if self._is_too_wide(whole):
+            return []
+        pieces: list[Any] = [whole]
+        if self.protected and not any(contains(each, whole) for each in self.protected):
+            inside: list[Any] = [each for each in self.protected if contains(whole, each)]
+            pieces = list(collapse_addresses(inside))
+        for spared in self.never_mitigate:
+            pieces = [
+                part
+                for piece in pieces
+                if not contains(spared, piece)
+                for part in (piece.address_exclude(spared) if contains(piece, spared) else [piece])
+            ]
+        return sorted(pieces)
+
+    def _is_too_wide(self, target: Prefix) -> bool:
+        return target.prefixlen < (self.widest_ipv4 if target.version == 4 else self.widest_ipv6)
+
+    def trusted_for(self, target: Prefix) -> list[Prefix]:
+        same: list[Any] = [each for each in self.trusted if each.version == target.version]
+        return list(collapse_addresses(same))
+
+    @cached_property
+    def _trusted(self) -> PrefixSet:
+        return PrefixSet([text_of(each) for each in self.trusted])
+
+    def with_rules(
+        self, incident: Incident, evidence: Evidence | None, before: Incident | None = None
+    ) -> Incident:
+        """`before` is the same incident as it was last reported."""
+        if not self.pieces_of(incident.target):
+            is_wide = self._is_too_wide(parsed(incident.target))
+            why = "is wider than rules may be" if is_wide else "is not to be mitigated"
+            return replace(incident, rules=[], rule_notes=[f"No rule: the target {why}."])
+        if evidence is None or not len(evidence.attack):
+            notes = [PENDING]
+            rules, notes = (before.rules, before.rule_notes) if before else ([], notes)
+        else:
+            rules, notes = derive(incident, evidence, self._trusted, before.rules if before else ())
+        return replace(incident, rules=rules, rule_notes=notes)
+
+    def rules_for(self, incident: Incident, formats: Sequence[Format]) -> list[Rule]:
+        rules = [rule for rule in incident.rules if set(rule.formats) & set(formats)]
+        if "rtbh" in formats:
+            note = "It takes the target off the network."
+            rules.append(Rule(incident.target, Match(), None, 0, 1, 1, ("rtbh",), note))
+        return [rule for rule in rules if self.allows(rule)]
+
+    def allows(self, rule: Rule) -> bool:
+        target, sources = parsed(rule.target), map(parsed, rule.match.sources)
+        # A black hole spares no source, so what is trusted must at least not lie in it.
+        if "rtbh" in rule.formats:
+            sources = map(parsed, [rule.target])
+        if any(contains(each, source) for source in sources for each in self.trusted):
+            return False
+        is_too_wide = "rtbh" in rule.formats and target.num_addresses > 1
+        return bool(self.pieces_of(rule.target)) and not is_too_wide
+
+    def size_of(self, rule: Rule, formats: Sequence[Format]) -> int:
+        """A router holds a route for each piece of the target and each source, trusted ones too."""
+        if "flowspec" not in formats or "flowspec" not in rule.formats:
+            return 1
+        sources = max(len(rule.match.sources), 1) + len(self.trusted_for(parsed(rule.target)))
+        return len(self.pieces_of(rule.target)) * sources

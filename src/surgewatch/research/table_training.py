@@ -1,0 +1,110 @@
+"""Train a table model, and test it through the same path that `score` takes."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from surgewatch.core.files import whole_file
+from surgewatch.core.progress import Progress
+from surgewatch.inputs.tables.dialects import meter_names
+from surgewatch.inputs.tables.labels import Labels
+from surgewatch.inputs.tables.notes import Reading
+from surgewatch.research.dataset import Split, check_classes
+from surgewatch.research.methods import METHODS
+from surgewatch.research.metrics import Confusion, LabelCounter
+from surgewatch.research.table_fitting import fit_table_model
+from surgewatch.research.table_model import THRESHOLD
+from surgewatch.research.training_result import Training
+from surgewatch.research.value_file import blocks_of
+from surgewatch.training.fit import best_device
+from surgewatch.training.hyperparameters import Hyperparameters
+
+log = logging.getLogger(__name__)
+
+
+def train_table_model(
+    split: Split,
+    features: Sequence[str],
+    output: Path,
+    *,
+    recipe: str,
+    settings: Hyperparameters,
+    seed: int,
+    labels: Labels,
+    reading: Reading,
+    progress: Progress | None,
+) -> Training:
+    started = time.perf_counter()
+    check_classes(split.training)
+    log.info(
+        "Training the %s recipe on %s: %s rows, with %s for validation and %s for the test.",
+        recipe,
+        best_device(),
+        *(f"{len(part):,}" for part in vars(split).values()),
+    )
+    checkpoint = output.with_name(f"{output.name}.checkpoint")
+    model, trainer = fit_table_model(
+        split.training,
+        split.validation,
+        features,
+        settings,
+        seed,
+        checkpoint,
+        dialects=dialects_of(reading),
+        provenance={
+            "recipe": recipe,
+            "tables": [{"name": Path(t.name).name, "rows": t.rows} for t in reading.tables],
+            "labels": {count.label: count.kind.name.lower() for count in labels.counts()},
+        },
+        progress=progress,
+    )
+    with whole_file(output) as scratch:
+        scratch.write_bytes(model.file.content)
+    checkpoint.unlink()
+
+    used = [features.index(name) for name in model.encoding.columns]
+    test, tally = split.test, LabelCounter(labels)
+    frames = (pl.DataFrame(values, features, orient="row") for _, values in blocks_of(test.values))
+    flagged = np.concatenate(
+        [np.empty(0, bool), *(chances >= THRESHOLD for _, chances in model.score([frames]))]
+    )
+    tally.add(test.label_codes, flagged)
+    unseen = ~split.duplicates(used)
+    baseline = None
+    if recipe == "paper" and len(test):
+        score = replace(METHODS["naive-bayes"], changes=settings).fit(split, list(features), seed)
+        chances = np.concatenate([score(values) for _, values in blocks_of(test.values)])
+        baseline = Confusion.of(test.is_attack, chances >= THRESHOLD)
+    return Training(
+        recipe=recipe,
+        seed=seed,
+        settings=settings,
+        training_rows=len(split.training),
+        history=trainer.history,
+        kept_epoch=trainer.kept_epoch,
+        seconds=time.perf_counter() - started,
+        test=tally.evaluation(reading),
+        unseen=Confusion.of(test.is_attack[unseen], flagged[unseen]),
+        naive_bayes=baseline,
+    )
+
+
+def dialects_of(reading: Reading) -> list[str]:
+    """The fewest meters that account for all tables."""
+    dialects: list[str] = []
+    tables = [table.dialects for table in reading.tables if table.rows]
+    if shared := [name for name in tables[0] if all(name in table for table in tables)]:
+        return shared
+    for candidates in sorted(tables, key=len):
+        if not set(candidates) & set(dialects):
+            dialects.append(candidates[0])
+    reading.remark(
+        f"The tables come from different meters ({meter_names(dialects, 'and')}), so the model may "
+        "learn to tell the meters apart instead of the classes."
+    )
+    return dialects

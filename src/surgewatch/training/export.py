@@ -1,0 +1,50 @@
+"""Between the PyTorch network and the ONNX graph of a model file."""
+
+import io
+import warnings
+
+import onnx
+import torch
+
+from surgewatch.core.model_file import INPUT, OUTPUT, ModelFile
+from surgewatch.training.network import AttackProbability, Network, Shape
+
+
+def to_graph(network: Network) -> bytes:
+    example = torch.zeros(2, network.shape.window, network.shape.inputs)
+    graph = io.BytesIO()
+    with warnings.catch_warnings():
+        # The newer exporter takes seconds longer, and writes this machine's paths into the graph.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        # It doubts every recurrent layer whose batch size is free.
+        warnings.filterwarnings("ignore", "Exporting a model to ONNX with a batch_size")
+        warnings.filterwarnings("ignore", "Converting a tensor to a Python", module=".*rnn")
+        torch.onnx.export(
+            AttackProbability(network).cpu().eval(),
+            (example,),
+            graph,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=17,
+            # Folding would rename the weights, and `to_network` finds them by name.
+            do_constant_folding=False,
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_axes={INPUT: {0: "windows", 1: "positions"}},
+        )
+    return graph.getvalue()
+
+
+def to_network(file: ModelFile) -> Network:
+    graph = onnx.load_from_string(file.content).graph
+    weights = {
+        tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor))
+        for tensor in graph.initializer
+    }
+    # The exporter stores equal tensors once.
+    for node in graph.node:
+        if node.op_type == "Identity" and node.input[0] in weights:
+            weights[node.output[0]] = weights[node.input[0]]
+    with file.on_trial():
+        served = AttackProbability(Network(Shape(**file.description["network"])))
+        served.load_state_dict(weights)
+    return served.network.eval()

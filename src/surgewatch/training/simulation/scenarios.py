@@ -1,0 +1,252 @@
+"""Random scenarios, for training and for tests of the model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from surgewatch.core.flow import Flows, flows_of
+from surgewatch.core.incident import VectorName
+from surgewatch.core.units import NANOSECONDS
+from surgewatch.training.simulation import legitimate
+from surgewatch.training.simulation.attacks import LEAST_PPS, STATEFUL, Attack
+from surgewatch.training.simulation.hosts import Load
+from surgewatch.training.simulation.parties import always, any_of, crowd
+from surgewatch.training.simulation.randomness import RandomSource
+from surgewatch.training.simulation.stream import ShapeName, Stream, packets_of
+from surgewatch.training.simulation.views import START_NS, FlowCache, as_packets, bundled, sampled
+from surgewatch.training.simulation.wire import SimulatedPackets, joined
+
+_PACKET_BUDGET = 60_000
+_MOST_THINNING = 24
+_VECTORS = dict.fromkeys(VectorName, 1.0) | {
+    VectorName.SYN_FLOOD: 4,
+    VectorName.SYNACK_FLOOD: 2,
+    VectorName.ACK_FLOOD: 1.5,
+    VectorName.RST_FLOOD: 1.3,
+    VectorName.UDP_AMPLIFICATION: 3,
+    VectorName.UDP_FLOOD: 4,
+    VectorName.ICMP_FLOOD: 1.5,
+    VectorName.CONNECTION_FLOOD: 3,
+    VectorName.SLOW_CONNECTIONS: 3,
+    VectorName.OTHER: 0.6,
+}
+_SHAPES: dict[ShapeName, float] = {"steady": 7, "ramped": 1.5, "pulsed": 1.5}
+
+
+@dataclass(frozen=True)
+class View:
+    inbound_only: bool = False
+    sampling_rate: float = 1
+    is_exported: bool = False
+    copies: int = 1
+    """Mirror ports and bridges show a packet more than once."""
+    cache: FlowCache | None = None
+    """Of the exporter; a random one that keeps all flags, if not given."""
+
+    @classmethod
+    def random(cls, random: RandomSource) -> "View":
+        sampling_rate = round(random.scale(2, 4096)) if random.chance(0.27) else 1
+        inbound_only, is_exported = random.chance(0.27), random.chance(0.25)
+        copies = random.weighted({1: 15, 2: 1, 3: 0.2})
+        cache = FlowCache.random(random) if is_exported else None
+        return cls(inbound_only, sampling_rate, is_exported, copies, cache)
+
+    @property
+    def shows_handshakes(self) -> bool:
+        return self.sampling_rate <= 2 and (not self.cache or self.cache.flags == "all")
+
+    def of(
+        self, random: RandomSource, flows: Flows, inbound: np.ndarray, boost: float = 1
+    ) -> Flows:
+        flows = flows[inbound] if self.inbound_only else flows
+        flows = np.repeat(flows, self.copies) if self.copies > 1 else flows
+        if self.sampling_rate > 1:
+            flows = sampled(random, flows, self.sampling_rate / boost)
+            flows["sampling_rate"] = self.sampling_rate
+        if self.is_exported:
+            return self._exported(random, flows)
+        is_sflow = self.sampling_rate > 1 and random.chance(0.5)
+        return bundled(flows, random.count(4, 12)) if is_sflow else flows
+
+    def _exported(self, random: RandomSource, flows: Flows) -> Flows:
+        flows = (self.cache or replace(FlowCache.random(random), flags="all")).export(flows)
+        arrival = random.weighted({"when due": 5, "at its end": 3, "all at once": 2})
+        if arrival == "at its end":  # as in an archive or a flow table
+            flows["arrival_ns"] = flows["end_ns"]
+            return flows[np.argsort(flows["end_ns"], kind="stable")]
+        if arrival == "all at once":  # as when a cache is flushed
+            flows["arrival_ns"] = flows["end_ns"].max(initial=0)
+        return flows
+
+
+@dataclass(frozen=True)
+class Scenario:
+    flows: Flows
+    """Attack records have the tag 1."""
+    attacks: list[Attack]
+    view: View
+    is_carpet: bool
+
+
+@dataclass(frozen=True)
+class Traffic:
+    simulated: SimulatedPackets
+    attacks: list[Attack]
+    host: int
+    is_network: bool
+    boost: float
+
+
+def random_scenario(
+    random: RandomSource, view: View | None = None, attacked: bool | None = None
+) -> Scenario:
+    view = view or View.random(random)
+    traffic = random_traffic(random, view, random.chance(0.5) if attacked is None else attacked)
+    simulated, attacks = traffic.simulated, traffic.attacks
+    flows = flows_of(as_packets(simulated, ipv6=random.chance(0.1)))
+    flows["tag"] = simulated["attack"]
+    flows = view.of(
+        random, flows, simulated["destination"] >> 16 == traffic.host >> 16, traffic.boost
+    )
+    is_underway = any(attack.start < 0 for attack in attacks)
+    if random.chance(0.15 if is_underway else 0.6):
+        flows = after_silence(random, flows, random.chance(0.4) or is_underway)
+    return Scenario(flows, attacks, view, traffic.is_network)
+
+
+def random_traffic(random: RandomSource, view: View, attacked: bool) -> Traffic:
+    """With no attack that the view could not show."""
+    boost = max(view.sampling_rate / random.between(8, _MOST_THINNING), 1)
+    seconds = random.scale(0.02, 1) if random.chance(0.12) else random.scale(2, 90)
+    load, most_pps = Load(random, seconds, boost), _PACKET_BUDGET / seconds
+    host, is_network = int(random.rng.integers(1 << 24, 1 << 32)), random.chance(0.12)
+    first, hosts = host & ~0xFF, random.pick(256, 256, 1024) if is_network else 1
+    streams: list[Stream] = []
+    if is_network:
+        first &= ~(hosts - 1)
+        streams += load.network(
+            first, hosts, random.scale(most_pps / 10, most_pps), random.count(2, 8)
+        )
+    else:
+        roles = random.weighted({0: 4 * attacked, 1: 5, 2: 2, 4: 1.5})
+        for _ in range(roles):
+            least = most_pps / 20 if view.sampling_rate > 1 or seconds < 1 else 15
+            streams.append(
+                load.varied(load.role(always(host), random.scale(least, most_pps / roles)))
+            )
+        streams += load.noise(host)
+
+    if is_network and random.chance(0.25):
+        first, hosts = host & ~0xFFFF, 1 << 16
+        scans = legitimate.background_scans(random, any_of(random, first, first + hosts))
+        streams.append(load.stream(scans, min(random.scale(500, 6000), most_pps), 6000))
+    attacks = _attacks(random, view, seconds, most_pps, boost, hosts) if attacked else []
+    victims = any_of(random, first, first + hosts) if is_network else always(host)
+    streams += [attack.stream(random, victims, not view.inbound_only) for attack in attacks]
+    simulated = joined(list(packets_of(random, streams, seconds)))
+    return Traffic(simulated, attacks, host, is_network, boost)
+
+
+def flash_crowd(random: RandomSource) -> Flows:
+    """Many visitors who are all served, for longer than `random_scenario` can afford."""
+    view = View.random(random) if random.chance(0.4) else View()
+    view, seconds = (
+        replace(view, sampling_rate=min(view.sampling_rate, _MOST_THINNING)),
+        random.between(8, 40),
+    )
+    load, host = Load(random, seconds), int(random.rng.integers(1 << 24, 1 << 32))
+    visits = legitimate.connections(
+        random, crowd(random, 200, 50_000), always(host), largest=random.scale(500, 20_000)
+    )
+    streams = [load.varied(load.stream(visits, random.scale(300, 4 * _PACKET_BUDGET / seconds)))]
+    streams += [load.role(always(host), random.scale(5, 300)) for _ in range(random.pick(0, 1, 2))]
+    simulated = joined(list(packets_of(random, streams + load.noise(host), seconds)))
+    flows = view.of(random, flows_of(as_packets(simulated)), simulated["destination"] == host)
+    return after_silence(random, flows, random.chance(0.5))
+
+
+def small_talk(random: RandomSource) -> Flows:
+    """The slow, unanswered traffic that small networks are full of."""
+    view = replace(View.random(random), sampling_rate=1)
+    load, host = (
+        Load(random, seconds := random.scale(5, 90)),
+        int(random.rng.integers(1 << 24, 1 << 32)),
+    )
+    is_stream = random.chance(0.6)
+    connection = legitimate.unheard(random, always(host), is_stream)
+    streams = [load.varied(load.stream(connection, random.scale(6, 400 if is_stream else 20)))]
+    streams += [load.role(always(host), random.scale(0.3, 30)) for _ in range(random.pick(0, 1, 2))]
+    simulated = joined(list(packets_of(random, streams + load.noise(host), seconds)))
+    flows = view.of(random, flows_of(as_packets(simulated)), simulated["destination"] == host)
+    return after_silence(random, flows, random.chance(0.5))
+
+
+def sudden_flood(random: RandomSource) -> Flows:
+    """The first seconds of a fast flood, on a host whose ordinary traffic is known."""
+    view = View.random(random) if random.chance(0.6) else View()
+    boost, start = (
+        max(view.sampling_rate / random.between(8, _MOST_THINNING), 1),
+        random.between(2, 30),
+    )
+    pps = random.scale(1000, 100_000)
+    end = start + min(2 * _PACKET_BUDGET / pps, 4)
+    load, host = Load(random, end, boost), int(random.rng.integers(1 << 24, 1 << 32))
+    vector = random.weighted({name: w for name, w in _VECTORS.items() if name not in STATEFUL})
+    streams = [Attack(vector, pps, start, end).stream(random, always(host), not view.inbound_only)]
+    for _ in range(random.pick(0, 1, 1, 2)):
+        streams.append(
+            load.role(always(host), random.scale(10, 2000), random.pick("tcp server", None))
+        )
+    simulated = joined(list(packets_of(random, streams, end)))
+    flows = flows_of(as_packets(simulated))
+    flows["tag"] = simulated["attack"]
+    flows = view.of(random, flows, simulated["destination"] == host, boost)
+    return after_silence(random, flows, random.chance(0.5))
+
+
+def after_silence(
+    random: RandomSource, flows: Flows, is_long: bool, start_ns: int = START_NS
+) -> Flows:
+    """On a real link the detector is already running, so a target's silence is its history."""
+    if not len(flows):
+        return flows
+    stranger = flows[:1].copy()
+    stranger["destination_low"] ^= 1 << 30
+    stranger["tag"] = 0
+    began = min(start_ns, int(flows["arrival_ns"][0])) - is_long * int(
+        random.scale(2, 300) * NANOSECONDS
+    )
+    stranger["arrival_ns"] = stranger["end_ns"] = began
+    return np.concatenate([stranger, flows])
+
+
+def _attacks(
+    random: RandomSource, view: View, seconds: float, most_pps: float, boost: float, hosts: int
+) -> list[Attack]:
+    # Held connections show only where whole conversations do, over seconds.
+    sees_state = view.shows_handshakes and seconds > 3 and hosts == 1
+    vectors = {name: w for name, w in _VECTORS.items() if sees_state or name not in STATEFUL}
+    start = random.between(0, 0.8) * seconds if random.chance(0.6) else -min(seconds, 3)
+    attacks = []
+    for _ in range(random.weighted({1: 8, 2: 1.5, 3: 0.5})):
+        vector = random.weighted(vectors)
+        least = max(
+            LEAST_PPS[vector] * (1 if hosts == 1 else min(hosts / 10, 250)),
+            150 / seconds,
+            2 * view.sampling_rate,
+        )
+        most = most_pps * (6 if random.chance(0.2) else 1)
+        if vector == VectorName.SLOW_CONNECTIONS:
+            most, start = min(most_pps, 2000), start if start > 0 else -random.between(0, 30)
+        pps = random.scale(least / boost, most)
+        end = min(seconds, max(start, 0) + 2 * _PACKET_BUDGET / pps)
+        attacks.append(
+            Attack(
+                vector,
+                pps,
+                start if start > 0 or vector in STATEFUL else max(start, -_PACKET_BUDGET / pps),
+                end,
+                random.weighted(_SHAPES),
+            )
+        )
+    return attacks
