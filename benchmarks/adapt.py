@@ -7,7 +7,7 @@ import polars as pl
 
 import surgewatch
 from benchmarks.common import DATA, SURGEWATCH, WORK, heading, row, run
-from surgewatch.inputs.tables.columns import LABEL
+from surgewatch.core.columns import LABEL
 from surgewatch.inputs.tables.labels import Kind, Labels
 from surgewatch.inputs.tables.reader import Tables
 from surgewatch.research.encoding import values_of

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DATA = Path(os.environ.get("SURGEWATCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
+LABELS = Path(__file__).parents[1] / "data"
 WORK = Path(os.environ.get("SURGEWATCH_WORK", Path(tempfile.gettempdir(), "surgewatch-benchmarks")))
 SURGEWATCH = Path(sys.executable).with_name("surgewatch")
 WORK.mkdir(exist_ok=True)

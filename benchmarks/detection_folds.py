@@ -11,7 +11,8 @@ import polars as pl
 from benchmarks.common import WORK, heading, row
 from surgewatch.core.hashing import new_key
 from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import COLUMN, FEATURE_NAMES, has_sample
+from surgewatch.detection.feature_table import COLUMN, FEATURE_NAMES
+from surgewatch.detection.features import has_sample
 from surgewatch.detector import Detector
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.scenarios import View
@@ -37,7 +38,7 @@ def seen(capture: Capture, view: View) -> np.ndarray:
 
 
 def incidents_in(classifier, flows: np.ndarray) -> list:
-    detector = Detector(classifier, new_key(0), targets=4096)
+    detector = Detector(classifier, new_key(0))
     return [e.incident for e in detector.add(flows) + detector.finish() if e.kind == "end"]
 
 
@@ -158,7 +159,7 @@ def thresholds(captures: list[Capture], view: View) -> list[tuple[int, int]]:
 def report() -> None:
     folds = range(len(FOLDS))
     classifiers = {
-        "surgewatch": [TrafficModel(WORK / f"fold-{fold}.onnx", FEATURE_NAMES) for fold in folds],
+        "surgewatch": [TrafficModel(WORK / f"fold-{fold}.onnx") for fold in folds],
         "LightGBM": [pickle.loads((WORK / f"fold-{fold}.trees").read_bytes()) for fold in folds],
     }
     captures, notes = public_captures(), []

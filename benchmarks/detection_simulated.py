@@ -12,7 +12,6 @@ from surgewatch.core.flow import flows_of
 from surgewatch.core.hashing import new_key
 from surgewatch.core.incident import VectorName, moment
 from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import FEATURE_NAMES
 from surgewatch.detector import Detector
 from surgewatch.training.simulation.attacks import LEAST_PPS, STATEFUL, Attack
 from surgewatch.training.simulation.hosts import Load
@@ -50,7 +49,7 @@ def one_attack(classifier, random: RandomSource, view: View, vector: VectorName)
     simulated = joined(list(packets_of(random, streams, end)))
     flows = flows_of(as_packets(simulated))
     began = moment(flows["end_ns"][simulated["attack"]][0])
-    detector = Detector(classifier, new_key(0), targets=2048)
+    detector = Detector(classifier, new_key(0), targets=4096)
     events = detector.add(view.of(random, flows, simulated["destination"] == host, boost))
     incidents = [event.incident for event in events + detector.finish() if event.kind == "end"]
     found = [each for each in incidents if each.target == "198.18.0.7" and each.end > began]
@@ -65,7 +64,7 @@ def one_attack(classifier, random: RandomSource, view: View, vector: VectorName)
 
 
 def attacks(name: str, count: int = 1100, family: int = TEST_FAMILY, model=None) -> list[dict]:
-    classifier, view = TrafficModel(model, FEATURE_NAMES), VIEWS[name]
+    classifier, view = TrafficModel(model), VIEWS[name]
     vectors = [each for each in VectorName if view.sampling_rate == 1 or each not in STATEFUL]
     return [
         one_attack(
@@ -81,7 +80,7 @@ def attacks(name: str, count: int = 1100, family: int = TEST_FAMILY, model=None)
 def quiet_network(number: int, seconds: float = 3600, family: int = TEST_FAMILY, model=None):
     """Each hour is another network of 1,000 hosts. Every address is watched, outside ones too."""
     network = BusyNetwork(RandomSource([family, 1, number], held_out=True), 1000, 2000, seconds)
-    detector, packets, events = Detector(TrafficModel(model, FEATURE_NAMES), new_key(number)), 0, []
+    detector, packets, events = Detector(TrafficModel(model), new_key(number)), 0, []
     for batch in network.packets():
         packets += len(batch)
         events += detector.add(flows_of(batch))
@@ -97,7 +96,7 @@ def decoys() -> tuple[int, float]:
         random, lambda n: random.rng.choice(lures, n)
     )
     flood = Attack(VectorName.UDP_AMPLIFICATION, 5000, 4, 8).stream(random, always(FIRST_HOST))
-    detector = Detector(TrafficModel(None, FEATURE_NAMES), new_key(0))
+    detector = Detector(TrafficModel(), new_key(0))
     batches = (
         detector.add(flows_of(as_packets(part))) for part in packets_of(random, [noise, flood], 8)
     )

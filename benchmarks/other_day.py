@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import DATA, heading, row
-from surgewatch.inputs.tables.columns import LABEL, MEASUREMENTS, PROTOCOL
+from surgewatch.core.columns import LABEL, MEASUREMENTS, PROTOCOL
 from surgewatch.inputs.tables.reader import Tables
 from surgewatch.research.dataset import fingerprints
 from surgewatch.research.encoding import KEY, selected, values_of

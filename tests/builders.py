@@ -1,11 +1,12 @@
 """Small inputs of our own."""
 
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from surgewatch.inputs.tables.columns import FLAG_COUNTS, MEASUREMENTS
+from surgewatch.core.columns import FLAG_COUNTS, MEASUREMENTS
 from surgewatch.inputs.tables.reader import Tables
 
 QUICK = {"width": 16, "feed_forward": 16, "layers": 1, "epochs": 2, "steps_per_epoch": 40}
@@ -38,3 +39,6 @@ def read(*paths, required=()):
     tables = Tables(paths, required)
     frames = [frame for table in tables for frame in table.batches]
     return pl.concat(frames, how="diagonal"), tables.reading
+
+
+RELEASED = Path(__file__).parent / "fixtures" / "release-0.1.0"

@@ -12,7 +12,19 @@ from surgewatch.inputs.netflow.collector import EVERYONE, Collector
 from surgewatch.inputs.netflow.frames import records_frame
 from surgewatch.inputs.pcap.capture import Captures
 from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams, datagrams_in
-from tests.packet_builders import CLIENT, SERVER, START, ip, pcap, udp
+from tests.packet_builders import (
+    CLIENT,
+    CLIENT6,
+    SERVER,
+    SERVER6,
+    START,
+    WRAPPINGS,
+    ethernet,
+    ip,
+    pcap,
+    tcp,
+    udp,
+)
 
 ROUTER = "192.0.2.1"
 _ROLE = r"[-_]?(options|templates?|tpl|opttpl|data(?!link|\+))(?!.*link).*|\.\w+$"
@@ -125,7 +137,7 @@ def datagrams_of(path):
     if path.suffix == ".pcap":
         return [
             bytes(data[start:end])
-            for data, places in datagrams_in(Captures(path))
+            for data, places in datagrams_in(Captures(path), path)
             for start, end in places[["start", "end"]].tolist()
         ]
     content, messages = path.read_bytes(), []
@@ -135,6 +147,29 @@ def datagrams_of(path):
         messages.append(content[:size])
         content = content[size:]
     return messages
+
+
+def made_up_sessions():
+    """Datagrams of each protocol that use most of what the decoders read, templates first."""
+    flow = CLIENT, 40000, SERVER, 443, 6, 27, 10, 5000
+    timed = RECORD | {22: (4, UPTIME_MS - 900), 21: (4, UPTIME_MS), 10: (2, 3), 48: (1, 1)}
+    ipv6 = {27: (16, CLIENT6), 28: (16, SERVER6), 4: (1, 58), 139: (2, 128 << 8), 2: (8, 9)}
+    ipv6 |= {1: (8, 900), 152: (8, 1000 * START - 500), 153: (8, 1000 * START)}
+    two_way = RECORD | {29305 << 16 | 1: (4, 400), 29305 << 16 | 2: (4, 2), 82: (0xFFFF, b"eth0")}
+    header = {315: (0xFFFF, ethernet(ip(udp(123, 4000, 20)))), 312: (2, 482)}
+    sampler = {1: (4, 0), 48: (1, 1), 50: (4, 100)}
+    found = [[netflow5(flow, flow, rate=100), netflow5(flow, sequence=2)]]
+    for version, layouts in ((9, [timed, ipv6]), (10, [timed, ipv6]), (10, [two_way, header])):
+        numbered = list(enumerate(layouts, start=256))
+        definitions = [template(fields, number, version) for number, fields in numbered]
+        definitions += options_template(sampler, version=version), data(sampler, number=300)
+        records = [data(fields, fields, number=number) for number, fields in numbered]
+        found.append([message(*sets, version=version) for sets in (definitions, records)])
+    packets = ip(tcp(payload=30)), ip(udp(payload=30), CLIENT6, SERVER6)
+    for link, wrap in WRAPPINGS.values():
+        if link == 1:
+            found.append([sflow(*map(wrap, packets))])
+    return found
 
 
 def sessions(data):

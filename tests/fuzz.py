@@ -60,7 +60,7 @@ def models(content):
 
     from surgewatch.core.model_file import seal
     from surgewatch.detection.classifier import TrafficModel
-    from surgewatch.detection.features import FEATURE_NAMES, POSITIONS
+    from surgewatch.detection.features import POSITIONS
     from surgewatch.research.table_model import TableModel
 
     kind = "table" if b"encoding" in content else "traffic"
@@ -72,23 +72,27 @@ def models(content):
         chances = model.probabilities(np.ones((70, len(model.encoding.columns)), np.float32))
         assert chances.shape == (70,)
     else:
-        model = TrafficModel(path, FEATURE_NAMES)
+        model = TrafficModel(path)
         chances = model.log_odds(np.tile(model.ordinary, (1, POSITIONS, 1)))
     assert np.isfinite(chances).all()
 
 
 def _seeds(reader):
-    from tests.export_builders import datagrams_of, sessions
+    from tests.export_builders import datagrams_of, made_up_sessions, sessions
+    from tests.packet_builders import WRAPPINGS, interface, ip, packet_block, pcap, section, tcp
 
     if reader is models:
         return [_bundled(kind)[1].encode() for kind in ("table", "traffic")]
     if reader is exports:
-        return [
-            _BETWEEN.join([each for path in paths for each in datagrams_of(path)][:4])
+        real = [
+            [each for path in paths for each in datagrams_of(path)][:4]
             for paths in sessions(DATA).values()
         ]
+        return [_BETWEEN.join(datagrams) for datagrams in made_up_sessions() + real]
     paths = (path for path in DATA.glob("formats/**/*cap*") if "exports" not in path.parts)
-    return [path.read_bytes()[:1000] for path in paths if path.is_file()]
+    made_up = [pcap([(0, wrap(ip(tcp())))], link) for link, wrap in WRAPPINGS.values()]
+    made_up.append(section() + interface() + packet_block(ip(tcp())))
+    return made_up + [path.read_bytes()[:1000] for path in paths if path.is_file()]
 
 
 def check(reader, content):

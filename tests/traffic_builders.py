@@ -10,11 +10,10 @@ from surgewatch.core.flow import FLOW
 from surgewatch.core.hashing import new_key
 from surgewatch.core.packet import IPV4_MAPPED, IPV6
 from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import FEATURE_NAMES
 from surgewatch.detector import Detector
 
 START_NS = 1_800_000_000 * 10**9
-MODEL = TrafficModel(None, FEATURE_NAMES)
+MODEL = TrafficModel()
 
 
 class Traffic:
@@ -103,12 +102,16 @@ class Traffic:
         return times, reflectors
 
     def flows(self):
-        flows = np.concatenate(self._parts)
-        return flows[np.argsort(flows["arrival_ns"], kind="stable")]
+        return in_order(*self._parts)
 
 
-def events_in(flows, batch=1 << 16, protect=(), targets=4096, classifier=MODEL):
-    detector = Detector(classifier, new_key(0), PrefixSet(protect), targets)
+def in_order(*parts):
+    flows = np.concatenate(parts)
+    return flows[np.argsort(flows["arrival_ns"], kind="stable")]
+
+
+def events_in(flows, batch=1 << 16, protect=(), targets=1 << 14, classifier=MODEL, **options):
+    detector = Detector(classifier, new_key(0), PrefixSet(protect), targets=targets, **options)
     events = [e for at in range(0, len(flows), batch) for e in detector.add(flows[at : at + batch])]
     return events + detector.finish()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import surgewatch
-from benchmarks.common import DATA, WORK
+from benchmarks.common import DATA, LABELS, WORK
 from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.flow import flows_of
 from surgewatch.core.packet import LATER_FRAGMENT, PACKET, SYN, TCP, UDP
@@ -31,7 +31,7 @@ _ATTACKERS = {
 _FRAGMENTED_DNS = "dns-amplification-fragmented.pcap"
 RECORDED, CIC_TABLES = "loopback", "CIC tables"
 
-for part in ("inputs", "api", "core"):
+for part in ("inputs", "api", "core", "detection"):
     logging.getLogger(f"surgewatch.{part}").setLevel(logging.ERROR)
 
 
@@ -82,7 +82,7 @@ class Capture:
 def public_captures() -> list[Capture]:
     """Without those where either verdict is fair."""
     folder = DATA / "captures"
-    with (folder / "attack/labels.tsv").open() as file:
+    with (LABELS / "captures/attack/labels.tsv").open() as file:
         attacks = [
             Capture(
                 folder / "attack" / row["file"], row["network"], row["victim"], row["main_vector"]

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import DATA
+from surgewatch.core.columns import LABEL
 from surgewatch.core.model_file import BUNDLED
 from surgewatch.core.packet import PACKET
 from surgewatch.inputs.pcap.capture import Captures
-from surgewatch.inputs.tables.columns import LABEL
 from surgewatch.inputs.tables.labels import Labels
 from surgewatch.inputs.tables.reader import Tables
 from surgewatch.research.dataset import Stretch, load_rows, split_rows

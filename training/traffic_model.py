@@ -1,31 +1,32 @@
-"""Rebuild the bundled traffic model: python -m training.traffic_model
+"""Rebuild the traffic model: python -m training.traffic_model [OUTPUT] [--simulation-only]
 
-It needs the public captures, and what training/record.py runs.
+With the public captures, it also needs what training/record.py runs. Without them it learns from
+simulation alone, and both its log and the model file say so.
 """
 
+import argparse
 import logging
 import multiprocessing
-import sys
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import WORK
+from benchmarks.common import DATA, WORK
 from surgewatch.core.flow import flows_of
 from surgewatch.core.model_file import BUNDLED
-from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import FEATURE_NAMES
+from surgewatch.detection.classifier import SIMULATION, TrafficModel
 from surgewatch.training.simulation.attacks import LEAST_PPS
 from surgewatch.training.simulation.network import BusyNetwork
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.scenarios import (
     View,
     flash_crowd,
+    minor_floods,
     random_scenario,
-    small_talk,
     sudden_flood,
+    unanswered_trickle,
 )
 from surgewatch.training.traffic_examples import TrafficExamples, examples_of
 from training.corpus import (
@@ -39,8 +40,8 @@ from training.corpus import (
 
 _VALIDATION_SCENARIOS, _FIRST_SCENARIOS = range(300), range(300, 10_300)
 _FURTHER_SCENARIOS, _BUSY_NETWORKS = range(10_300, 42_300), 250
-_SURGES, _SMALL_TALK = range(10_000), range(10_000, 13_000)
-SIMULATED = "simulation"
+_SURGES, _TRICKLES = range(10_000), range(10_000, 13_000)
+_MINOR_FLOODS = range(13_000, 17_000)
 
 _VARIANTS_OF_BENIGN, _VARIANTS_OF_ATTACK, _VARIANTS_OF_RECORDING = 16, 120, 40
 _MOST_PACKETS = 60_000
@@ -53,7 +54,7 @@ def _captures() -> list[Capture]:
 
 
 def _simulated(seeds: range, critic: Path | None = None) -> TrafficExamples:
-    classifier, parts = critic and TrafficModel(critic, FEATURE_NAMES), []
+    classifier, parts = critic and TrafficModel(critic), []
     for seed in seeds:
         random = RandomSource([0, seed], held_out=False)
         scenario = random_scenario(random, attacked=random.chance(0.42 if critic else 0.5))
@@ -64,10 +65,12 @@ def _simulated(seeds: range, critic: Path | None = None) -> TrafficExamples:
 
 
 def _special(seeds: range, critic: Path) -> TrafficExamples:
-    classifier, parts = TrafficModel(critic, FEATURE_NAMES), []
+    classifier, parts = TrafficModel(critic), []
     for seed in seeds:
         random = RandomSource([0, 2, seed], held_out=False)
-        scenario = small_talk if seed in _SMALL_TALK else flash_crowd if seed % 2 else sudden_flood
+        scenario = flash_crowd if seed % 2 else sudden_flood
+        if seed not in _SURGES:
+            scenario = unanswered_trickle if seed in _TRICKLES else minor_floods
         flows = scenario(random)
         parts.append(examples_of(random, [flows], 3, least_pps=40, critic=classifier))
     return TrafficExamples.joined(parts)
@@ -78,8 +81,8 @@ def _busy_network(seed: int, critic: Path) -> TrafficExamples:
     network = BusyNetwork(
         random, random.count(50, 2000), random.scale(300, 4000), random.between(20, 45)
     )
-    batches, classifier = map(flows_of, network.packets()), TrafficModel(critic, FEATURE_NAMES)
-    return examples_of(random, batches, 40, critic=classifier, targets=8192)
+    batches, classifier = map(flows_of, network.packets()), TrafficModel(critic)
+    return examples_of(random, batches, 40, critic=classifier, targets=16_384)
 
 
 def _retimed(flows: np.ndarray, speed: float, start_ns: int) -> np.ndarray:
@@ -142,7 +145,7 @@ def _real(number: int, critic: Path) -> TrafficExamples:
     ]
     variants = _VARIANTS_OF_ATTACK if capture.victim else _VARIANTS_OF_BENIGN
     variants = _VARIANTS_OF_RECORDING if capture.network == RECORDED else variants
-    chosen = partial(examples_of, random, critic=TrafficModel(critic, FEATURE_NAMES))
+    chosen = partial(examples_of, random, critic=TrafficModel(critic))
     parts = [chosen([capture.flows], 200, least_pps=8)]
     for dialect in ("surgewatch", "cic2019"):
         parts.append(chosen(capture.table_flows(dialect), 100, least_pps=15))
@@ -178,19 +181,23 @@ def _chunks(seeds: range) -> list[range]:
     return [seeds[at : at + 200] for at in range(0, len(seeds), 200)]
 
 
-def all_examples() -> dict[str, TrafficExamples]:
+def all_examples(with_captures: bool = True) -> dict[str, TrafficExamples]:
     """By source network. A first model, from simulation alone, picks out the hard windows of many
     more scenarios."""
     critic = WORK / "critic.onnx"
-    _captures()  # made once, before the workers need them
+    if with_captures:
+        _captures()  # made once, before the workers need them
     simulated = _in_parallel(_simulated, _chunks(_FIRST_SCENARIOS))
-    train({SIMULATED: TrafficExamples.joined(simulated)}, critic, epochs=5)
+    train({SIMULATION: TrafficExamples.joined(simulated)}, critic, epochs=5)
     simulated += _in_parallel(partial(_simulated, critic=critic), _chunks(_FURTHER_SCENARIOS))
     simulated += _in_parallel(
-        partial(_special, critic=critic), _chunks(_SURGES) + _chunks(_SMALL_TALK)
+        partial(_special, critic=critic),
+        _chunks(_SURGES) + _chunks(_TRICKLES) + _chunks(_MINOR_FLOODS),
     )
     simulated += _in_parallel(partial(_busy_network, critic=critic), range(_BUSY_NETWORKS))
-    return {SIMULATED: TrafficExamples.joined(simulated)} | real_examples(critic)
+    return {SIMULATION: TrafficExamples.joined(simulated)} | (
+        real_examples(critic) if with_captures else {}
+    )
 
 
 def real_examples(critic: Path) -> dict[str, TrafficExamples]:
@@ -201,7 +208,7 @@ def real_examples(critic: Path) -> dict[str, TrafficExamples]:
             part for part, capture in zip(real, captures, strict=True) if capture.network == network
         ]
         by_network[network] = TrafficExamples.joined(parts)
-    random, classifier = RandomSource(2), TrafficModel(critic, FEATURE_NAMES)
+    random, classifier = RandomSource(2), TrafficModel(critic)
     by_network[CIC_TABLES] = TrafficExamples.joined(
         [
             examples_of(random, [flows], 15, least_pps=15, critic=classifier)
@@ -220,6 +227,20 @@ def train(examples: dict[str, TrafficExamples], output: Path, **changes) -> None
     train_traffic_model(training, validation, output, list(examples), settings=SETTINGS | changes)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", nargs="?", type=Path, default=BUNDLED / "traffic.onnx")
+    parser.add_argument("--simulation-only", action="store_true", help="leave the captures out")
+    options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    train(all_examples(), Path(sys.argv[1]) if sys.argv[1:] else BUNDLED / "traffic.onnx")
+    has_captures = (DATA / "captures").is_dir()
+    if not has_captures:
+        logging.warning("There are no captures under %s; data/README.md lists their sources.", DATA)
+    with_captures = has_captures and not options.simulation_only
+    if not with_captures:
+        logging.warning("Training from simulation alone. The model will have seen no real traffic.")
+    train(all_examples(with_captures), options.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from surgewatch.core import jit
-from surgewatch.inputs.tables.columns import IDENTIFIERS, MEASUREMENTS
+from surgewatch.core.columns import IDENTIFIERS, MEASUREMENTS
 from tests.packet_builders import SERVER, ip, pcap, udp
 
 CAPTURE = pcap((at, ip(udp(at))) for at in range(5))

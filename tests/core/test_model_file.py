@@ -12,7 +12,7 @@ from surgewatch import InputError
 from surgewatch.core import model_file
 from surgewatch.core.model_file import BUNDLED, open_model, seal
 from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import FEATURE_NAMES
+from surgewatch.detection.feature_table import FEATURE_NAMES
 from surgewatch.research.table_model import TableModel
 
 CONTENT = (BUNDLED / "table.onnx").read_bytes()

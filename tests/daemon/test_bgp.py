@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tests.mitigation.test_nftables import CASES
 
 from surgewatch.core.addresses import parsed
 from surgewatch.core.rule import Rule
 from surgewatch.mitigation.backends.announcer import Announcer
-from surgewatch.mitigation.backends.bgp import routes_of
+from surgewatch.mitigation.backends.bgp import BgpBackend
 from surgewatch.mitigation.backends.routes import text_of_routes
 from surgewatch.mitigation.policy import Policy
 from tests.live import SURGEWATCH, eventually
+from tests.mitigation.test_nftables import CASES
 from tests.namespaces import namespace
 from tests.packet_builders import SERVER, SERVER6, ip, udp
 
@@ -95,7 +95,7 @@ def test_the_peer_gets_every_kind_of_match_as_it_was_meant(peering):
         if not match.unsolicited
     }
     rules[Rule("203.0.113.128/25", CASES[0][0], 1000, 500, 1, 0, ("flowspec",))] = 2e9
-    routes = routes_of(rules, Policy(trusted=(parsed("192.0.2.53"),)), "flowspec")
+    routes = BgpBackend(Policy(trusted=(parsed("192.0.2.53"),)), ["flowspec"], None).routes(rules)
     peering.routes.write_text(text_of_routes(routes))
     eventually(lambda: len(peering.received()) == len(routes))
     received = "\n".join(peering.received())
@@ -110,14 +110,16 @@ def test_a_route_outlives_another_with_the_same_match(peering):
         ({drop: 2e9, limit: 2e9}, "discard"),
         ({drop: 1e9, limit: 2e9}, "rate: 500000"),
     ):
-        peering.routes.write_text(text_of_routes(routes_of(rules, Policy(), "flowspec")))
+        peering.routes.write_text(
+            text_of_routes(BgpBackend(Policy(), ["flowspec"], None).routes(rules))
+        )
         eventually(lambda action=action: action in "".join(peering.received("ipv4-flowspec")))
 
 
 def test_a_black_hole_with_new_settings_is_replaced_and_not_withdrawn():
     rules, announcer = {Rule(SERVER, CASES[0][0], None, 0, 1, 1, ("rtbh",)): 100}, Announcer()
     for policy in (Policy(), Policy(rtbh_community="64496:666")):
-        routes = routes_of(rules, policy, "rtbh")
+        routes = BgpBackend(policy, ["rtbh"], None).routes(rules)
         assert list(announcer.commands(routes, 0, 0)) == [f"announce {each}" for each in routes]
 
 

@@ -127,3 +127,34 @@ def test_a_failed_thread_ends_the_service(monkeypatch):
         monkeypatch.setattr(service.engine, "_cycle", lambda: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             list(service)
+
+
+@pytest.mark.parametrize("step_seconds", [3600, -3600])
+def test_an_attack_stays_one_incident_when_the_clock_is_set(
+    watching, monkeypatch, caplog, step_seconds
+):
+    watched, real_ns = watching(), time.time_ns
+    with amplification(watched.port):
+        start = watched.event("update").incident.start
+        monkeypatch.setattr(time, "time_ns", lambda: real_ns() + step_seconds * 10**9)
+        seen = len(watched.events)
+        eventually(lambda: len(watched.events) > seen + 1)
+    events = watched.stop()
+    assert len({event.incident.id for event in events}) == 1
+    assert [event.kind for event in events].count("end") == 1
+    last = events[-1].incident
+    assert (last.start - start).total_seconds() == pytest.approx(step_seconds, abs=0.1)
+    assert 0 < (last.end - last.start).total_seconds() < 120
+    assert last.peak_pps < 2 * 25_000
+    assert "clock was set" in caplog.text
+
+
+def test_a_hundred_victims_all_get_their_rules(watching):
+    watched, rng = watching(), np.random.default_rng(0)
+    victims = [f"198.18.{number}.7" for number in range(100)]
+    datagrams = [sflow(*(reflected(rng, each) for _ in range(8)), rate=1000) for each in victims]
+    with feeding(watched.port, lambda number: datagrams[number % 100], per_second=500):
+        eventually(
+            lambda: len({e.incident.target for e in watched.events if e.incident.rules}) >= 100
+        )
+    assert {event.incident.target for event in watched.stop()} == set(victims)

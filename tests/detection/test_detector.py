@@ -48,15 +48,15 @@ def test_batches_change_nothing(batch):
 def test_an_incident_ends_by_the_clock_without_further_records():
     detector = Detector(MODEL, new_key(0))
     detector.add(attacked_server())
-    assert detector.advance(START_NS + 30 * 10**9) == []
-    assert [event.kind for event in detector.advance(START_NS + 50 * 10**9)] == ["end"]
+    assert detector.advance(START_NS + 125 * 10**9) == []
+    assert [event.kind for event in detector.advance(START_NS + 135 * 10**9)] == ["end"]
 
 
 def test_a_long_attack_does_not_become_normal():
     traffic = Traffic()
-    traffic.web(0, 640, 5, HOST)
+    traffic.web(0, 740, 5, HOST)
     traffic.syn_flood(20, 580, 200, HOST)
-    traffic.syn_flood(630, 640, 200, HOST)
+    traffic.syn_flood(730, 740, 200, HOST)
     first, second = incidents_in(traffic.flows())
     assert first.packets == pytest.approx(112_000, rel=0.05)
     assert second.against_normal[0].normal_pps < 20
@@ -169,9 +169,9 @@ def test_one_time_far_ahead_does_not_split_an_attack():
     assert (incident.end - incident.start).total_seconds() < 7
 
 
-def test_two_recordings_of_one_moment_do_not_add_up():
-    peaks = [each.peak_pps for each in incidents_in(np.concatenate([attacked_server()] * 2))]
-    assert peaks == pytest.approx([8000, 8000], rel=0.06)
+def test_a_step_back_in_time_doubles_no_rate():
+    (incident,) = incidents_in(np.concatenate([attacked_server()] * 2))
+    assert (incident.packets, incident.peak_pps) == pytest.approx((96_000, 8000), rel=0.06)
 
 
 def test_a_thin_carpet_over_many_subnets_counts_once():

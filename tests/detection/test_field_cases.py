@@ -128,10 +128,10 @@ def test_resets_and_icmp_errors_belong_to_the_reflection(traffic):
 
 
 def test_pulses_are_one_incident_and_a_long_pause_ends_it(traffic):
-    for start in (0, 12, 24, 100):
+    for start in (0, 47, 94, 300):
         traffic.syn_flood(start, start + 2, 3000, HOST)
     first, second = incidents_in(traffic.flows())
-    assert (first.end - first.start).total_seconds() == pytest.approx(26, abs=0.05)
+    assert (first.end - first.start).total_seconds() == pytest.approx(96, abs=0.05)
     assert (first.packets, second.packets) == pytest.approx((18_000, 6000), rel=0.01)
 
 

@@ -62,3 +62,16 @@ def test_unclear_times_need_a_format(data):
     with pytest.raises(surgewatch.InputError, match="--time-format"):
         list(surgewatch.detect(table))
     assert list(surgewatch.detect(table, time_format="%d/%m/%Y %H:%M")) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("attacks/cic2017-slowhttptest-c.pcap", "192.168.10.50"),
+        ("attacks/greedos-spoofed-syn.pcap", "192.168.0.200"),
+        ("faults/carpet-on-a-56.pcap", "/56"),
+    ],
+)
+def test_an_attack_with_pauses_or_steps_in_time_or_many_hosts_is_one_incident(data, name, target):
+    (incident,) = surgewatch.detect(data / "field" / f"{name}.zst")
+    assert incident.target.endswith(target)

@@ -207,7 +207,7 @@ def test_rules_that_still_work_are_kept_as_they_are():
     traffic = Traffic()
     traffic.amplification(0, 6, 5000, VICTIM, port=1900)
     traffic.amplification(3, 6, 5000, VICTIM, port=19)
-    start, end = events_in(traffic.flows())
+    start, *_, end = events_in(traffic.flows(), is_live=True)
     first = Policy().with_rules(start.incident, start.evidence)
     later = Policy().with_rules(end.incident, end.evidence, first)
     assert texts(later) == [*texts(first), "drop udp from port 19"]

@@ -108,11 +108,11 @@ def test_a_rule_that_nft_refuses_does_not_cost_the_others(link):
     call = """
 from surgewatch.core.rule import Match, Rule
 from surgewatch.mitigation.policy import Policy
-from surgewatch.mitigation.backends.loading import Outlets
+from surgewatch.mitigation.backends.nftables import NftablesBackend
 match = Match(6, sources=("192.0.2.9",))
 good, bad = (Rule(t, match, None, 0, 1, 0, ("nftables",)) for t in ("10.0.0.1", "::1"))
-print(bad.id, *Outlets(("nftables",)).set({good: 60, bad: 60}, Policy(), 0))
+((rule, cause),) = NftablesBackend(Policy()).apply({good: 60, bad: 60}, 0).items()
+print(rule.target, cause)
 """
-    name, problem = link[1].run(sys.executable, "-c", call).split(" ", 1)
-    assert problem.startswith(f"rule {name}: nft failed")
+    assert link[1].run(sys.executable, "-c", call).startswith("::1 nft failed")
     assert "10.0.0.1 timeout" in link[1].run("nft", "list", "table", "inet", "surgewatch")

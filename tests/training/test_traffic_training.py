@@ -1,7 +1,6 @@
 import numpy as np
 
 from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import FEATURE_NAMES
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.scenarios import random_scenario
 from surgewatch.training.traffic_examples import TrafficExamples, examples_of
@@ -19,9 +18,7 @@ def test_a_traffic_model_learns_from_scenarios(tmp_path):
     training, unseen = examples(range(700)), examples(range(700, 850))
     settings = SETTINGS | {"epochs": 2, "steps_per_epoch": 400}
     train_traffic_model(training, unseen, tmp_path / "m", ["simulation"], settings=settings)
-    log_odds = TrafficModel(tmp_path / "m", FEATURE_NAMES).log_odds(
-        unseen.features.astype(np.float32)
-    )
+    log_odds = TrafficModel(tmp_path / "m").log_odds(unseen.features.astype(np.float32))
     for label in (0, 1):
         assert np.mean((log_odds[:, 0] > 0)[unseen.labels[:, 0] == label] == label) > 0.75
 

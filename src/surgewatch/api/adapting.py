@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Literal
 
 from surgewatch.api import own_inputs
-from surgewatch.api.inputs import flow_batches, holds_cic_tables
 from surgewatch.core.errors import InputError, require_extra
 from surgewatch.core.files import (
     Paths,
@@ -21,7 +20,8 @@ from surgewatch.core.progress import Progress
 from surgewatch.core.remarks import Remarks
 from surgewatch.daemon.storage.store import FILE_NAME
 from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import FEATURE_NAMES
+from surgewatch.inputs.base import ReadOptions
+from surgewatch.inputs.formats import holds_cic_tables, open_files
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.tables.labels import NO_LABEL, Labels
 from surgewatch.inputs.tables.reader import Tables
@@ -66,8 +66,10 @@ def adapt(
     notes, labels = Remarks(), Labels(benign_labels, attack_labels)
 
     def read(path: Path) -> tuple[str, Flows]:
-        survey = InputSummary(sampling_rate, None, remarks=notes.remarks)
-        batches = flow_batches([path], survey, exports, time_format, None)
+        summary = InputSummary(sampling_rate, None, remarks=notes.remarks)
+        batches = open_files(
+            [path], ReadOptions(exports, sampling_rate, time_format), summary
+        ).batches()
         return display_name(path), own_inputs.first_records(path, batches, notes)
 
     with whole_file(Path(output)) as scratch:
@@ -82,7 +84,7 @@ def adapt(
             from surgewatch.training.traffic_adaptation import adapt_traffic_model
 
             base, marked = (
-                TrafficModel(model, FEATURE_NAMES),
+                TrafficModel(model),
                 own_inputs.marked_windows(folder, notes),
             )
             for path in normal:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
+from surgewatch.core.columns import LABEL, PORTS, TIMESTAMP
 from surgewatch.core.errors import InputError, require_extra
 from surgewatch.core.files import StrPath, check_output
 from surgewatch.core.progress import Progress
 from surgewatch.core.remarks import Remarks
 from surgewatch.core.wording import listed, some_of
-from surgewatch.inputs.tables.columns import LABEL, PORTS, TIMESTAMP
 from surgewatch.inputs.tables.labels import Labels
 from surgewatch.inputs.tables.reader import TableInputs, Tables
 from surgewatch.research.comparison_result import Comparison

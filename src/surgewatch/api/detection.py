@@ -5,22 +5,24 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
-from surgewatch.api.inputs import flow_batches
 from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.background import in_background
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import Paths, StrPath, as_paths, check_output, find_files
 from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import new_key
-from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity
+from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity, iso_time, moment
 from surgewatch.core.progress import Progress
 from surgewatch.core.rule import Format
 from surgewatch.core.timeline import Timeline
-from surgewatch.core.wording import counted, listed
+from surgewatch.core.units import NANOSECONDS
+from surgewatch.core.wording import counted, duration, listed
 from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import FEATURE_NAMES
+from surgewatch.detection.clock import Clock
 from surgewatch.detection.windows import floor_pps
 from surgewatch.detector import Detector
+from surgewatch.inputs.base import ReadOptions
+from surgewatch.inputs.formats import open_files
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.mitigation.listing import rules_text
 from surgewatch.mitigation.policy import Policy
@@ -33,10 +35,10 @@ class Detection(Iterator[Incident]):
     """Yields each incident as it ends. `survey` is complete when the last has been taken."""
 
     def __init__(
-        self, incidents: Iterator[Incident], survey: InputSummary, policy: Policy, least: Severity
+        self, incidents: Iterator[Incident], summary: InputSummary, policy: Policy, least: Severity
     ) -> None:
         self._incidents, self._policy, self._least = incidents, policy, least
-        self.survey = survey
+        self.survey = summary
 
     def __next__(self) -> Incident:
         return next(self._incidents)
@@ -90,56 +92,78 @@ def detect(
     files = [path for path, _ in find_files(given)]
     if report is not None:
         check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
-    survey = InputSummary(sampling_rate, None if report is None else Timeline())
-    batches = flow_batches(given, survey, exports, time_format, progress, ray)
-    detector = Detector(TrafficModel(model, FEATURE_NAMES), new_key(_SEED), prefixes)
-    return Detection(_incidents(detector, batches, survey, policy, report), survey, policy, least)
+    summary = InputSummary(sampling_rate, None if report is None else Timeline())
+    options = ReadOptions(exports, sampling_rate, time_format, ray, progress)
+    batches = open_files(given, options, summary).batches()
+    detector = Detector(TrafficModel(model), new_key(_SEED), prefixes)
+    return Detection(_incidents(detector, batches, summary, policy, report), summary, policy, least)
 
 
 def _incidents(
     detector: Detector,
     batches: Iterator[Flows],
-    survey: InputSummary,
+    summary: InputSummary,
     policy: Policy,
     report: StrPath | None,
 ) -> Iterator[Incident]:
     def events() -> Iterator[Event]:
-        hashed = ((survey.add(flows), detector.hashes_of(flows)) for flows in batches if len(flows))
-        for flows, hashes in in_background(hashed, ahead=4):
-            yield from detector.add(flows, hashes)
+        steered = (
+            (summary.add(flows), detector.steerings_of(flows)) for flows in batches if len(flows)
+        )
+        for flows, steerings in in_background(steered, ahead=4):
+            yield from detector.add(flows, steerings)
         yield from detector.finish()
 
     reported = []
     for event in events():
         if event.kind == "end":
-            survey.incidents += 1
+            summary.incidents += 1
             incident = policy.with_rules(event.incident, event.evidence)
             if report is not None:
                 reported.append(incident)
             yield incident
-    _remark_on_limits(detector, survey)
+    _remark_on_limits(detector, summary)
+    _remark_on_time(detector.clock, summary)
     if report is not None:
         from surgewatch.report.incidents import write_incident_report
 
-        write_incident_report(reported, survey, Path(report))
+        write_incident_report(reported, summary, Path(report))
 
 
-def _remark_on_limits(detector: Detector, survey: InputSummary) -> None:
+def _remark_on_limits(detector: Detector, summary: InputSummary) -> None:
     counts = detector.counts
-    survey.floor_pps = floor_pps(survey.sampling_rate)
-    survey.windows = counts.windows_judged + counts.windows_routine
-    if survey.packets and not counts.protected_records:
-        survey.remark("No packet went to the protected prefixes.")
-    for count, remark in (
-        (
-            counts.windows_too_thin,
-            "Too little evidence for {}: sampling left too few packets to judge.",
-        ),
-        (
-            counts.windows_over_budget,
-            "Passed over {} for more suspect ones, as the model's time ran out.",
-        ),
-        (counts.targets_displaced, "Dropped {} of quiet targets, to make room for busier ones."),
+    summary.floor_pps = floor_pps(summary.sampling_rate)
+    summary.windows_judged = counts.windows_judged
+    summary.windows = counts.windows_judged + counts.windows_routine
+    if summary.packets and not counts.protected_records:
+        summary.remark("No packet went to the protected prefixes.")
+    if counts.windows_too_thin:
+        windows = counted(counts.windows_too_thin, "window")
+        summary.remark(
+            f"Too little evidence for {windows}: sampling left too few packets to judge."
+        )
+    if counts.windows_over_budget:
+        windows = counted(counts.windows_over_budget, "window")
+        summary.remark(f"Passed over {windows} for others, as the model's time ran out.")
+    if counts.targets_displaced:
+        windows = counted(counts.targets_displaced, "window")
+        summary.remark(f"Dropped {windows} of quiet targets, to make room for busier ones.")
+    if counts.records_without_room:
+        records = counted(counts.records_without_room, "record")
+        summary.remark(f"Passed over {records} to quiet targets, as busier ones took all room.")
+
+
+def _remark_on_time(clock: Clock, summary: InputSummary) -> None:
+    for steps, outcome in (
+        (clock.steps_back, "Incidents go on across such a step."),
+        (clock.restarts, "What follows is taken as another recording, without baselines."),
     ):
-        if count:
-            survey.remark(remark.format(counted(count, "window")))
+        if steps.count:
+            length = duration(steps.longest_ns / NANOSECONDS)
+            how = (
+                f"{steps.count:,} times by up to {length}, first"
+                if steps.count > 1
+                else f"by {length}"
+            )
+            when = iso_time(moment(steps.first_at_ns))
+            summary.remark(f"The input's time runs back {how} at {when}. {outcome}")

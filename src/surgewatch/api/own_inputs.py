@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from surgewatch.api.inputs import holds_cic_tables
+from surgewatch.core.columns import LABEL
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import display_name, find_files
 from surgewatch.core.flow import Flows
 from surgewatch.core.remarks import Remarks
 from surgewatch.core.wording import counted, some_of
 from surgewatch.daemon.storage.store import Store, readable
+from surgewatch.inputs.formats import holds_cic_tables
 from surgewatch.inputs.pcap.capture import is_capture
 from surgewatch.inputs.sources import first_bytes
-from surgewatch.inputs.tables.columns import LABEL
 from surgewatch.inputs.tables.labels import NO_LABEL, Kind, Labels
 from surgewatch.inputs.tables.reader import Tables
 from surgewatch.research.dataset import Rows
@@ -70,7 +70,7 @@ def refuse_labelled_attacks(path: Path, labels: Labels) -> None:
 def marked_windows(state: Path | None, notes: Remarks) -> TrafficExamples:
     if state is None:
         return TrafficExamples.joined([])
-    with readable(state), closing(Store(state, create=False)) as store:
+    with readable(state), closing(Store(state, "read")) as store:
         marked = store.marked_windows()
     if not marked:
         raise InputError(f"{state}: no incident is marked; use 'surgewatch incidents ID --mark'")

@@ -11,8 +11,9 @@ from surgewatch.core.errors import InputError
 from surgewatch.core.files import StrPath
 from surgewatch.core.incident import iso_time, moment
 from surgewatch.core.wording import listed
-from surgewatch.daemon.control import ask, locked, user_of
-from surgewatch.daemon.storage.store import Store, readable
+from surgewatch.daemon.control import ask, user_of
+from surgewatch.daemon.storage.lock import locked
+from surgewatch.daemon.storage.store import Access, Store, readable
 
 
 class Rules:
@@ -22,8 +23,8 @@ class Rules:
         self._folder = Path(state)
 
     @contextmanager
-    def _store(self) -> Iterator[Store]:
-        with readable(self._folder), closing(Store(self._folder, create=False)) as store:
+    def _store(self, access: Access = "read") -> Iterator[Store]:
+        with readable(self._folder), closing(Store(self._folder, access)) as store:
             yield store
 
     def entries(self) -> list[dict[str, Any]]:
@@ -33,7 +34,7 @@ class Rules:
         from surgewatch.daemon.enforcer import saved_enforcement
 
         with self._store() as store:
-            stored = saved_enforcement(store)[0].in_force.values()
+            stored = saved_enforcement(store).state.in_force.values()
         return [each.as_dict() for each in stored if (each.until or 0) > time.time()]
 
     def audit(self, limit: int = 100) -> list[dict[str, str]]:
@@ -59,20 +60,19 @@ class Rules:
         """Given nothing, it withdraws everything, even if the service is dead, and pauses it."""
         if names is not None:
             return self._ask("withdraw", names) if names else []
-        from surgewatch.mitigation.backends import nftables
-        from surgewatch.mitigation.backends.loading import load
+        from surgewatch.mitigation.backends.selection import backend_for_text
         from surgewatch.mitigation.policy import Policy
 
         done = ask(self._folder, action="withdraw", names=[])
         done = self._withdraw_without_service() if done is None else done
         with suppress(InputError):  # only root can have loaded any by hand
-            load(nftables.script({}, Policy(), nftables.MANUAL_TABLE))
+            backend_for_text("nftables", Policy()).apply({}, time.time())
         return list(done)
 
     def _withdraw_without_service(self) -> list[str]:
         from surgewatch.daemon.enforcer import withdraw_all
 
-        with self._store() as store, locked(self._folder):
+        with self._store("write") as store, locked(self._folder):
             return withdraw_all(store, user_of(os.getuid()))
 
     def _ask(self, action: str, names: Sequence[str]) -> list[str]:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import polars as pl
 
+from surgewatch.core.columns import IDENTIFIERS, LABEL, PORTS, PROTOCOL
 from surgewatch.core.files import StrPath, check_output
 from surgewatch.core.progress import Progress
-from surgewatch.inputs.tables.columns import IDENTIFIERS, LABEL, PORTS, PROTOCOL
 from surgewatch.inputs.tables.labels import Labels
 from surgewatch.inputs.tables.notes import LINE, Reading
 from surgewatch.inputs.tables.reader import Table, TableInputs, Tables

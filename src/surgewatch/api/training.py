@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
+from surgewatch.core.columns import LABEL
 from surgewatch.core.errors import InputError, require_extra
 from surgewatch.core.files import StrPath, check_output
 from surgewatch.core.progress import Progress
-from surgewatch.inputs.tables.columns import LABEL
 from surgewatch.inputs.tables.labels import Labels
 from surgewatch.inputs.tables.reader import TableInputs, Tables
 from surgewatch.research.dataset import drop_incomplete, split_rows, stored_rows

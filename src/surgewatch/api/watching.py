@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import StrPath
 from surgewatch.core.wording import listed
-from surgewatch.daemon.storage.store import Store, StoredIncident, readable
+from surgewatch.daemon.storage.store import Access, Store, StoredIncident, readable
 
 if TYPE_CHECKING:
     from surgewatch.daemon.lifecycle import Daemon
@@ -46,10 +46,9 @@ def check(config: StrPath, *, test_alert: bool = False) -> list[str]:
     from surgewatch.config import read_settings
     from surgewatch.daemon.alerts import DeliveryError, Message, receivers_of
     from surgewatch.detection.classifier import TrafficModel
-    from surgewatch.detection.features import FEATURE_NAMES
 
     settings = read_settings(Path(config), {})
-    TrafficModel(settings.model, FEATURE_NAMES)
+    TrafficModel(settings.model)
     if not settings.listen and not settings.interfaces:
         log.warning("It names no feed, so watch needs --listen or --interface.")
     if settings.response.mode != "propose" and not settings.state:
@@ -83,7 +82,8 @@ def incidents(
         raise InputError("give the ID of the incident to mark")
     if not 1 <= limit < 1 << 31:
         raise InputError("the limit must be at least 1")
-    with readable(Path(state)), closing(Store(Path(state), create=False)) as store:
+    access: Access = "read" if mark is None else "write"
+    with readable(Path(state)), closing(Store(Path(state), access)) as store:
         if name is None:
             return store.incidents(limit, only_open or None)
         if mark is not None:

@@ -1,1 +1,5 @@
-"""What goes into the detector (`flow`) and what comes out of it (`incident`)."""
+"""The plain data that stages pass to each other, and the tools that all of them use.
+
+In the order of the data's way: `packet`, `flow`, `verdict`, `incident`, `evidence` and `rule`.
+The detector's numbers are in `tuning`.
+"""

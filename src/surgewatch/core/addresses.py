@@ -1,6 +1,7 @@
 """Addresses as text, and prefixes."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_interface
 from typing import NamedTuple, SupportsInt, TypeVar
 
@@ -85,6 +86,7 @@ def text_of(network: Prefix) -> str:
     return str(network.network_address if network.num_addresses == 1 else network)
 
 
+@lru_cache(1 << 14)
 def parsed(prefix: str) -> Prefix:
     """A slip in the length could widen what rules may touch, so host bits are refused."""
     try:

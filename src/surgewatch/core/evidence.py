@@ -19,12 +19,12 @@ ATTACK_SAMPLE = record(
     record_flags=np.uint8,
     icmp_type=np.uint8,
     traffic_class=np.uint8,
-    is_marked=np.bool_,  # by the model itself, and not for being of a marked kind
+    is_marked=np.bool_,  # by the model itself, and not for being of a marked traffic class
 )
 AttackSample = Record
 AttackSamples = Records
 
-# One way in which a target is ordinarily used.
+# A service that a target offers or uses. Together they are its service profile.
 PROFILE_ENTRY = record(
     source_low=np.uint64,  # the first peer, or 0
     first_ns=np.int64,
@@ -49,11 +49,28 @@ class Evidence:
     attack: AttackSamples
     service_profile: ProfileEntries
     """Only those that are no part of the attack."""
-    normal_pps: dict[int, float]
+    baseline_pps: dict[int, float]
     """By protocol, of the traffic that the target did not ask for; for TCP, of SYNs."""
-    history_seconds: float
+    baseline_seconds: float
     sees_outbound: bool
     is_crowded: bool
-    """The target has more uses than could be kept."""
+    """The target has more services than could be kept."""
     windows: Records
     """A few that the model saw, with its features as fields. They hold no addresses."""
+
+
+def thinned(samples: AttackSamples, most: int) -> AttackSamples:
+    """Systematic sampling by weight. The latest marked ones of each class stay regardless."""
+    if len(samples) <= most:
+        return samples.copy()
+    ends = np.cumsum(samples["packets"], dtype=float)
+    step = max(ends[-1], 1e-9) / most
+    counts = np.diff(np.floor(ends / step + 0.5), prepend=0)
+    is_kept = counts > 0
+    marked = np.flatnonzero(samples["is_marked"])
+    classes = samples["traffic_class"][marked]
+    for traffic_class in set(classes.tolist()):
+        is_kept[marked[classes == traffic_class][-most // 8 :]] = True
+    kept: AttackSamples = samples[is_kept]
+    kept["packets"] = step * counts[is_kept]
+    return kept

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from surgewatch.core.errors import InputError
+from surgewatch.core.progress import Progress
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
@@ -62,6 +63,21 @@ def display_name(path: Path) -> str:
 
 def total_size(paths: Iterable[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.is_file())
+
+
+class ReadProgress:
+    """How far some files have been read, in whatever order."""
+
+    def __init__(self, paths: Iterable[Path], progress: Progress | None) -> None:
+        self._progress = progress
+        self._total, self._done = total_size(paths), 0
+        self._positions: dict[Path, int] = {}
+
+    def reached(self, path: Path, position: int) -> None:
+        self._done += position - self._positions.get(path, 0)
+        self._positions[path] = position
+        if self._progress:
+            self._progress(self._done, self._total)
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:

@@ -33,7 +33,7 @@ FLOW = record(
 Flow = Record
 Flows = Records
 IS_AGGREGATE = 32
-"""A further bit of `record_flags`: flags are ORed over the packets, and the TCP window is unknown."""
+"""A bit of `record_flags`: it sums up packets, so its TCP flags are ORed and it has no window."""
 
 
 def flows_of(packets: Packets, sampling_rate: float = 1) -> Flows:

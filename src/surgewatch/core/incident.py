@@ -88,6 +88,17 @@ class Incident:
     rule_notes: list[str] = field(default_factory=list)
     """Why a part of the attack has no rule."""
 
+    def shifted(self, by_ns: int) -> "Incident":
+        """As a clock that is so far ahead would have timed it."""
+        by = timedelta(microseconds=by_ns // 1000)
+        return replace(
+            self,
+            start=self.start + by,
+            end=self.end + by,
+            detected_at=self.detected_at + by,
+            timeline=[(time_ns + by_ns, pps) for time_ns, pps in self.timeline],
+        )
+
     def as_dict(self) -> dict[str, Any]:
         times = {name: iso_time(getattr(self, name)) for name in ("start", "end", "detected_at")}
         fields = asdict(replace(self, timeline=[], rules=[])) | times

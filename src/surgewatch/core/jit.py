@@ -43,6 +43,12 @@ def helper(function: Function) -> Function:
     return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
+@helper
+def signed(number: Any) -> int:
+    """As a 64-bit integer. Numba would mix an unsigned one with a signed one into a float."""
+    return np.int64(number)  # type: ignore[return-value]
+
+
 def kernel(function: Function) -> Function:
     """A function that Python calls. It runs without the GIL, and its code is cached."""
     folder, usual = cache_folder(), numba.config.CACHE_DIR  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
 """A filter rule, whatever it is rendered for."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -11,6 +11,19 @@ Ranges = tuple[tuple[int, int], ...]
 
 TCP_FLAGS = ("fin", "syn", "rst", "psh", "ack", "urg")
 PROTOCOL_NAMES = {1: "icmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "icmpv6"}
+# A further field of `Match` enters a rule's ID only where it is used, so older IDs stay.
+_ALWAYS_IN_ID = (
+    "protocol",
+    "source_ports",
+    "destination_ports",
+    "flags_set",
+    "flags_clear",
+    "lengths",
+    "icmp_types",
+    "later_fragments",
+    "sources",
+    "unsolicited",
+)
 
 
 @dataclass(frozen=True)
@@ -73,8 +86,15 @@ class Rule:
 
     @property
     def id(self) -> str:
-        identity = self.target, self.match, self.limit_pps is None
-        return hashlib.sha256(repr(identity).encode()).hexdigest()[:10]
+        """It is stored, and names the rule in the kernel, so every release must give the same."""
+        conditions = ", ".join(
+            f"{field.name}={value!r}"
+            for field in fields(self.match)
+            if (value := getattr(self.match, field.name)) != field.default
+            or field.name in _ALWAYS_IN_ID
+        )
+        identity = f"({self.target!r}, Match({conditions}), {self.limit_pps is None})"
+        return hashlib.sha256(identity.encode()).hexdigest()[:10]
 
     def __str__(self) -> str:
         if self.limit_pps is None:

@@ -14,6 +14,8 @@ DISORDER_NS = 2 * NANOSECONDS
 """Records may be out of order by this much, as when several queues feed one capture."""
 STEP_BACK_RECORDS = 64
 """So many late records in a row mean that the input's time has stepped back."""
+LONGEST_STEP_BACK_NS = 600 * NANOSECONDS
+"""After a longer step back, what follows is another recording. Archives rotate every 5 minutes."""
 LASTING_RECORD_SECONDS = 2
 """From this length on, a flow record counts at its own mean rate and not as a burst."""
 LONGEST_RECORD_SECONDS = 120
@@ -21,10 +23,26 @@ LONGEST_RECORD_SECONDS = 120
 
 # --- Capacity ---
 
+PARTITIONS = 16
+"""Fixed, so that results do not depend on the workers. A /20 has a subnet for each."""
 MAX_TARGETS = 1 << 15
-"""Hosts and prefixes that are watched at once. The other tables grow with it."""
-WINDOWS_PER_TICK = 1024
-"""What the model may judge at one tick, so that a flood of decoys cannot make it fall behind."""
+"""Hosts and prefixes that are watched at once, in all partitions. The next three grow with it."""
+CONNECTIONS_PER_TARGET = 64
+"""It gives one partition room for a busy server's connections, beside a forged flood."""
+CANDIDATES_PER_TARGET = 8
+"""Addresses with a few packets, which may become targets."""
+ATTACK_SAMPLES_PER_TARGET = 16
+"""Enough for a hundred victims in one subnet."""
+SUSPECT_ACTIVITY_FACTOR = 4
+"""In a full table, a suspect counts as so much more active, so that its incident goes on."""
+WINDOWS_PER_TICK = 64
+"""What the model may judge of one partition at one tick, so that it never falls behind."""
+MAX_SUSPECTS = 8192
+"""Beyond this, those with the lowest scores are forgotten."""
+TURNS_PER_TICK = 16
+"""Incidents that get their reasons and rules at one tick of a live feed: 100 in four seconds."""
+TURNS_BY_SIZE = 4
+"""Those of the turns that go to the largest incidents, however many others wait."""
 MAX_OPEN_INCIDENTS = 2048
 """Beyond this, the slowest are ended early, which bounds the tracker's memory."""
 
@@ -35,13 +53,13 @@ CONNECTION_TIMEOUT_NS = 120 * NANOSECONDS
 ESTABLISHED_BONUS_NS = 60 * NANOSECONDS
 """In a full table, an established connection counts as so much younger, to outlast a flood."""
 
-# --- Windows. The triples are for a host, a subnet and a network. ---
+# --- Windows. The triples are for a host, a subnet and a network's slice. ---
 
-ADMISSION_PACKETS = (4, 32, 256)
+ADMISSION_PACKETS = (4, 32, 16)
 """Observed packets that make a target. A victim's replies to forged sources stay below it."""
 BUSY_PACKETS = (32, 1024, 0)
 """Observed packets in a window, above which a target no longer feeds the prefix around it."""
-FLOOR_FACTORS = (1, 25, 600)
+FLOOR_FACTORS = (1.0, 25.0, 600 / PARTITIONS)
 """A prefix needs so many times a host's traffic, since every address draws stray packets."""
 MIN_OBSERVED_PACKETS = 10
 """A window with fewer is too thin to judge, however much each sampled packet stands for."""
@@ -57,6 +75,8 @@ SHORTEST_WINDOW_SECONDS = 0.001
 """Rates are never taken over less, as packets may bear the same time."""
 ROUTINE_WEIGHT = 1 / 64
 """What a packet of a transfer that the target takes part in counts toward filling a window."""
+ROUTINE_GAP_SECONDS = 1
+"""A peer that pauses for longer is holding a connection, and not transferring."""
 THIN_WARNING_PPS = 100
 """From this rate on, the user hears of a window that sampling left too thin to judge."""
 
@@ -65,7 +85,7 @@ THIN_WARNING_PPS = 100
 BY_PACKET = 12
 """Samples drawn by packet. They give the attack's share of each traffic class."""
 BY_FLOW = 12
-"""Samples drawn by flow. They find a small attack beside a large download."""
+"""Samples drawn by flow, evenly among the classes. They find a small attack on a busy host."""
 RECENT = 7
 """Samples of flows that began lately, looked up again now. They show connections left hanging."""
 RECENT_FLOW_SECONDS = 5
@@ -73,14 +93,16 @@ RECENT_FLOW_SECONDS = 5
 STALE_SAMPLE_NS = 60 * NANOSECONDS
 """An older one says nothing about now."""
 CONNECTION_COUNT_SECONDS = 30
-"""The time constant of the counts of connections opened, served and closed."""
-TWO_WAY_SECONDS = 30
-"""The time constant of the share of flows that are seen in both directions."""
+"""The time constant of the counts of a target's connections: opened, served, closed, two-way."""
 
 # --- Baselines ---
 
 BASELINE_SECONDS = 60
 """A baseline is the mean of about this much calm traffic."""
+TRUSTED_BASELINE_SECONDS = 10
+"""A jump from a shorter baseline counts for less."""
+SHORTEST_BASELINE_SECONDS = 2
+"""A shorter one is reported as unknown."""
 BASELINE_FREEZE_NS = 30 * NANOSECONDS
 """After a suspect window nothing is learned for so long, in case the next one is misjudged."""
 PROFILE_SIZE = 12
@@ -143,15 +165,19 @@ BURST_WINDOW_SOURCES = 500
 """Each of those windows also needs so many new sources."""
 MAX_BURST_WINDOWS = 3
 """One burst is still one verdict, so it counts as no more."""
+SLICE_WEIGHT = 0.25
+"""What the verdict on one slice counts toward its network's score: four must agree."""
 
 # --- Incidents ---
 
-PAUSE_NS = 30 * NANOSECONDS
-"""An incident ends after so long without its attack. Pulses with shorter pauses are one."""
-SAMPLED_PAUSE_NS = 45 * NANOSECONDS
-"""The same for sampled packets, whose window may take 16 s to fill."""
-RECORDS_PAUSE_NS = 125 * NANOSECONDS
-"""The same for flow records, which a router may hold back for two minutes."""
+PAUSE_NS = 120 * NANOSECONDS
+"""An incident ends after so long without its attack, so that pulses wake the operator once."""
+EXPORT_DELAY_NS = 60 * NANOSECONDS
+"""Added to that for samples and flow records, which a router may hold back."""
+BACKSCATTER_FACTOR = 8
+"""Replies are at most so many times what caused them. Linux sends a SYN-ACK six times."""
+LEAST_CAUSE_SHARE = 0.05
+"""A vector explains fragments or errors only if it has this share of their packets."""
 TRICKLE_SHARE = 0.002
 """What trickles in after a flood, below this share of one second of it, does not prolong it."""
 MIN_VECTOR_SHARE = 0.03
@@ -169,11 +195,23 @@ SAMPLE_FADING = 0.25
 
 # --- Carpets ---
 
-SPREAD_HOSTS = 4
-"""Addresses that a prefix's attack must reach, since one victim's first packets feed it too."""
+SPREAD_HOSTS = (1, 4, 16)
+"""Quiet hosts that a verdict on a prefix needs, since a victim's first packets feed it too."""
+PLAIN_SPREAD_HOSTS = (1, 16, 128)
+"""With so many, the alarm does not wait to see whether they get verdicts of their own."""
+CARPET_COVERED_SHARE = 0.9
+"""A carpet's prefix holds this share of its hosts. The rest may be wrong marks."""
+HEAVY_HOST_PPS = 500
+"""From this rate on, a host is worth an incident and rules of its own."""
+STANDOUT_FACTOR = 8
+"""Inside a carpet, it also needs so many times the median host's rate."""
 CARPET_HOSTS = 4
-"""Attacked hosts that make a carpet of their subnet."""
-SCATTERED_HOSTS = 16
-"""Attacked hosts that make a carpet, even if each is alone in its subnet."""
+"""Attacked hosts that make a carpet of their subnet, if they are light or side by side."""
+HEAVY_CARPET_HOSTS = 16
+"""So many do in any case, since nobody wants an alert for each."""
+SCATTERED_HOSTS = 128
+"""More than these make a carpet, even if each is alone in its subnet."""
+SCATTERED_IPV6_HOSTS = 16
+"""So many light ones do in IPv6, where a subnet often has just one host."""
 CARPET_FILL_SHARE = 0.25
 """Subnets join into a wider prefix if they fill this share of it."""

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from surgewatch.core import tuning
 from surgewatch.core.addresses import contains, parsed
 from surgewatch.core.incident import Event, Incident, severity_of
 from surgewatch.mitigation.policy import Policy
+from surgewatch.tracking.tracker import pause_ns
 
 # After a longer stop, an attack on the same target is another one.
 _LONGEST_STOP_SECONDS = 600
@@ -18,7 +18,7 @@ class AnnouncedIncidents:
         self._policy = policy
         self.open = {incident.id: incident for incident in left_open}
         self._deadlines = {
-            each.id: now + (tuning.RECORDS_PAUSE_NS if each.estimated else tuning.PAUSE_NS) / 1e9
+            each.id: now + pause_ns(each.estimated) / 1e9
             if now - each.end.timestamp() < _LONGEST_STOP_SECONDS
             else 0
             for each in left_open
@@ -54,13 +54,21 @@ class AnnouncedIncidents:
             yield self._noted(Event("end", self.open[name], interrupted=now == math.inf))
 
     def _claim(self, incident: Incident) -> Incident | None:
+        """The one left open on the same target, or else on one that overlaps it."""
         target = parsed(incident.target)
-        for name, deadline in self._deadlines.items():
-            other = self._targets[name]
-            if deadline and (contains(other, target) or contains(target, other)):
-                del self._deadlines[name]
-                return self.open[name]
-        return None
+        waiting = {
+            name: self._targets[name] for name, deadline in self._deadlines.items() if deadline
+        }
+        overlapping = [
+            name
+            for name, other in waiting.items()
+            if contains(other, target) or contains(target, other)
+        ]
+        if not overlapping:
+            return None
+        name = min(overlapping, key=lambda name: abs(waiting[name].prefixlen - target.prefixlen))
+        del self._deadlines[name]
+        return self.open[name]
 
     def _noted(self, event: Event) -> tuple[Event, Incident | None]:
         before = self.open.pop(event.incident.id, None)

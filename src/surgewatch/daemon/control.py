@@ -1,6 +1,5 @@
 """How commands reach a running service: a socket in its state folder, for its owner alone."""
 
-import fcntl
 import json
 import os
 import pwd
@@ -10,28 +9,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event as Flag
-from typing import IO, Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from surgewatch.core.errors import InputError
 
 _LONGEST_REQUEST = 1 << 16
 _REQUEST_SECONDS = 2
 _ANSWER_SECONDS = 60
-Handler = Callable[[dict[str, Any], str], Any]
+Command = Literal["approve", "withdraw", "resume"]
 
 
-def locked(folder: Path) -> IO[str]:
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        lock = (folder / "lock").open("a")
-    except OSError as error:
-        raise InputError(f"{folder}: cannot keep the state here ({error.strerror})") from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.close()
-        raise InputError(f"{folder}: another 'surgewatch watch' keeps its state here") from None
-    return lock
+class ListRequest(BaseModel, extra="forbid"):
+    action: Literal["list"]
+
+
+class ChangeRequest(BaseModel, extra="forbid"):
+    action: Command
+    names: list[str]
+    """It must be given, since to withdraw with none is to withdraw everything."""
+
+
+ControlRequest = Annotated[ListRequest | ChangeRequest, Field(discriminator="action")]
+_REQUEST: TypeAdapter[ControlRequest] = TypeAdapter(ControlRequest)
+Handler = Callable[[ControlRequest, str], Any]
 
 
 def user_of(uid: int) -> str:
@@ -68,18 +70,25 @@ def listening(folder: Path) -> Iterator[socket.socket]:
 
 def serve(server: socket.socket, handle: Handler, stopping: Flag) -> None:
     while not stopping.is_set():
-        with suppress(OSError, json.JSONDecodeError), server.accept()[0] as client:
+        with suppress(OSError), server.accept()[0] as client:
             client.settimeout(_REQUEST_SECONDS)
             _, uid, _ = struct.unpack(
                 "3i", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             )
             with client.makefile("rb") as lines:
-                request = json.loads(lines.readline(_LONGEST_REQUEST))
-            try:
-                answer = {"result": handle(request, user_of(uid))}
-            except InputError as error:
-                answer = {"error": str(error)}
+                answer = _answer(lines.readline(_LONGEST_REQUEST), handle, user_of(uid))
             client.sendall(json.dumps(answer).encode())
+
+
+def _answer(line: bytes, handle: Handler, user: str) -> dict[str, Any]:
+    try:
+        request = _REQUEST.validate_json(line, strict=True)
+    except ValidationError as error:
+        return {"error": f"the request is refused: {error.errors()[0]['msg']}"}
+    try:
+        return {"result": handle(request, user)}
+    except InputError as error:
+        return {"error": str(error)}
 
 
 def ask(folder: Path, **request: object) -> Any:

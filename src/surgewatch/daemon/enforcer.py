@@ -9,13 +9,15 @@ from threading import Event as Flag
 from threading import Lock
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, Field
 
 from surgewatch.config import Settings
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Event
+from surgewatch.daemon.control import Command, ControlRequest, ListRequest
 from surgewatch.daemon.storage.store import Store
-from surgewatch.mitigation.backends.loading import Outlets
+from surgewatch.mitigation.backends.base import Backend, Expiries
+from surgewatch.mitigation.backends.selection import BackendChoice
 from surgewatch.mitigation.manager import (
     AuditEntry,
     EnforcementState,
@@ -28,57 +30,62 @@ from surgewatch.mitigation.policy import Policy
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 5
 _MOST_UNSAVED = 10_000
-_SAVED = TypeAdapter(tuple[EnforcementState, Outlets])
 
 
-def saved_enforcement(store: Store) -> tuple[EnforcementState, Outlets]:
-    saved = store.enforcement()
-    return _SAVED.validate_json(saved) if saved else (EnforcementState(), Outlets())
+class SavedEnforcement(BaseModel):
+    state: EnforcementState = Field(default_factory=EnforcementState)
+    backends: BackendChoice = BackendChoice()
+
+
+def saved_enforcement(store: Store) -> SavedEnforcement:
+    return SavedEnforcement.model_validate_json(store.enforcement() or "{}")
 
 
 def withdraw_all(store: Store, by: str) -> list[str]:
     """When no service is running."""
-    enforcement, outlets = saved_enforcement(store)
-    audit_entries = withdrawal(enforcement, by, time.time())
-    if problems := outlets.set({}, Policy(), time.time()):
-        raise InputError(problems[0])
+    saved = saved_enforcement(store)
+    audit_entries = withdrawal(saved.state, by, time.time())
+    for backend in saved.backends.backends(Policy()):
+        backend.apply({}, time.time())
     try:
         with store.transaction():
-            store.put_enforcement(
-                _SAVED.dump_json((enforcement, outlets)).decode(), map(astuple, audit_entries)
-            )
+            store.put_enforcement(saved.model_dump_json(), map(astuple, audit_entries))
     except sqlite3.Error as error:
         raise InputError(f"the rules are withdrawn, but that was not saved ({error})") from None
     return list(map(str, audit_entries))
 
 
+def _apply(backends: list[Backend], rules: Expiries) -> tuple[list[str], list[str]]:
+    """Returns why back ends failed as a whole, and why single rules did."""
+    failures, refusals = [], []
+    for backend in backends:
+        try:
+            refused = backend.apply(rules, time.time())
+            refusals += [f"rule {rule.id}: {cause}" for rule, cause in refused.items()]
+        except InputError as error:
+            failures.append(str(error))
+    return failures, refusals
+
+
 class Enforcer:
     def __init__(self, settings: Settings, store: Store, say: Callable[[AuditEntry], None]) -> None:
         """What is in force is brought in line with the store and the settings at once."""
-        response, self._policy = settings.response, settings.policy()
+        policy, saved = settings.policy(), saved_enforcement(store)
         self._store, self._say = store, say
-        enforcement, earlier = saved_enforcement(store)
-        self._manager = RuleManager(self._policy, enforcement, time.time())
-        self._outlets = Outlets()
-        if response.mode != "propose":
-            has_bgp = set(response.via) - {"nftables"}
-            self._outlets = Outlets(
-                tuple(response.via), str(response.routes_file) if has_bgp else None
-            )
+        self._manager = RuleManager(policy, saved.state, time.time())
+        self._choice = BackendChoice.of(policy, settings.response.routes_file)
+        self._backends = self._choice.backends(policy)
         self._deciding, self._acting = Lock(), Lock()
         self._unsaved: deque[AuditEntry] = deque(maxlen=_MOST_UNSAVED)
         self.problem, self._tried_at = "", 0.0
-        unused = Outlets(
-            tuple(set(earlier.via) - set(self._outlets.via)),
-            None if earlier.routes_file == self._outlets.routes_file else earlier.routes_file,
-        )
-        for problem in unused.set({}, self._policy, time.time()):
-            text = f"earlier rules are left to expire: {problem}"
+        failures, _ = _apply(saved.backends.without(self._choice).backends(policy), {})
+        for failure in failures:
+            text = f"earlier rules are left to expire: {failure}"
             self._manager.audit_entries.append(
                 AuditEntry(time.time(), "failed", "system", text=text)
             )
-        if problems := [each for each in self._act(is_forced=True) if not each.startswith("rule ")]:
-            raise InputError(f"rules cannot be enforced: {problems[0]}")
+        if failures := self._act(is_forced=True)[0]:
+            raise InputError(f"rules cannot be enforced: {failures[0]}")
 
     @property
     def is_paused(self) -> bool:
@@ -92,26 +99,28 @@ class Enforcer:
         with self._deciding:
             self._manager.enter(event, time.time())
 
-    def answer(self, request: dict[str, Any], by: str) -> list[Any]:
-        if request["action"] == "list":
+    def answer(self, request: ControlRequest, by: str) -> list[Any]:
+        if isinstance(request, ListRequest):
             return [entry.as_dict() for entry in self.entries()]
-        return self.command(request["action"], request["names"], by)
+        return self.command(request.action, request.names, by)
 
-    def command(self, action: str, names: list[str], by: str) -> list[str]:
+    def command(self, action: Command, names: list[str], by: str) -> list[str]:
         """Returns what was done, once it is in force."""
+        manager = self._manager
         try:
             with self._deciding:
-                now, before = time.time(), len(self._manager.audit_entries)
-                if action == "resume":
-                    self._manager.resume(by, now)
-                elif action == "withdraw":
-                    self._manager.withdraw(names, by, now)
-                else:
-                    self._manager.approve(names, by, now)
-                done = list(map(str, self._manager.audit_entries[before:]))
+                now, before = time.time(), len(manager.audit_entries)
+                match action:
+                    case "approve":
+                        manager.approve(names, by, now)
+                    case "withdraw":
+                        manager.withdraw(names, by, now)
+                    case "resume":
+                        manager.resume(by, now)
+                done = list(map(str, manager.audit_entries[before:]))
         finally:
-            problems = self._act(is_forced=True)
-        if problems:
+            failures, refusals = self._act(is_forced=True)
+        if problems := failures + refusals:
             raise InputError(problems[0])
         return done
 
@@ -123,33 +132,30 @@ class Enforcer:
             is_behind = bool(self.problem or self._unsaved)
             self._act(is_behind and time.monotonic() - self._tried_at > _RETRY_SECONDS)
 
-    def _act(self, is_forced: bool) -> list[str]:
+    def _act(self, is_forced: bool) -> tuple[list[str], list[str]]:
+        """Carry out what has been decided, and return the problems as `_apply` does."""
+        manager = self._manager
         with self._acting:
             with self._deciding:
-                if not self._manager.audit_entries and not is_forced:
-                    return []
-                audit_entries, self._manager.audit_entries, enforcement = (
-                    self._manager.audit_entries,
-                    [],
-                    self._manager.enforcement,
-                )
-                saved = _SAVED.dump_json((enforcement, self._outlets)).decode()
-                until = {each.rule: each.until or 0 for each in enforcement.in_force.values()}
+                if not manager.audit_entries and not is_forced:
+                    return [], []
+                audit_entries, manager.audit_entries = manager.audit_entries, []
+                state = manager.enforcement
+                saved = SavedEnforcement(state=state, backends=self._choice).model_dump_json()
+                rules = {each.rule: each.until or 0 for each in state.in_force.values()}
             self._tried_at = time.monotonic()
             self._save(saved, audit_entries)
-            problems = self._outlets.set(until, self._policy, time.time())
+            failures, refusals = _apply(self._backends, rules)
+            problems = failures + refusals
             problem = f"Not all rules are in force: {problems[0]}." if problems else ""
             if problem != self.problem:
-                audit_entries.append(
-                    AuditEntry(
-                        time.time(), "failed" if problem else "recovered", "system", text=problem
-                    )
-                )
+                action = "failed" if problem else "recovered"
+                audit_entries.append(AuditEntry(time.time(), action, "system", text=problem))
                 self._save(saved, audit_entries[-1:])
             self.problem = problem
             for audit_entry in audit_entries:
                 self._say(audit_entry)
-            return problems
+            return failures, refusals
 
     def _save(self, enforcement: str, audit_entries: list[AuditEntry]) -> None:
         self._unsaved += audit_entries

@@ -1,25 +1,28 @@
 """The detection loop."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from threading import Event as Flag
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surgewatch.config import Settings
 from surgewatch.core.addresses import PrefixSet, longest_match, parsed
+from surgewatch.core.baseline import Baselines
 from surgewatch.core.flow import FLOW
 from surgewatch.core.hashing import new_key
-from surgewatch.core.jit import Records
+from surgewatch.core.incident import Event, moment
 from surgewatch.core.units import NANOSECONDS
+from surgewatch.core.wording import duration
 from surgewatch.daemon.dispatcher import Dispatcher
 from surgewatch.daemon.link_rates import LinkRates
 from surgewatch.daemon.status import ExporterStatus, FeedStatus, Status
 from surgewatch.daemon.storage.writer import Snapshot
+from surgewatch.daemon.top_targets import TopTargets
 from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import FEATURE_NAMES
 from surgewatch.detector import Detector
 from surgewatch.inputs.live.feeds import LiveInput
 from surgewatch.inputs.netflow.collector import Collector
@@ -30,27 +33,28 @@ from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams
 
 _CYCLE_SECONDS = 0.025
 _BASELINE_SECONDS = 10
-_TOP_TARGETS = 10
 _RUNNING_SECONDS = 20
-_DISORDER_NS = 3 * NANOSECONDS // 2
 _STRANGER_NS = 600 * NANOSECONDS
 
 
 class Engine:
     def __init__(self, settings: Settings, live_input: LiveInput, dispatcher: Dispatcher) -> None:
         self._settings, self._live_input, self._dispatcher = settings, live_input, dispatcher
-        model = TrafficModel(settings.model, FEATURE_NAMES)
+        model = TrafficModel(settings.model)
         _compile(model, has_exports=bool(settings.listen))
         protected = PrefixSet([str(prefix) for prefix in settings.protect])
-        self._detector = Detector(model, new_key(), protected, updates=True)
+        self._top_targets = TopTargets()
+        self._detector = Detector(
+            model, new_key(), protected, is_live=True, on_counters=self._top_targets.add
+        )
         self._saved_revisions: WeakKeyDictionary[Exporter, int] = WeakKeyDictionary()
         self._name_of = lru_cache(4096)(self._exporter_name)
         self._started_ns = time.time_ns()
         self.status = Status(self._started_ns)
         self.traffic = LinkRates()
 
-    def run(self, stopping: Flag, baselines: Records | None) -> None:
-        self._detector.advance(self._live_input.drained_ns())
+    def run(self, stopping: Flag, baselines: Baselines | None) -> None:
+        self._detector.advance(self._live_input.drained_ns)
         if baselines is not None:
             self._detector.restore(baselines)
         reported = saved = began = time.monotonic()
@@ -64,27 +68,34 @@ class Engine:
                 reported, saved = began, began if with_baselines else saved
         self._cycle()
         self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines=True))
-        running_since = time.time() - _RUNNING_SECONDS
-        self._dispatcher.inbox.put(
-            *[
-                replace(
-                    each,
-                    interrupted=each.kind == "end"
-                    and each.incident.end.timestamp() > running_since,
-                )
-                for each in self._detector.finish()
-            ]
-        )
+        running_since_ns = self._live_input.clock.now_ns() - _RUNNING_SECONDS * NANOSECONDS
+        for event in self._detector.finish():
+            is_running = event.kind == "end" and event.incident.end > moment(running_since_ns)
+            self._pass_on([replace(event, interrupted=is_running)])
 
     def _cycle(self) -> None:
-        drained_ns = self._live_input.drained_ns()
-        for flows in self._live_input.flows(drained_ns):
-            # The detector would take records from much earlier for another recording.
-            earliest_ns = min(self._detector.now_ns, time.time_ns()) - _DISORDER_NS
-            np.maximum(flows["arrival_ns"], earliest_ns, out=flows["arrival_ns"])
+        if step_ns := self._live_input.clock.take_step_ns():
+            self._follow_system_clock(step_ns)
+        for flows in self._live_input.batches():
             self.traffic.add(flows)
-            self._dispatcher.inbox.put(*self._detector.add(flows))
-        self._dispatcher.inbox.put(*self._detector.advance(drained_ns))
+            self._pass_on(self._detector.add(flows))
+        self._pass_on(self._detector.advance(self._live_input.drained_ns))
+
+    def _pass_on(self, events: list[Event]) -> None:
+        """With their times by the system's clock as it is now."""
+        if ahead_ns := self._live_input.clock.system_ahead_ns:
+            events = [replace(each, incident=each.incident.shifted(ahead_ns)) for each in events]
+        self._dispatcher.inbox.put(*events)
+
+    def _follow_system_clock(self, step_ns: int) -> None:
+        self._started_ns += step_ns
+        for exporter in self._live_input.collector.exporters.values():
+            if exporter.heard_ns:  # or it would seem to have been silent
+                exporter.heard_ns += step_ns
+        way, length = "forward" if step_ns > 0 else "back", duration(abs(step_ns) / NANOSECONDS)
+        self._dispatcher.outbox.put(
+            f"The system's clock was set {way} by {length}. Open incidents go on, by the new time."
+        )
 
     def _snapshot(self, with_baselines: bool) -> Snapshot:
         snapshot = Snapshot(baselines=self._detector.baselines() if with_baselines else None)
@@ -122,6 +133,8 @@ class Engine:
                 "windows_over_budget": counts.windows_over_budget,
                 "windows_too_thin": counts.windows_too_thin,
                 "targets_displaced": counts.targets_displaced,
+                "connections_evicted": counts.connections_evicted,
+                "records_without_room": counts.records_without_room,
             },
             strangers=[
                 address
@@ -138,15 +151,27 @@ class Engine:
                 )
                 for each in live_input.collector.exporters.values()
             ],
-            top_targets=self._detector.busiest(_TOP_TARGETS),
+            top_targets=self._top_targets.busiest(),
         )
         live_input.worst_lag_seconds, live_input.worst_sampling = 0, 1
         self._dispatcher.inbox.put(self.status)
 
 
+@dataclass
+class _Suspicious:
+    """It finds an attack in any window, and so leads through all kernels."""
+
+    ordinary: NDArray[np.float32]
+
+    def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.full(windows.shape[:2], 10, np.float32)
+
+
 def _compile(model: TrafficModel, has_exports: bool) -> None:
     """Kernels load at their first call, which must not be in the first attack."""
-    detector, flows = Detector(model, new_key(), targets=16), np.zeros(200, FLOW)
+    classifier = _Suspicious(model.ordinary)
+    detector = Detector(classifier, new_key(), targets=128, on_counters=TopTargets().add)
+    flows = np.zeros(200, FLOW)
     flows["arrival_ns"] = flows["end_ns"] = time.time_ns()
     flows["packets"] = flows["sampling_rate"] = flows["ip_bytes"] = 1
     LinkRates().add(flows)

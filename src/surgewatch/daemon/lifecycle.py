@@ -11,13 +11,11 @@ from threading import Event as Flag
 from threading import Thread
 from typing import Any, Self
 
-import numpy as np
-
 from surgewatch.config import Settings
 from surgewatch.core.addresses import Endpoint, number_of, parsed, text_of
+from surgewatch.core.baseline import Baselines
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Event
-from surgewatch.core.jit import Records
 from surgewatch.core.wording import counted
 from surgewatch.daemon import control
 from surgewatch.daemon.alerts import receivers_of
@@ -28,9 +26,8 @@ from surgewatch.daemon.engine import Engine
 from surgewatch.daemon.health import Health
 from surgewatch.daemon.queue import DroppingQueue
 from surgewatch.daemon.status import Status
+from surgewatch.daemon.storage.lock import locked
 from surgewatch.daemon.storage.store import Store, readable
-from surgewatch.detection.baselines import BASELINE
-from surgewatch.inputs.live.backlog import Backlog
 from surgewatch.inputs.live.feeds import LiveInput
 from surgewatch.inputs.live.interface import InterfaceRing
 from surgewatch.inputs.live.udp import Listener, bound
@@ -80,7 +77,7 @@ class Daemon:
         self.listening = [listener.endpoint for listener in listeners]
         store = self._open_store(parts)
         collector, known_silent = _collector(settings, store)
-        live_input = LiveInput(list(map(Backlog, listeners)), list(map(Backlog, rings)), collector)
+        live_input = LiveInput(listeners, rings, collector)
         self.enforcer = Enforcer(settings, store, self._tell)
         self.dispatcher = Dispatcher(
             settings, store, self.receivers, Health(known_silent), self.enforcer, self._outbox
@@ -94,7 +91,7 @@ class Daemon:
             self.receivers,
             self._lasting_problems,
         )
-        baselines = _baselines(store)
+        baselines = store.baselines()
 
         parts.callback(self.dispatcher.save, is_last=True)
         senders = [self._thread(each.run, self._outbox.put) for each in self.receivers]
@@ -119,7 +116,7 @@ class Daemon:
         folder = self.settings.state
         try:
             if folder:
-                parts.enter_context(control.locked(folder))
+                parts.enter_context(locked(folder))
             return parts.enter_context(closing(Store(folder)))
         except InputError as error:
             code = getattr(error.__cause__, "sqlite_errorcode", 0) & 255
@@ -157,7 +154,7 @@ class Daemon:
         for sender in senders:
             sender.join(max(deadline - time.monotonic(), 0))
 
-    def _say_ready(self, listeners: list[Listener], baselines: Records | None) -> None:
+    def _say_ready(self, listeners: list[Listener], baselines: Baselines | None) -> None:
         settings = self.settings
         if small := [each for each in listeners if each.buffer_bytes < _SMALL_BUFFER_BYTES]:
             log.warning(
@@ -168,7 +165,7 @@ class Daemon:
         if not settings.state:
             log.info("Nothing is kept after this run; give --state FOLDER for that.")
         elif baselines is not None:
-            log.info("Resuming with the history of %s.", counted(len(baselines), "target"))
+            log.info("Resuming with the baselines of %s.", counted(len(baselines), "target"))
         if (response := settings.response).mode != "propose":
             how = "automatically" if response.mode == "automatic" else "on approval"
             paused = "; paused until 'surgewatch rules resume'" * self._components.is_paused
@@ -230,7 +227,7 @@ def _collector(settings: Settings, store: Store) -> tuple[Collector, set[str]]:
     if not settings.listen:
         return collector, known_silent
     stored = store.exporters()
-    last_alive = saved[0] if (saved := store.baselines()) else 0
+    last_alive = store.last_alive()
     for address, heard, body in stored:
         if exporter := collector.exporter(*divmod(number_of(parsed(address)), 1 << 64)):
             exporter.restore(body)
@@ -243,8 +240,3 @@ def _collector(settings: Settings, store: Store) -> tuple[Collector, set[str]]:
     collector.faults.clear()
     collector.strangers.clear()
     return collector, known_silent
-
-
-def _baselines(store: Store) -> Records | None:
-    saved = store.baselines()
-    return np.load(saved[1], allow_pickle=False).astype(BASELINE) if saved else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from surgewatch.core.wording import duration
-from surgewatch.detection.baselines import BusyTarget
+from surgewatch.daemon.top_targets import BusyTarget
 from surgewatch.inputs.live.backlog import Backlog
 from surgewatch.inputs.netflow.exporter import PROTOCOLS, Exporter
 

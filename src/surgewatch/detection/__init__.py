@@ -1,7 +1,11 @@
-"""Flow records in, incidents out, with no I/O and no clock.
+"""Flow records in, verdicts on windows out, with no I/O and no clock of its own.
 
-`sensor` follows `conversations` and gathers each of its `targets`' traffic into a window: counters
-by kind of traffic, and three samples. At each tick, `features` turns the windows that are due into
-the model's input. `attribution` names what the model marked, and `incidents` adds verdicts up over
-time. `detector` ties these together. Every table has a fixed size, so no sender chooses our cost.
+`partitions` steers each record to the partitions of its two ends, and `clock` cuts the stream into
+ticks. An `aggregator` holds the `state` of some partitions: it follows connections (`conntrack`),
+and `counting` gathers each of its `targets`' traffic into a window. At a tick, the `windows` that
+are due close and leave as plain data, beside each target's `tick_counters`.
+
+`features` turns closed windows into the input of the `classifier`. `marks` and `verdicts` turn its
+scores into counted attack traffic, and `baselines` learns from the windows that were calm.
+Every table has a fixed size, so no sender chooses our cost.
 """

@@ -1,83 +1,106 @@
-"""Flow records in, windows out, tick by tick. Training and detection both come through here."""
+"""One worker's share of the aggregation: records in, counters and closed windows out."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.addresses import PrefixSet
+from surgewatch.core.addresses import Prefix
+from surgewatch.core.baseline import Baselines
+from surgewatch.core.evidence import ATTACK_SAMPLE, AttackSamples
+from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import Key
-from surgewatch.core.jit import Records
-from surgewatch.detection.counting import HASHES, hash_records, observe
-from surgewatch.detection.features import features_of
-from surgewatch.detection.state import State, new_state
-from surgewatch.detection.windows import find_due, settle
+from surgewatch.core.traffic_class import CLASSES
+from surgewatch.core.verdict import SAMPLE, Samples
+from surgewatch.detection import baseline_records, windows
+from surgewatch.detection.baselines import pps_of
+from surgewatch.detection.clock import Tick
+from surgewatch.detection.counting import count_all
+from surgewatch.detection.partitions import Steerings
+from surgewatch.detection.state import new_state
+from surgewatch.detection.targets import COUNTERS, SLOTS, ClassCounters
+from surgewatch.detection.tick_counters import TickCounters, take_tick_counters
+from surgewatch.detection.windows import DUE, HEADER, DueWindows, Headers
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Those due at one tick. Before taking the next, mark the suspect ones: the rest is history."""
+    """Closed windows, as plain data. The first three arrays have a row for each."""
 
-    now_ns: int
-    features: NDArray[np.float32]
-    suspect: NDArray[np.bool_]
-    log_odds: NDArray[np.float32]
-    """Zeros, for a judge to fill."""
-    indexes: NDArray[np.int32]
-    """Their rows in the arrays of `state`."""
-    state: State
+    headers: Headers
+    counters: ClassCounters
+    samples: Samples
+    attack_samples: AttackSamples
+
+    def __len__(self) -> int:
+        return len(self.headers)
+
+    def __getitem__(self, chosen: NDArray[np.intp]) -> "Windows":
+        rows = self.headers[chosen], self.counters[chosen], self.samples[chosen]
+        return Windows(*rows, self.attack_samples)
+
+    @cached_property
+    def class_pps(self) -> NDArray[np.float64]:
+        """[windows, traffic classes]"""
+        return np.asarray(pps_of(self.counters, self.headers["span_seconds"][:, None]))
 
 
 class Aggregator:
-    def __init__(
-        self, key: Key, protected: PrefixSet | None = None, targets: int = tuning.MAX_TARGETS
-    ):
-        self.state = new_state(key, targets)
-        self._protected = protected or PrefixSet([])
-        self._due, self._suspicion = np.empty(targets, np.int32), np.empty(targets)
-        self.clock = self.state.clock[0]
+    """What it gives for a partition does not depend on which others it holds."""
 
-    def hashes_of(self, flows: Records) -> Records:
-        hashes = np.empty(len(flows), HASHES)
-        hash_records(flows, self.state.key, self._protected.ranges, hashes)
-        return hashes
+    def __init__(self, key: Key, partitions: Collection[int], targets: int) -> None:
+        self._state = new_state(key, partitions, targets)
+        self._due = np.empty(targets, DUE)
+        self.totals = self._state.totals[0]
 
-    def add(self, flows: Records, hashes: Records | None = None) -> Iterator[Windows]:
-        hashes, done = self.hashes_of(flows) if hashes is None else hashes, 0
-        while (done := observe(self.state, flows, hashes, done)) < len(flows):
-            yield from self.advance(int(flows["arrival_ns"][done]))
+    def add(self, flows: Flows, steerings: Steerings, start: int, end: int, offset_ns: int) -> None:
+        count_all(self._state, flows, steerings, start, end, offset_ns)
 
-    def advance(self, now_ns: int) -> Iterator[Windows]:
-        clock = self.clock
-        if clock["late_run"] >= tuning.STEP_BACK_RECORDS:
-            yield from self.finish()
-            for table in (self.state.connections, self.state.fingerprints, self.state.targets):
-                table.view(np.uint8).fill(0)
-            clock["tick_end_ns"] = clock["open_windows"] = clock["late_run"] = 0
-        if not clock["tick_end_ns"]:
-            clock["started_ns"] = clock["now_ns"] = now_ns
-            clock["tick_end_ns"] = now_ns + tuning.TICK_NS
-        while (tick_end := int(clock["tick_end_ns"])) <= now_ns:
-            yield from self._tick(tick_end, is_last=False)
-            quiet_ticks = 0 if clock["open_windows"] else (now_ns - tick_end) // tuning.TICK_NS
-            clock["now_ns"] = tick_end + quiet_ticks * tuning.TICK_NS
-            clock["tick_end_ns"] = clock["now_ns"] + tuning.TICK_NS
+    def take_counters(self) -> TickCounters:
+        return take_tick_counters(self._state)
 
-    def finish(self) -> Iterator[Windows]:
-        """Judge what is left, as of the last record."""
-        yield from self._tick(int(self.clock["now_ns"]), is_last=True)
+    def close_windows(self, tick: Tick) -> Windows:
+        """Those that are due, as far as the model's time allows. The others stay open."""
+        state = self._state
+        due = self._due[: windows.find_due(state, tick.end_ns, tick.is_last, self._due)]
+        indexes = _rationed(due)["index"].copy()
+        for_rules = state.targets["window"]["attack_samples"][indexes].sum()
+        closed = Windows(
+            np.empty(len(indexes), HEADER),
+            np.empty((len(indexes), CLASSES), COUNTERS),
+            np.zeros((len(indexes), SLOTS), SAMPLE),
+            np.empty(for_rules, ATTACK_SAMPLE),
+        )
+        if len(closed):
+            arrays = closed.headers, closed.counters, closed.samples, closed.attack_samples
+            windows.close_for_judging(state, indexes, tick.end_ns, tick.is_last, *arrays)
+        return closed
 
-    def _tick(self, now: int, is_last: bool) -> Iterator[Windows]:
-        count = find_due(self.state, now, is_last, self._due, self._suspicion)
-        due = self._due[:count]
-        if count > tuning.WINDOWS_PER_TICK:
-            due = due[np.argsort(-self._suspicion[:count], kind="stable")]
-        # There is no later tick for the last windows to wait for.
-        for start in range(0, count if is_last else min(count, 1), tuning.WINDOWS_PER_TICK):
-            indexes = due[start : start + tuning.WINDOWS_PER_TICK]
-            features, suspect = features_of(self.state, indexes, now), np.zeros(len(indexes), bool)
-            log_odds = np.zeros(features.shape[:2], np.float32)
-            yield Windows(now, features, suspect, log_odds, indexes, self.state)
-            settle(self.state, indexes, suspect, log_odds, now)
+    def learn(self, closed: Windows, log_odds: NDArray[np.float32]) -> None:
+        """Call it before the next windows are closed. Suspect ones stay out of the baselines."""
+        windows.learn_from_verdicts(
+            self._state, closed.headers, closed.counters, closed.samples, log_odds
+        )
+
+    def baselines(self, prefix: Prefix | None = None) -> Baselines:
+        return baseline_records.baselines_of(self._state, prefix)
+
+    def restore(self, baselines: Baselines, now_ns: int) -> None:
+        baseline_records.restore(self._state, baselines, now_ns)
+
+
+def _rationed(due: DueWindows) -> DueWindows:
+    """In each partition, half of the turns go to the largest, and half to the longest waiting."""
+    budget = tuning.WINDOWS_PER_TICK
+    if len(due) <= budget:
+        return due
+    is_chosen = np.ones(len(due), bool)
+    for partition in np.flatnonzero(np.bincount(due["partition"]) > budget):
+        own = np.flatnonzero(due["partition"] == partition)
+        smaller = own[np.argsort(-due["packets"][own], kind="stable")[budget // 2 :]]
+        by_age = smaller[np.argsort(due["opened_ns"][smaller], kind="stable")]
+        is_chosen[by_age[budget - budget // 2 :]] = False
+    return due[is_chosen]

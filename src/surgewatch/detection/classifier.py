@@ -1,5 +1,6 @@
 """The traffic model: is this target under attack now, and by which of its flows?"""
 
+import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,8 +12,13 @@ from numpy.typing import NDArray
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import StrPath
 from surgewatch.core.model_file import BUNDLED, WORKERS, read_model
+from surgewatch.detection.feature_table import FEATURE_NAMES
+
+log = logging.getLogger(__name__)
 
 TRAFFIC_KIND = "traffic"
+SIMULATION = "simulation"
+"""Among a model's sources."""
 _WINDOWS_PER_RUN = 32
 _RUNS_WORTH_THREADS = 4
 
@@ -27,7 +33,9 @@ class Classifier(Protocol):
 
 
 class TrafficModel:
-    def __init__(self, path: StrPath | None, features: Sequence[str]) -> None:
+    def __init__(
+        self, path: StrPath | None = None, features: Sequence[str] = FEATURE_NAMES
+    ) -> None:
         self.file = read_model(
             BUNDLED / "traffic.onnx" if path is None else Path(path), TRAFFIC_KIND
         )
@@ -42,8 +50,13 @@ class TrafficModel:
             self._columns = None if own == list(features) else columns
             self.ordinary = np.zeros(len(features), np.float32)
             self.ordinary[columns] = self.file.description["ordinary"]
+            self.sources = list(self.file.description.get("provenance", {}).get("sources", []))
             if not np.isfinite(self.log_odds(self.ordinary[None, None])).all():
                 raise ValueError("it gives no verdict")
+        if self.sources == [SIMULATION]:
+            log.warning(
+                "%s was trained on simulation alone, and on no real traffic.", self.file.name
+            )
 
     def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
         windows = windows if self._columns is None else windows.take(self._columns, axis=2)

@@ -1,28 +1,28 @@
-"""Who began each conversation, and what each side has said in it.
+"""Connection tracking: who began each connection, and what each side has sent in it.
 
-Two tables of fixed size, keyed by fingerprints: one of flows, and one of pairs of addresses, which
-ties an ICMP error or an answer from another port to whoever spoke first. When a place is needed,
-an unanswered flow goes before an answered one, so a spoofed flood mostly displaces itself.
+A connection is both directions of a flow, of any protocol. A second table notes which of two
+addresses spoke first, which ties an ICMP error or an answer from another port to its cause.
+
+Both tables are set-associative, so an entry is lost only when its whole set is in use. Then an
+unanswered connection goes before an established one, and a forged flood mostly displaces itself.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.flow import IS_AGGREGATE
-from surgewatch.core.jit import Record, Records, helper, record
+from surgewatch.core.flow import IS_AGGREGATE, Flow
+from surgewatch.core.jit import Record, Records, helper, record, signed
 from surgewatch.core.packet import ACK, FIN, PSH, RST, SYN, TCP
+from surgewatch.core.traffic_class import is_synack
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.detection.classes import is_synack
+from surgewatch.core.verdict import SYNACK, ZERO_WINDOW
+from surgewatch.detection.partitions import slot_of
 
-# Beside FIN, SYN, RST and PSH, where ACK stands for an acknowledgement that is no SYN-ACK.
-SYNACK = 32
-ZERO_WINDOW = 64
-NEW_PEER, MET_BY_SIDE_0, MET_BY_SIDE_1 = range(3)
-_NO_ONE = 2
+NEITHER_SIDE = 2
 _MOST_TURNS = 255
 
-# Arrays are indexed by the side that sent.
+# Its arrays are indexed by the side that sent.
 CONNECTION = record(
     fingerprint=np.uint64,
     start_ns=np.int64,
@@ -31,112 +31,145 @@ CONNECTION = record(
     payload_bytes=(np.float32, 2),
     flags=(np.uint8, 2),
     initiator=np.uint8,
-    first_contact=np.uint8,
+    first_contact=np.uint8,  # the side that began an earlier connection of the two addresses
     speaker=np.uint8,  # the side that last sent a payload
-    turns=np.uint8,  # how often that has changed; exported records do not tell
+    turns=np.uint8,  # how often that has changed; flow records do not tell
     padding=np.uint64,  # to one cache line
 )
+Connection = Record
+Connections = Records
+
+# A set's stamps fill one cache line. Each has 8 bits of fingerprint and 24 bits of coarse time.
+Stamps = NDArray[np.uint32]
+_WAYS = 16
+_TIME_BITS = 24
+_TIME_MASK = (1 << _TIME_BITS) - 1
+_TIME_UNIT_BITS = 24  # about 17 ms
+
+# An entry of the second table has 40 bits of fingerprint, 23 bits of seconds, and the side.
+Pairs = NDArray[np.uint64]
+_PAIR_WAYS = 8
+_PAIR_LOW_BITS = np.uint64(24)
+_SECONDS_MASK = 0x7FFFFF
 
 
 @helper
-def place_of(table: Records, fingerprint: np.uint64) -> int:
-    """The first of the two places where this flow can be."""
-    return int(np.int64(fingerprint >> np.uint64(8)) & (len(table) - 2))
+def find(connections: Connections, stamps: Stamps, fingerprint: np.uint64) -> int:
+    """Its index, or -1."""
+    home = slot_of(fingerprint, len(connections))
+    if connections[np.uint64(home)].fingerprint == fingerprint:
+        return home
+    first, tag = home & -_WAYS, _tag_of(fingerprint)
+    for index in range(first, first + _WAYS):
+        is_likely = stamps[np.uint64(index)] >> _TIME_BITS == tag
+        if is_likely and connections[np.uint64(index)].fingerprint == fingerprint:
+            return index
+    return -1
 
 
 @helper
-def find(table: Records, fingerprint: np.uint64) -> int:
-    """Its place, or the place to take for it."""
-    index = place_of(table, fingerprint)
-    if table[index].fingerprint == fingerprint:
-        return index
-    if table[index + 1].fingerprint == fingerprint:
-        return index + 1
-    return index + (_worth(table[index + 1]) < _worth(table[index]))
+def vacancy(stamps: Stamps, fingerprint: np.uint64, now_ns: int) -> tuple[int, bool]:
+    """The index to take for a new connection, and whether a live one loses it."""
+    home = slot_of(fingerprint, len(stamps))
+    # The latest time that a stamp can bear.
+    latest = now_ns + tuning.TICK_NS + tuning.ESTABLISHED_BONUS_NS >> _TIME_UNIT_BITS
+    expired = tuning.CONNECTION_TIMEOUT_NS + tuning.ESTABLISHED_BONUS_NS + 2 * tuning.TICK_NS
+    if _age(stamps[np.uint64(home)], latest) > expired >> _TIME_UNIT_BITS:
+        return home, False
+    first, oldest = home & -_WAYS, 0
+    for way in range(_WAYS):
+        oldest = max(oldest, _age(stamps[np.uint64(first + way)], latest) * _WAYS + way)
+    return first + oldest % _WAYS, oldest // _WAYS <= expired >> _TIME_UNIT_BITS
 
 
 @helper
-def _worth(connection: Record) -> int:
-    both_spoke = connection.packets[0] > 0 and connection.packets[1] > 0
-    is_open = not (connection.flags[0] | connection.flags[1]) & (FIN | RST)
-    lively = both_spoke and is_open and connection.packets[0] + connection.packets[1] > 2
-    return int(
-        max(connection.last_ns[0], connection.last_ns[1]) + lively * tuning.ESTABLISHED_BONUS_NS
-    )
+def _age(stamp: np.uint32, latest: int) -> int:
+    return int(latest - signed(stamp) & _TIME_MASK) if stamp else _TIME_MASK
 
 
 @helper
-def continues(connection: Record, fingerprint: np.uint64, flow: Record, now: int) -> bool:
-    if connection.fingerprint != fingerprint:
+def _tag_of(fingerprint: np.uint64) -> int:
+    return int(signed(fingerprint) & 0xFF)
+
+
+@helper
+def stamp_of(connection: Connection, now_ns: int) -> int:
+    packets = connection.packets
+    is_established = packets[0] > 0 and packets[1] > 0 and packets[0] + packets[1] > 2
+    if is_established and not is_closed(connection):
+        now_ns += tuning.ESTABLISHED_BONUS_NS
+    return _tag_of(connection.fingerprint) << _TIME_BITS | now_ns >> _TIME_UNIT_BITS & _TIME_MASK
+
+
+@helper
+def is_closed(connection: Connection) -> bool:
+    return bool((connection.flags[0] | connection.flags[1]) & (FIN | RST))
+
+
+@helper
+def continues(connection: Connection, flow: Flow, now_ns: int) -> bool:
+    """False if the record begins another connection between the same ports."""
+    if now_ns - max(connection.last_ns[0], connection.last_ns[1]) > tuning.CONNECTION_TIMEOUT_NS:
         return False
-    if now - max(connection.last_ns[0], connection.last_ns[1]) > tuning.CONNECTION_TIMEOUT_NS:
-        return False
-    reopens = flow.flags & (SYN | ACK | FIN | RST) == SYN
-    return not (reopens and (connection.flags[0] | connection.flags[1]) & (FIN | RST))
+    is_bare_syn = flow.flags & (SYN | ACK | FIN | RST) == SYN
+    return not (is_bare_syn and is_closed(connection))
 
 
 @helper
-def start_of(flow: Record) -> int:
-    return int(flow.end_ns - np.int64(flow.seconds * NANOSECONDS))
+def start_of(flow: Flow) -> int:
+    return int(flow.end_ns - signed(flow.seconds * NANOSECONDS))
 
 
 @helper
-def begin(connection: Record, fingerprint: np.uint64, flow: Record, side: int) -> None:
-    connection.fingerprint, connection.start_ns, connection.initiator = (
-        fingerprint,
-        start_of(flow),
-        side,
-    )
-    connection.first_contact, connection.speaker, connection.turns = NEW_PEER, _NO_ONE, 0
+def begin(connection: Connection, fingerprint: np.uint64, start_ns: int, side: int) -> None:
+    connection.fingerprint = fingerprint
+    connection.start_ns = start_ns
+    connection.initiator = side
+    connection.first_contact = connection.speaker = NEITHER_SIDE
+    connection.turns = 0
     for each in range(2):
-        connection.last_ns[each] = connection.packets[each] = connection.payload_bytes[
-            each
-        ] = connection.flags[each] = 0
+        connection.last_ns[each] = connection.flags[each] = 0
+        connection.packets[each] = connection.payload_bytes[each] = 0
 
 
 @helper
-def add(connection: Record, flow: Record, side: int, now: int) -> None:
+def add(connection: Connection, flow: Flow, start_ns: int, side: int, now_ns: int) -> None:
+    is_aggregate = flow.record_flags & IS_AGGREGATE != 0
     # Routers export the two directions in any order.
-    if flow.record_flags & IS_AGGREGATE and start_of(flow) < connection.start_ns:
-        connection.start_ns, connection.initiator = start_of(flow), side
-    connection.last_ns[side] = now
+    if is_aggregate and start_ns < connection.start_ns:
+        connection.start_ns, connection.initiator = start_ns, side
+    connection.last_ns[side] = now_ns
     connection.packets[side] += flow.packets
     connection.payload_bytes[side] += flow.payload_bytes
-    if (
-        flow.payload_bytes > 0
-        and connection.speaker != side
-        and not flow.record_flags & IS_AGGREGATE
-    ):
-        connection.speaker, connection.turns = side, min(connection.turns + 1, _MOST_TURNS)
+    if flow.payload_bytes > 0 and connection.speaker != side and not is_aggregate:
+        connection.speaker = side
+        connection.turns = min(connection.turns + 1, _MOST_TURNS)
     if flow.protocol == TCP:
         flags = flow.flags & (FIN | SYN | RST | PSH | ACK)
         if is_synack(flow):
             flags = flags & ~(SYN | ACK) | SYNACK
         elif flags == RST | ACK:
             flags = RST
-        elif flags == ACK and flow.window == 0 and not flow.record_flags & IS_AGGREGATE:
+        elif flags == ACK and flow.window == 0 and not is_aggregate:
             flags |= ZERO_WINDOW
         connection.flags[side] |= flags
 
 
 @helper
-def pair_place(pairs: NDArray[np.uint64], fingerprint: np.uint64) -> int:
-    return int(np.int64(fingerprint >> np.uint64(1)) & (len(pairs) - 1))
-
-
-@helper
-def meet(pairs: NDArray[np.uint64], fingerprint: np.uint64, side: int, now: int) -> int:
-    """Note a new flow between two addresses. Returns the side that spoke first, or -1 if new.
-
-    An entry is 40 bits of fingerprint, 23 bits of seconds, and that side.
-    """
-    index, low_bits = pair_place(pairs, fingerprint), np.uint64(24)
-    entry, seconds = pairs[index], now // NANOSECONDS & 0x7FFFFF
-    silence = seconds - (np.int64(entry) >> 1) & 0x7FFFFF
-    known = (
-        entry >> low_bits == fingerprint >> low_bits
-        and silence * NANOSECONDS < tuning.CONNECTION_TIMEOUT_NS
-    )
-    first = int(np.int64(entry) & 1) if known else side
-    pairs[index] = fingerprint >> low_bits << low_bits | np.uint64(seconds << 1 | first)
-    return first if known else -1
+def note_contact(pairs: Pairs, fingerprint: np.uint64, side: int, now_ns: int) -> int:
+    """Note a new connection of two addresses. Returns the side that spoke first, if one has."""
+    first = slot_of(fingerprint, len(pairs)) & -_PAIR_WAYS
+    check, seconds = fingerprint << _PAIR_LOW_BITS, now_ns // NANOSECONDS & _SECONDS_MASK
+    chosen, longest, first_contact = first, -1, NEITHER_SIDE
+    for index in range(first, first + _PAIR_WAYS):
+        entry = pairs[np.uint64(index)]
+        silence = seconds - (signed(entry) >> 1) & _SECONDS_MASK if entry else _SECONDS_MASK
+        if entry >> _PAIR_LOW_BITS << _PAIR_LOW_BITS == check:
+            chosen = index
+            if silence * NANOSECONDS < tuning.CONNECTION_TIMEOUT_NS:
+                first_contact = side = int(signed(entry) & 1)
+            break
+        if silence > longest:
+            chosen, longest = index, silence
+    pairs[np.uint64(chosen)] = check | np.uint64(seconds << 1 | side)
+    return first_contact

@@ -1,31 +1,47 @@
-"""All that the detector remembers, as arrays of fixed size."""
+"""All that an aggregator remembers, as arrays of fixed size.
 
+Each partition has its own stretch of every table, so what happens in one never touches another.
+The stretches of partitions that an aggregator does not hold are never written, and take no memory.
+"""
+
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.evidence import PROFILE_ENTRY
-from surgewatch.core.hashing import Key, mix
-from surgewatch.core.jit import Records, helper, record
-from surgewatch.detection.attack_samples import ENTRY
-from surgewatch.detection.conntrack import CONNECTION
-from surgewatch.detection.targets import CANDIDATE, SAMPLE, SAMPLES, TARGET, new_counters
+from surgewatch.core.evidence import PROFILE_ENTRY, ProfileEntries
+from surgewatch.core.hashing import Key
+from surgewatch.core.jit import Records, record
+from surgewatch.core.traffic_class import CLASSES
+from surgewatch.core.verdict import SAMPLE, Samples
+from surgewatch.detection.attack_samples import POOL, POOL_ENTRY, PoolEntries, Pools
+from surgewatch.detection.conntrack import CONNECTION, Connections, Pairs, Stamps
+from surgewatch.detection.targets import (
+    CANDIDATE,
+    COUNTERS,
+    SLOT,
+    SLOTS,
+    TARGET,
+    Candidates,
+    ClassCounters,
+    Fingerprints,
+    Slots,
+    Targets,
+)
 
-CLOCK = record(
+_CACHE_LINE_BYTES = 64
+
+TOTALS = record(
+    held_partitions=np.int64,  # a bit for each
     started_ns=np.int64,
-    now_ns=np.int64,
-    tick_end_ns=np.int64,
-    late_run=np.int64,  # records in a row that were stamped long before `now_ns`
-    draws=np.uint64,
     open_windows=np.int64,
-    attack_samples=np.int64,
-    # Fading counts that tell a link seen both ways from one seen one way.
-    flows_begun=np.float64,
-    flows_answered=np.float64,
+    # The rest is reported as `DetectorCounts`.
     protected_records=np.int64,
+    connections_evicted=np.int64,
     targets_displaced=np.int64,
+    records_without_room=np.int64,
     windows_judged=np.int64,
     windows_routine=np.int64,
     windows_over_budget=np.int64,
@@ -34,49 +50,56 @@ CLOCK = record(
 
 
 class State(NamedTuple):
-    clock: Records
+    totals: Records
+    """One element, as are the scratch records below."""
     key: Key
-    connections: Records
-    pairs: NDArray[np.uint64]
-    candidates: Records
-    fingerprints: NDArray[np.uint64]
+    connections: Connections
+    stamps: Stamps
+    pairs: Pairs
+    candidates: Candidates
+    fingerprints: Fingerprints
     """Of the targets. This and the next four have one row for each target."""
-    targets: Records
-    counters: Records
-    samples: Records
-    service_profile: Records
-    attack_samples: Records
+    targets: Targets
+    counters: ClassCounters
+    slots: Slots
+    service_profiles: ProfileEntries
     open_targets: NDArray[np.int32]
-    scratch: Records
-    """A blank target, to copy from."""
-    spare_connection: Records
-    no_verdicts: NDArray[np.float32]
+    pools: Pools
+    pool_entries: PoolEntries
+    blank_target: Targets
+    scratch_connection: Connections
+    scratch_samples: Samples
 
 
-def new_state(key: Key, targets: int) -> State:
-    """`targets` is a power of two."""
-    return State(
-        np.zeros(1, CLOCK),
-        key,
-        np.zeros(32 * targets, CONNECTION),
-        np.zeros(32 * targets, np.uint64),
-        np.zeros(4 * targets, CANDIDATE),
-        np.zeros(targets, np.uint64),
-        np.zeros(targets, TARGET),
-        new_counters(targets),
-        np.zeros((targets, SAMPLES), SAMPLE),
-        np.zeros((targets, tuning.PROFILE_SIZE), PROFILE_ENTRY),
-        np.zeros(8 * targets, ENTRY),
-        np.zeros(targets, np.int32),
-        np.zeros(1, TARGET),
-        np.zeros(1, CONNECTION),
-        np.zeros(SAMPLES, np.float32),
+def new_state(key: Key, partitions: Collection[int], targets: int) -> State:
+    """`targets` is a power of two, and counts those of all partitions."""
+    connections = tuning.CONNECTIONS_PER_TARGET * targets
+    state = State(
+        totals=np.zeros(1, TOTALS),
+        key=key,
+        connections=_aligned(connections, CONNECTION),
+        stamps=_aligned(connections, np.dtype(np.uint32)),
+        pairs=_aligned(connections, np.dtype(np.uint64)),
+        candidates=_aligned(tuning.CANDIDATES_PER_TARGET * targets, CANDIDATE),
+        fingerprints=_aligned(targets, np.dtype(np.uint64)),
+        targets=np.zeros(targets, TARGET),
+        counters=_aligned(targets * CLASSES, COUNTERS).reshape(targets, CLASSES),
+        slots=np.zeros((targets, SLOTS), SLOT),
+        service_profiles=np.zeros((targets, tuning.PROFILE_SIZE), PROFILE_ENTRY),
+        open_targets=np.zeros(targets, np.int32),
+        pools=np.zeros(tuning.PARTITIONS, POOL),
+        pool_entries=np.zeros(tuning.ATTACK_SAMPLES_PER_TARGET * targets, POOL_ENTRY),
+        blank_target=np.zeros(1, TARGET),
+        scratch_connection=np.zeros(1, CONNECTION),
+        scratch_samples=np.zeros(SLOTS, SAMPLE),
     )
+    state.totals["held_partitions"] = sum(1 << partition for partition in partitions)
+    return state
 
 
-@helper
-def next_draw(state: State) -> float:
-    """Uniform in [0, 1), and decided by the key."""
-    clock = state.clock[0]
-    clock.draws += np.uint64(0x9E3779B97F4A7C15)
-    return float(np.int64(mix(mix(clock.draws ^ state.key[0])) >> np.uint64(11)) / (1 << 53))
+def _aligned(count: int, dtype: np.dtype[np.generic]) -> Records:
+    """Zeros that start on a cache line, so that a look-up loads one line and not two."""
+    size = count * dtype.itemsize
+    raw = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE_BYTES
+    return raw[start : start + size].view(dtype)

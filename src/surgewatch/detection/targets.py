@@ -1,94 +1,152 @@
-"""The hosts and prefixes being watched, each with its open window and its history.
+"""The hosts and prefixes being watched, each with its open window and its baseline.
 
-An address becomes a target after a few packets, so the victim's replies to millions of spoofed
-sources take no room. A full set gives up its least active target.
+An address becomes a target after a few packets, so the victim's replies to millions of forged
+sources take no room. A full set gives up its least active target, but only to a busier one.
+
+A network is watched in slices, one in each partition, since its subnets are spread over all.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.flow import FLOW
-from surgewatch.core.jit import Record, Records, helper, record
+from surgewatch.core.addresses import is_ipv4
+from surgewatch.core.flow import FLOW, Flow
+from surgewatch.core.hashing import Key, hash_address
+from surgewatch.core.jit import Record, Records, helper, record, signed
+from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.detection.classes import CLASS_NAMES
+from surgewatch.core.verdict import HOST, IPV4_HOST_BITS, IPV6_HOST_BITS
+from surgewatch.detection.partitions import fingerprint_in, slot_of
 
-HOST, SUBNET, NETWORK = range(3)
-IPV4_HOST_BITS = (0, 8, 16)
-IPV6_HOST_BITS = (0, 64, 80)
 WAYS = 8
 
-SAMPLES = tuning.BY_PACKET + tuning.BY_FLOW + tuning.RECENT
-SAMPLE = record(
-    flow=FLOW, fingerprint=np.uint64, gap=np.float32, traffic_class=np.uint8, side=np.uint8
+# A window's three reservoirs lie side by side: by packet, by flow, and of recent flows.
+OWN_SLOTS = tuning.BY_PACKET + tuning.BY_FLOW
+"""The first two, which hold only records of the window itself."""
+SLOTS = OWN_SLOTS + tuning.RECENT
+SLOT = record(
+    flow=FLOW,
+    connection_id=np.uint64,
+    received_ns=np.int64,
+    gap_seconds=np.float32,
+    traffic_class=np.uint8,
+    side=np.uint8,
 )
+Slot = Record
+Slots = Records
 
+# Of one traffic class of one target.
 COUNTERS = record(
     packets=np.float64,
     ip_bytes=np.float64,
-    first_ns=np.int64,
+    first_ns=np.int64,  # by the input's own times
     last_ns=np.int64,
-    brief_packets=np.float32,  # those of packets and short records
+    brief_packets=np.float32,  # those of single packets and short records
     lasting_pps=np.float32,  # the rates of long records
     new_flows=np.float32,
     new_peers=np.float32,
-    normal_pps=np.float32,
-    normal_flow_rate=np.float32,
+    baseline_pps=np.float32,
+    baseline_flow_rate=np.float32,
+    tick_packets=np.float32,  # since the last tick, however long the window has been open
+    tick_bytes=np.float32,
 )
+Counters = Record
+ClassCounters = Records
+"""One for each traffic class."""
+
 WINDOW = record(
     opened_ns=np.int64,
-    earliest_end_ns=np.int64,  # of its short exported records
+    earliest_end_ns=np.int64,  # of its short flow records
     latest_end_ns=np.int64,
-    last_specimen=np.int64,
     packets=np.float64,
-    observed=np.float32,  # packets, before weighting
+    observed=np.float32,  # packets, before the sampling is undone
     flows=np.float32,
     unanswered=np.float32,
     notable=np.float32,  # packets, with routine ones counting for little
-    merged=np.float32,
+    aggregates=np.float32,
     sent_packets=np.float32,
     sent_payload=np.float32,
     sent_refusals=np.float32,
     sent_synacks=np.float32,
-    drawn=(np.int32, 2),  # how many records the first two samples were drawn from
+    offered_by_packet=np.int32,  # how many records each reservoir was drawn from
+    offered_by_flow=np.int32,
+    handshakes_begun=np.float32,
+    handshakes_done=np.float32,
+    attack_samples=np.int32,  # their number, and the two ends of their chain in the pool
+    first_attack_sample=np.int32,
+    last_attack_sample=np.int32,
+    offered_by_class=(np.int32, CLASSES),  # to the reservoir by flow
 )
+Window = Record
+
 TARGET = record(
     high=np.uint64,
     low=np.uint64,
     level=np.uint8,
+    network_slice=np.uint8,
+    partition=np.uint8,
     is_open=np.bool_,
     is_listed=np.bool_,  # among the open targets, where it may linger for a tick
     is_busy=np.bool_,
     is_suspect=np.bool_,
     recent_filled=np.uint8,
-    closed_ns=np.int64,
+    last_seen_ns=np.int64,
     last_sent_ns=np.int64,
-    last_suspect_ns=np.int64,
-    crowded_ns=np.int64,  # when a use of it last had to give way
-    history_seconds=np.float32,
-    last_pps=np.float32,
-    # Fading counts of the flows that others began.
+    # Since the last tick.
+    tick_observed=np.float32,
+    tick_brief_packets=np.float32,
+    tick_lasting_pps=np.float32,
+    # Fading counts.
     recent_flows=np.float32,
+    flows_received=np.float32,
+    flows_two_way=np.float32,
     connections_opened=np.float32,
     connections_served=np.float32,
     connections_closed=np.float32,
     window=WINDOW,
+    closed_ns=np.int64,
+    last_suspect_ns=np.int64,
+    crowded_ns=np.int64,  # when a proven service last had to leave its profile
+    baseline_seconds=np.float32,
+    last_pps=np.float32,
 )
-CANDIDATE = record(check=np.uint32, period=np.uint32, packets=np.float32)
+Target = Record
+Targets = Records
+Fingerprints = NDArray[np.uint64]
 
-
-def new_counters(targets: int) -> Records:
-    return np.zeros((targets, len(CLASS_NAMES)), COUNTERS)
+# An address that is no target yet. Its count lapses at the end of a period.
+CANDIDATE = record(check=np.uint32, lapses=np.uint16, packets=np.int16)
+Candidates = Records
+_PERIOD_BITS = 32  # about 4 seconds
+_PERIODS_IF_SAMPLED = 4
+_MOST_PACKETS = (1 << 15) - 1
 
 
 @helper
-def set_of(fingerprints: NDArray[np.uint64], fingerprint: np.uint64) -> int:
-    return int(np.int64(fingerprint >> np.uint64(8)) & (len(fingerprints) - WAYS))
+def prefix_at(high: np.uint64, low: np.uint64, level: int) -> tuple[np.uint64, np.uint64]:
+    """The first address of the subnet or network around an address."""
+    if level == HOST:
+        return high, low
+    if is_ipv4(high, low):
+        bits = np.uint64(IPV4_HOST_BITS[level])
+        return high, low >> bits << bits
+    bits = np.uint64(IPV6_HOST_BITS[level] - 64)
+    return high >> bits << bits, np.uint64(0)
 
 
 @helper
-def find(fingerprints: NDArray[np.uint64], fingerprint: np.uint64) -> int:
-    first = set_of(fingerprints, fingerprint)
+def fingerprint_of(
+    high: np.uint64, low: np.uint64, level: int, partition: int, key: Key
+) -> np.uint64:
+    high, low = prefix_at(high, low, level)
+    return np.uint64(fingerprint_in(partition, hash_address(high, low, key)) + np.uint64(level))
+
+
+@helper
+def find(fingerprints: Fingerprints, fingerprint: np.uint64) -> int:
+    """Its index, or -1."""
+    first = slot_of(fingerprint, len(fingerprints)) & -WAYS
     for index in range(first, first + WAYS):
         if fingerprints[np.uint64(index)] == fingerprint:
             return index
@@ -96,35 +154,47 @@ def find(fingerprints: NDArray[np.uint64], fingerprint: np.uint64) -> int:
 
 
 @helper
-def candidate_place(candidates: Records, fingerprint: np.uint64) -> int:
-    return int(np.int64(fingerprint >> np.uint64(8)) & (len(candidates) - 1))
+def count_candidate(candidates: Candidates, fingerprint: np.uint64, flow: Flow, now_ns: int) -> int:
+    """Count a record to an address that is no target, and return its packets in this period."""
+    home, check = slot_of(fingerprint, len(candidates)), np.uint32(fingerprint)
+    first, period = home & -WAYS, now_ns >> _PERIOD_BITS
+    packets, vacant = int(min(flow.packets, _MOST_PACKETS)), -1
+    for index in range(first, first + WAYS):
+        candidate = candidates[np.uint64(index)]
+        periods_left = candidate.lapses - period & 0xFFFF
+        if candidate.packets <= 0 or not 0 < periods_left <= _PERIODS_IF_SAMPLED:
+            vacant = index
+        elif candidate.check == check:
+            candidate.packets = min(candidate.packets + packets, _MOST_PACKETS)
+            return signed(candidate.packets)
+    if vacant < 0:
+        # A majority vote: one busy address outlasts any number of passing ones.
+        candidates[home].packets -= packets
+        if candidates[home].packets >= 0:
+            return 0
+        vacant = home
+    periods = _PERIODS_IF_SAMPLED if flow.sampling_rate > 1 else 1
+    candidate = candidates[vacant]
+    candidate.check, candidate.packets = check, packets
+    candidate.lapses = (period // periods + 1) * periods
+    return packets
 
 
 @helper
-def qualifies(
-    candidates: Records, fingerprint: np.uint64, flow: Record, level: int, now: int
-) -> bool:
-    """A majority vote in each place: one busy address outlasts any number of passing ones."""
-    candidate = candidates[candidate_place(candidates, fingerprint)]
-    check = np.uint32(fingerprint >> np.uint64(32))
-    period = np.uint32(now >> (34 if flow.sampling_rate > 1 else 32))  # about 17 or 4 seconds
-    if candidate.period != period or candidate.packets <= 0:
-        candidate.check, candidate.period, candidate.packets = check, period, 0
-    if candidate.check != check:
-        candidate.packets -= flow.packets
-        return False
-    candidate.packets += flow.packets
-    return bool(candidate.packets >= tuning.ADMISSION_PACKETS[level])
-
-
-@helper
-def least_active(targets: Records, first: int, now: int) -> int:
+def least_active(
+    targets: Targets, fingerprints: Fingerprints, fingerprint: np.uint64, now_ns: int
+) -> tuple[int, float]:
+    """The index to take for a new target, and about how many packets a second its holder gets."""
+    first = slot_of(fingerprint, len(fingerprints)) & -WAYS
     chosen, least = first, np.inf
     for index in range(first, first + WAYS):
+        if not fingerprints[index]:
+            return index, 0.0
         target = targets[index]
-        idle_seconds = 0 if target.is_open else (now - target.closed_ns) / NANOSECONDS
+        idle_seconds = 0 if target.is_open else max(now_ns - target.closed_ns, 0) / NANOSECONDS
         activity = (target.last_pps + target.window.packets) / (1 + idle_seconds)
-        activity *= 100 if target.is_suspect else 1
+        if target.is_suspect:
+            activity *= tuning.SUSPECT_ACTIVITY_FACTOR
         if activity < least:
             chosen, least = index, activity
-    return chosen
+    return chosen, least

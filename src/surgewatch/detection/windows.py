@@ -1,4 +1,4 @@
-"""When a target's window is judged, and what it leaves in the target's history.
+"""When a target's window opens and closes.
 
 A busy target is judged every tick. A quiet one's window stays open until it holds enough, so thin
 evidence adds up and the model's work follows the traffic, not the number of addresses.
@@ -10,161 +10,249 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.jit import Record, helper, kernel
+from surgewatch.core.evidence import AttackSamples
+from surgewatch.core.jit import Records, helper, kernel, record
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.detection import service_profile
+from surgewatch.core.verdict import Samples
+from surgewatch.detection import attack_samples, baselines, sampling, targets
+from surgewatch.detection.partitions import partition_of
 from surgewatch.detection.state import State
+from surgewatch.detection.targets import OWN_SLOTS, SLOTS, TARGET, ClassCounters, Target, Window
+
+# A window that waits for the model.
+DUE = record(
+    index=np.int64,
+    partition=np.int64,
+    opened_ns=np.int64,
+    packets=np.float64,  # as they count toward filling it
+)
+DueWindows = Records
+
+# What is kept of a window beside its counters and samples.
+HEADER = record(
+    target=TARGET,
+    fingerprint=np.uint64,
+    closed_ns=np.int64,
+    span_seconds=np.float64,  # that its rates are taken over
+    first_attack_sample=np.int64,
+)
+Headers = Records
+
+_TICK_SECONDS = tuning.TICK_NS / NANOSECONDS
 
 
 def floor_pps(sampling_rate: float) -> float:
     """The least traffic to a host that is judged: twice the samples that a window needs."""
-    return max(
-        tuning.MIN_PPS,
-        math.ceil(2 * tuning.MIN_OBSERVED_PACKETS * sampling_rate / tuning.LONGEST_WINDOW_SECONDS),
-    )
+    samples_per_second = 2 * tuning.MIN_OBSERVED_PACKETS / tuning.LONGEST_WINDOW_SECONDS
+    return max(tuning.MIN_PPS, math.ceil(samples_per_second * sampling_rate))
 
 
 @helper
-def open_window(state: State, index: int) -> None:
-    clock, target = state.clock[0], state.targets[index]
-    idle = (clock.now_ns - target.closed_ns) / NANOSECONDS
-    _remember(state, index, idle, 0)
-    _fade(target, idle)
-    target.window = state.scratch[0].window
-    target.is_open, target.is_busy = True, target.is_busy and idle < tuning.SLOW_WINDOW_SECONDS
-    target.window.opened_ns, target.window.earliest_end_ns = clock.now_ns, 1 << 62
+def admit(
+    state: State,
+    high: np.uint64,
+    low: np.uint64,
+    level: int,
+    network_slice: int,
+    activity: float,
+    now_ns: int,
+) -> int:
+    """Make a target of an address, or of the prefix around it. Returns its index, or -1."""
+    totals, partition = state.totals[0], partition_of(high, low, network_slice, state.key)
+    fingerprint = targets.fingerprint_of(high, low, level, partition, state.key)
+    index, least = targets.least_active(state.targets, state.fingerprints, fingerprint, now_ns)
+    if activity < least:
+        totals.records_without_room += 1
+        return -1
+    displaced = state.targets[index]
+    if displaced.is_open and displaced.window.observed >= tuning.MIN_OBSERVED_PACKETS:
+        totals.targets_displaced += 1
+    attack_samples.give_back(state.pools, state.pool_entries, displaced)
+    is_listed = displaced.is_listed
+
+    state.fingerprints[index] = fingerprint
+    state.targets[index] = state.blank_target[0]
+    target = state.targets[index]
+    target.high, target.low = targets.prefix_at(high, low, level)
+    target.level, target.network_slice, target.partition = level, network_slice, partition
+    target.is_listed, target.last_pps = is_listed, activity
+    # It has been too quiet to be a target since the start, which belongs in its baseline.
+    target.closed_ns = totals.started_ns
+    for counters in state.counters[index]:
+        counters.baseline_pps = counters.baseline_flow_rate = 0
+        counters.tick_packets = counters.tick_bytes = 0
+    for entry in state.service_profiles[index]:
+        entry.role = entry.last_ns = entry.first_ns = entry.is_served = 0
+    return index
+
+
+@helper
+def open_window(state: State, index: int, now_ns: int) -> None:
+    totals, target = state.totals[0], state.targets[index]
+    idle_seconds = max(now_ns - target.closed_ns, 0) / NANOSECONDS
+    baselines.learn_silence(state, index, idle_seconds)
+    _fade(target, idle_seconds)
+    target.is_open = True
+    target.is_busy = target.is_busy and idle_seconds < tuning.SLOW_WINDOW_SECONDS
+    target.window = state.blank_target[0].window
+    target.window.opened_ns = now_ns
+    target.window.earliest_end_ns = 1 << 62
     for counters in state.counters[index]:
         counters.packets = counters.ip_bytes = counters.last_ns = counters.brief_packets = 0
         counters.lasting_pps = counters.new_flows = counters.new_peers = 0
     if not target.is_listed:
         target.is_listed = True
-        state.open_targets[clock.open_windows] = index
-        clock.open_windows += 1
+        state.open_targets[totals.open_windows] = index
+        totals.open_windows += 1
 
 
 @helper
-def span_of(window: Record, now: int) -> float:
+def _closing_time(target: Target, tick_end_ns: int, is_last: bool) -> int:
+    """In the last tick, a window ends with its own last record, so short inputs get true rates."""
+    return int(max(target.last_seen_ns, tick_end_ns - tuning.TICK_NS)) if is_last else tick_end_ns
+
+
+@helper
+def _span_of(window: Window, now_ns: int) -> float:
     """Routers export in bursts, so the records' own times can span more than their arrival."""
-    spread = window.latest_end_ns - window.earliest_end_ns
-    return float(
-        max(max(now - window.opened_ns, spread) / NANOSECONDS, tuning.SHORTEST_WINDOW_SECONDS)
-    )
-
-
-@helper
-def pps_of(counters: Record, span: float) -> float:
-    return float(counters.brief_packets / span + counters.lasting_pps)
+    span_ns = max(now_ns - window.opened_ns, window.latest_end_ns - window.earliest_end_ns)
+    return float(max(span_ns / NANOSECONDS, tuning.SHORTEST_WINDOW_SECONDS))
 
 
 @kernel
-def find_due(
-    state: State, now: int, is_last: bool, due: NDArray[np.int32], suspicion: NDArray[np.float64]
-) -> int:
-    """List the windows to judge at `now`, and close those that will never hold enough."""
-    clock = state.clock[0]
-    fading = 1 - tuning.TICK_NS / NANOSECONDS / tuning.TWO_WAY_SECONDS
-    clock.flows_begun *= fading
-    clock.flows_answered *= fading
-    kept = count = 0
-    for index in state.open_targets[: clock.open_windows]:
+def find_due(state: State, tick_end_ns: int, is_last: bool, due: DueWindows) -> int:
+    """List the windows to judge, and close those that will never hold enough."""
+    totals = state.totals[0]
+    still_open = count = 0
+    for index in state.open_targets[: totals.open_windows]:
         target = state.targets[index]
-        if target.is_open and _is_due(state, index, now, is_last):
-            window = target.window
-            # It grows while a window waits, so every target's turn comes.
-            suspicion[count] = window.notable / tuning.FLOOR_FACTORS[target.level]
-            due[count] = index
+        now_ns = _closing_time(target, tick_end_ns, is_last)
+        if target.is_open and _is_due(state, index, now_ns, is_last):
+            entry = due[count]
+            entry.index, entry.partition = index, target.partition
+            entry.opened_ns = target.window.opened_ns
+            entry.packets = target.window.notable / tuning.FLOOR_FACTORS[target.level]
             count += 1
         target.is_listed = target.is_open
         if target.is_open:
-            state.open_targets[kept] = index
-            kept += 1
-    clock.open_windows = kept
+            state.open_targets[still_open] = index
+            still_open += 1
+    totals.open_windows = still_open
     return count
 
 
 @helper
-def _is_due(state: State, index: int, now: int, is_last: bool) -> bool:
-    clock, target = state.clock[0], state.targets[index]
-    window, seconds = target.window, (now - target.window.opened_ns) / NANOSECONDS
-    packets = window.notable / tuning.FLOOR_FACTORS[target.level]
-    is_enough = window.observed >= tuning.MIN_OBSERVED_PACKETS
-    is_full = packets >= tuning.FULL_WINDOW_PACKETS and seconds >= tuning.TICK_NS / NANOSECONDS / 2
+def _is_due(state: State, index: int, now_ns: int, is_last: bool) -> bool:
+    totals, target = state.totals[0], state.targets[index]
+    window, floor_factor = target.window, tuning.FLOOR_FACTORS[target.level]
+    seconds = (now_ns - window.opened_ns) / NANOSECONDS
+    packets = window.notable / floor_factor
+    is_full = packets >= tuning.FULL_WINDOW_PACKETS and seconds >= _TICK_SECONDS / 2
     is_old = seconds >= tuning.SLOW_WINDOW_SECONDS or is_last
+    if not is_full and not is_old:
+        return False
     lasted = max(seconds, tuning.SLOW_WINDOW_SECONDS)
-    if window.merged and (is_full or is_old):  # records that come at once may cover minutes
-        span, pps = span_of(window, now), 0.0
-        for counters in state.counters[index]:
-            pps += pps_of(counters, span)
+    if window.aggregates:  # records that come at once may cover minutes
+        pps = baselines.total_pps(state.counters[index], _span_of(window, now_ns))
         lasted = max(lasted, window.packets / pps)
     is_active = packets >= tuning.MIN_PPS * lasted
+    has_enough_samples = window.observed >= tuning.MIN_OBSERVED_PACKETS
     is_expired = seconds > tuning.LONGEST_WINDOW_SECONDS + 1
-    if is_enough and is_active and (is_full or is_old) and not is_expired:
+    if has_enough_samples and is_active and not is_expired:
         return True
     if is_old and (is_expired or is_last or not is_active):
-        clock.windows_over_budget += is_enough and is_active
-        clock.windows_too_thin += not is_enough and packets >= tuning.THIN_WARNING_PPS * max(
-            seconds, 1
-        )
-        target.is_busy = (
-            window.packets / tuning.FLOOR_FACTORS[target.level] >= tuning.MIN_PPS * seconds
-            and is_enough
-        )
-        clock.windows_routine += target.is_busy and not is_active
-        _close(state, index, now, False, state.no_verdicts)
+        is_heavy = packets >= tuning.THIN_WARNING_PPS * max(seconds, 1)
+        is_busy = has_enough_samples and window.packets / floor_factor >= tuning.MIN_PPS * seconds
+        totals.windows_over_budget += has_enough_samples and is_active
+        totals.windows_too_thin += is_heavy and not has_enough_samples
+        totals.windows_routine += is_busy and not is_active
+        _close_unjudged(state, index, now_ns, is_busy)
     return False
 
 
+@helper
+def _close_unjudged(state: State, index: int, now_ns: int, is_busy: bool) -> None:
+    target, samples = state.targets[index], state.scratch_samples
+    seconds = (now_ns - target.window.opened_ns) / NANOSECONDS
+    target.is_suspect = False
+    if baselines.is_calm(target, now_ns):
+        span_seconds = _span_of(target.window, now_ns)
+        baselines.learn_rates(state, index, state.counters[index], seconds, span_seconds)
+    sampling.look_up(state, index, now_ns, OWN_SLOTS, samples)
+    for number in range(OWN_SLOTS):
+        baselines.learn_service(state, index, samples[number], 0, now_ns)
+    _close(state, target, now_ns, is_busy)
+
+
 @kernel
-def settle(
+def close_for_judging(
     state: State,
-    indexes: NDArray[np.int32],
-    suspect: NDArray[np.bool_],
-    log_odds: NDArray[np.float32],
-    now: int,
+    indexes: NDArray[np.int64],
+    tick_end_ns: int,
+    is_last: bool,
+    headers: Headers,
+    counters: ClassCounters,
+    samples: Samples,
+    for_rules: AttackSamples,
 ) -> None:
-    """Close judged windows."""
-    state.clock[0].windows_judged += len(indexes)
+    """Copy these targets' windows into the last four arrays, and close them."""
+    state.totals[0].windows_judged += len(indexes)
+    copied = 0
     for number in range(len(indexes)):
-        _close(state, indexes[number], now, suspect[number], log_odds[number, 1:])
-        state.targets[indexes[number]].is_busy = True
+        index, header = indexes[number], headers[number]
+        target = state.targets[index]
+        now_ns = _closing_time(target, tick_end_ns, is_last)
+        header.target, header.fingerprint = target, state.fingerprints[index]
+        header.closed_ns, header.span_seconds = now_ns, _span_of(target.window, now_ns)
+        header.first_attack_sample = copied
+        for traffic_class in range(counters.shape[1]):
+            counters[number, traffic_class] = state.counters[index, traffic_class]
+        sampling.look_up(state, index, now_ns, SLOTS, samples[number])
+        attack_samples.copy_out(state.pool_entries, target, for_rules[copied:])
+        copied += target.window.attack_samples
+        _close(state, target, now_ns, True)
 
 
 @helper
-def _close(
-    state: State, index: int, now: int, is_suspect: bool, log_odds: NDArray[np.float32]
-) -> None:
-    target = state.targets[index]
-    seconds, span = (now - target.window.opened_ns) / NANOSECONDS, span_of(target.window, now)
-    target.last_suspect_ns = now if is_suspect else target.last_suspect_ns
-    # An attack must not become the target's normal, nor must a window of it that was misjudged.
-    is_calm = now - target.last_suspect_ns > tuning.BASELINE_FREEZE_NS
-    if is_calm:
-        _remember(state, index, seconds, span)
-    service_profile.learn(state, index, now, is_calm, log_odds)
-    _fade(target, seconds)
-    target.is_open, target.is_suspect, target.closed_ns = False, is_suspect, now
-    target.last_pps = target.window.packets / span
+def _close(state: State, target: Target, now_ns: int, is_busy: bool) -> None:
+    _fade(target, (now_ns - target.window.opened_ns) / NANOSECONDS)
+    attack_samples.give_back(state.pools, state.pool_entries, target)
+    target.is_open, target.is_busy, target.closed_ns = False, is_busy, now_ns
+    target.last_pps = target.window.packets / _span_of(target.window, now_ns)
     target.window.packets = 0
 
 
 @helper
-def _remember(state: State, index: int, seconds: float, span: float) -> None:
-    """Average the window's rates, or silence if `span` is 0, into the history."""
-    target = state.targets[index]
-    if seconds <= 0:
-        return
-    weight = seconds / (target.history_seconds + seconds)
-    target.history_seconds = min(target.history_seconds + seconds, tuning.BASELINE_SECONDS)
-    for counters in state.counters[index]:
-        pps, flow_rate = (pps_of(counters, span), counters.new_flows / span) if span else (0.0, 0.0)
-        counters.normal_pps += weight * (pps - counters.normal_pps)
-        counters.normal_flow_rate += weight * (flow_rate - counters.normal_flow_rate)
-
-
-@helper
-def _fade(target: Record, seconds: float) -> None:
+def _fade(target: Target, seconds: float) -> None:
     target.recent_flows *= np.exp(-seconds / tuning.RECENT_FLOW_SECONDS)
     fading = np.exp(-seconds / tuning.CONNECTION_COUNT_SECONDS)
+    target.flows_received *= fading
+    target.flows_two_way *= fading
     target.connections_opened *= fading
     target.connections_served *= fading
     target.connections_closed *= fading
+
+
+@kernel
+def learn_from_verdicts(
+    state: State,
+    headers: Headers,
+    counters: ClassCounters,
+    samples: Samples,
+    log_odds: NDArray[np.float32],
+) -> None:
+    for number in range(len(headers)):
+        header = headers[number]
+        index, now_ns = targets.find(state.fingerprints, header.fingerprint), header.closed_ns
+        if index < 0:  # displaced since
+            continue
+        target = state.targets[index]
+        target.is_suspect = log_odds[number, 0] > 0
+        if target.is_suspect:
+            target.last_suspect_ns = now_ns
+        if baselines.is_calm(target, now_ns):
+            seconds = (now_ns - header.target.window.opened_ns) / NANOSECONDS
+            baselines.learn_rates(state, index, counters[number], seconds, header.span_seconds)
+        for slot in range(OWN_SLOTS):
+            sample = samples[number, slot]
+            baselines.learn_service(state, index, sample, log_odds[number, 1 + slot], now_ns)

@@ -21,21 +21,36 @@ _CONNECT_SECONDS = 5
 
 
 def spread(address: str, work: Work[Item], paths: Sequence[Path]) -> Iterator[Item]:
-    """What `work` yields for each path, in order. It must yield the same when it is run again."""
+    """What `work` yields for each path, in order."""
+    with spread_files(address, work, paths) as results_of:
+        for path in paths:
+            yield from results_of(path)
+
+
+@contextmanager
+def spread_files(address: str, work: Work[Item], paths: Sequence[Path]) -> Iterator[Work[Item]]:
+    """`work` as it is done on the cluster. It must yield the same when it is run again.
+
+    Ask for the paths in their order. Their results may then be read side by side.
+    """
     if pipes := [path for path in paths if not path.is_file()]:
         raise InputError(f"{display_name(pipes[0])}: with --ray, every input must be a file")
     with _connected(address) as ray:
         # A task has one core, so Polars must not take all of the machine's.
         task = ray.remote(runtime_env={"env_vars": {"POLARS_MAX_THREADS": "1"}})(_on_worker)
         shared = ray.put(work), Path.cwd(), version("surgewatch")
-        waiting, running = deque(paths), deque[Any]()
+        waiting, ahead, being_read = deque(paths), deque[Any](), []
+
+        def results_of(path: Path) -> Iterator[Item]:
+            # Results wait in Ray's store, so workers stay only a little ahead.
+            while waiting and len(ahead) <= ray.cluster_resources().get("CPU", 0) + 1:
+                ahead.append(task.remote(waiting.popleft(), *shared))
+            being_read.append(results := ahead.popleft())
+            yield from map(ray.get, results)
+            being_read.remove(results)
+
         try:
-            while waiting or running:
-                # Results wait in Ray's store, so workers stay only a little ahead.
-                while waiting and len(running) <= ray.cluster_resources().get("CPU", 0) + 1:
-                    running.append(task.remote(waiting.popleft(), *shared))
-                yield from map(ray.get, running[0])
-                running.popleft()
+            yield results_of
         except ray.exceptions.RayError as error:
             cause = getattr(error, "cause", error)
             if isinstance(cause, InputError):
@@ -43,7 +58,7 @@ def spread(address: str, work: Work[Item], paths: Sequence[Path]) -> Iterator[It
             reason = str(cause).strip().splitlines()[-1:]
             raise InputError(f"the Ray cluster failed: {' '.join(reason)}") from error
         finally:
-            for unfinished in running:
+            for unfinished in (*being_read, *ahead):
                 ray.cancel(unfinished)
 
 

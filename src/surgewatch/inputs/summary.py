@@ -24,6 +24,8 @@ class InputSummary(Remarks):
     last_ns: int | None = None
     windows: int = 0
     """Those with enough traffic to tell."""
+    windows_judged: int = 0
+    """Those of them that needed the model."""
     incidents: int = 0
 
     def add(self, flows: Flows) -> Flows:

@@ -187,7 +187,7 @@ class _Cover:
 
     def _limit_for(self, match: Match) -> int:
         least = _LEAST_ICMP_LIMIT_PPS if match.protocol in (ICMP, ICMPV6) else _LEAST_LIMIT_PPS
-        normal = self._evidence.normal_pps.get(match.protocol or 0, 0)
+        normal = self._evidence.baseline_pps.get(match.protocol or 0, 0)
         return max(round(float(f"{_LIMIT_FACTOR * normal:.2g}")), least)
 
     def _why_not(self, family: Match, share: float, option: _Option | None) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from surgewatch.core.incident import Incident
 from surgewatch.core.rule import Format, Rule
-from surgewatch.mitigation.backends import bgp, nftables
-from surgewatch.mitigation.backends.routes import text_of_routes
+from surgewatch.mitigation.backends.selection import backend_for_text
 from surgewatch.mitigation.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -14,10 +13,11 @@ log = logging.getLogger(__name__)
 
 def rules_text(incidents: Sequence[Incident], policy: Policy, format: Format, now: float) -> str:
     """The largest incidents come first. Comments say what has no rule, and why."""
+    backend = backend_for_text(format, policy)
     rules: dict[str, Rule] = {}
     remarks, room, over = [], policy.max_rules, 0
     for incident in sorted(incidents, key=lambda each: -each.peak_pps):
-        own = policy.rules_for(incident, [format])
+        own = list(filter(backend.can_express, policy.rules_for(incident, [format])))
         for rule in (each for each in own if each.id not in rules):
             if policy.size_of(rule, [format]) > room:
                 over += 1
@@ -36,8 +36,4 @@ def rules_text(incidents: Sequence[Incident], policy: Policy, format: Format, no
     head = "".join(f"# {remark}\n" for remark in remarks)
     if not rules:
         return head
-    if format == "nftables":
-        seconds = dict.fromkeys(rules.values(), policy.rule_seconds)
-        return head + nftables.script(seconds, policy, nftables.MANUAL_TABLE)
-    until = dict.fromkeys(rules.values(), now + policy.rule_seconds)
-    return head + text_of_routes(bgp.routes_of(until, policy, format))
+    return head + backend.render(dict.fromkeys(rules.values(), now + policy.rule_seconds), now)

@@ -156,7 +156,7 @@ _ICMP = {
 
 def services_of(evidence: Evidence, version: int) -> list[Service]:
     services = _presumed(
-        version, evidence.history_seconds >= KNOWN_AFTER_SECONDS and not evidence.is_crowded
+        version, evidence.baseline_seconds >= KNOWN_AFTER_SECONDS and not evidence.is_crowded
     )
     fields = ["protocol", "role", "port", "other_port", "shortest", "longest", "source_low"]
     for use in evidence.service_profile[fields].tolist():

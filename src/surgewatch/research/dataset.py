@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from surgewatch.core.columns import DURATION, LABEL, TIMESTAMP
 from surgewatch.core.errors import InputError
 from surgewatch.core.wording import some_of
-from surgewatch.inputs.tables.columns import DURATION, LABEL, TIMESTAMP
 from surgewatch.inputs.tables.labels import Kind, Labels
 from surgewatch.inputs.tables.reader import NEGATIVE_DURATION, NOT_FINITE, Table, Tables
 from surgewatch.inputs.tables.times import TimeReader, UnclearTimesError

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from surgewatch.inputs.tables.columns import DESTINATION_IP, TIMESTAMP
+from surgewatch.core.columns import DESTINATION_IP, TIMESTAMP
 
 Values = NDArray[np.float32]
 """[rows, columns]"""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.inputs.tables.columns import PORTS
+from surgewatch.core.columns import PORTS
 from surgewatch.research.dataset import Rows, Split
 from surgewatch.research.encoding import Values
 from surgewatch.research.scaling import fit_encoding, twins_of

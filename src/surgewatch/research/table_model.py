@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from surgewatch.core.columns import NUMBERS
 from surgewatch.core.files import StrPath
 from surgewatch.core.model_file import BUNDLED, WORKERS, ModelFile, open_model, read_model, seal
 from surgewatch.core.wording import some_of
-from surgewatch.inputs.tables.columns import NUMBERS
 from surgewatch.inputs.tables.dialects import UNKNOWN, meter_names
 from surgewatch.inputs.tables.notes import Reading
 from surgewatch.research.encoding import Encoding, Values, values_of

@@ -1,197 +1,157 @@
-"""The sum of an incident's findings, in bounded memory."""
+"""The sum of the verdicts on one attack, in bounded memory."""
 
 import hashlib
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.addresses import Prefix, prefix_of, text_of
-from surgewatch.core.evidence import ATTACK_SAMPLE, Evidence
+from surgewatch.core.addresses import Prefix, text_of
+from surgewatch.core.evidence import ATTACK_SAMPLE, AttackSamples, thinned
 from surgewatch.core.incident import (
+    BaselineComparison,
     Incident,
     Reason,
-    Share,
     Vector,
-    VectorName,
     moment,
     severity_of,
 )
-from surgewatch.core.jit import Records
-from surgewatch.core.packet import LATER_FRAGMENT, TCP, UDP
-from surgewatch.core.ports import REFLECTORS
+from surgewatch.core.traffic_class import CLASS_TITLES
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.detection.attack_samples import thinned
-from surgewatch.detection.features import FEATURE_NAMES
-from surgewatch.tracking.attribution import VECTOR_NAMES, WindowVerdict
-from surgewatch.tracking.explanation import against_normal
+from surgewatch.core.verdict import NETWORK, AttackTraffic, WindowVerdict, enclosing
+from surgewatch.tracking.attacked_hosts import AttackedHosts
+from surgewatch.tracking.rankings import Rankings
+from surgewatch.tracking.vectors import VectorShares
 from surgewatch.tracking.volume import Volume
 
-_TOP = 5
-_MOST_KEPT = 512
-_MOST_PARTS = 4
+_MOST_SAMPLE_SETS = 4
 _MOST_WINDOWS = 6
-_SIDE_EFFECTS = {
-    VectorName.UDP_AMPLIFICATION: (
-        VectorName.FRAGMENT_FLOOD,
-        VectorName.ICMP_FLOOD,
-        VectorName.OTHER,
-    ),
-    VectorName.UDP_FLOOD: (VectorName.OTHER,),
-    VectorName.SYNACK_FLOOD: (VectorName.RST_FLOOD, VectorName.ICMP_FLOOD),
-}
-_PROTOCOLS = {TCP: "tcp", UDP: "udp"}
-_ECHO_TYPES = (0, 8, 128, 129)
+_COMPARISONS_SHOWN = 4
 
 
 class OpenIncident:
-    def __init__(self, first: WindowVerdict) -> None:
-        self.target: Prefix = first.target
-        self.start_ns, self.end_ns = first.start_ns, first.end_ns
-        self.last_finding_ns = self.detected_ns = first.now_ns
+    """It has no ID while its target is only a suspect."""
+
+    def __init__(self, first: WindowVerdict, attack: AttackTraffic) -> None:
         self.id = ""
-        self.estimated = False
-        self.clearest = first
+        self.target: Prefix = first.target
+        self.network = enclosing(first.target, NETWORK)
+        """No incident grows wider than this."""
+        self.start_ns, self.end_ns = attack.start_ns, attack.end_ns
+        self.detected_ns = 0
+        """This and the two above are by the input's own times."""
+        self.last_verdict_ns = first.closed_ns
+        self.is_sampled = self.has_aggregates = False
+        self.clearest, self.clearest_log_odds = attack, first.log_odds
         self.reasons: list[Reason] = []
-        # By the size of the target: a quiet host's packets are in its prefix's windows too.
-        self._volumes: defaultdict[int, Volume] = defaultdict(Volume)
-        # By vector, reflected service, and whether another vector could have caused it.
-        self._vectors: Counter[tuple[VectorName, str | None, bool]] = Counter()
-        self._sources: Counter[tuple[int, int]] = Counter()
-        self._source_ports: Counter[str] = Counter()
-        self._destination_ports: Counter[str] = Counter()
-        self._held_less_ended = 0
-        self._heaviest_sample = 0.0
-        self._attack_samples: list[Records] = []
-        self._windows: list[Records] = []
-        self._findings = 0
-        self.evidence: Evidence | None = None
+        self.explained_log_odds = 0.0
+        """Of the window that the reasons were given for."""
+        self.hosts = AttackedHosts()
+        self.rankings = Rankings()
+        self.windows: list[NDArray[np.float16]] = []
+        """A few of the model's inputs, for `adapt`."""
+        # By the level of the target, since a quiet host's packets are in its prefix's windows too.
+        self._volumes: dict[int, Volume] = {}
+        self._vectors = VectorShares()
+        self._attack_samples: list[AttackSamples] = []
+        self._verdicts = 0
+        self._highest_window_pps = 0.0
 
-    @property
-    def volume(self) -> Volume:
-        return max(self._volumes.values(), key=lambda volume: volume.packets)
-
-    @property
-    def mean_pps(self) -> float:
-        return self.volume.packets / max((self.end_ns - self.start_ns) / NANOSECONDS, 1)
-
-    def add(self, verdict: WindowVerdict, origin_ns: int) -> None:
-        self._widen(verdict.start_ns, verdict.end_ns, verdict.now_ns, verdict)
-        self._volumes[verdict.level].add(verdict, origin_ns)
-        self.estimated |= verdict.estimated
-        self._attack_samples.append(verdict.attack_samples)
-        self._findings += 1
-        if self._findings.bit_count() == 1 and len(self._windows) < _MOST_WINDOWS:  # ever rarer
-            self._windows.append(verdict.features.astype(np.float16))
-        self._heaviest_sample = max(self._heaviest_sample, float(verdict.packets.max()))
-        self._held_less_ended += verdict.held_connections - verdict.ended_connections
-        fields = ["source_high", "source_low", "source_port", "destination_port", "protocol"]
-        flows = verdict.flows[[*fields, "record_flags", "icmp_type"]].tolist()
-        for flow, count, code in zip(flows, verdict.packets.tolist(), verdict.vectors, strict=True):
-            self._add_flow(flow, count, VECTOR_NAMES[code])
-        self._trim()
-
-    def _add_flow(self, flow: tuple[Any, ...], count: Any, name: VectorName) -> None:
-        high, low, source_port, destination_port, protocol, record_flags, icmp_type = flow
-        service = REFLECTORS.get(source_port) if name == VectorName.UDP_AMPLIFICATION else None
-        is_echo = name == VectorName.ICMP_FLOOD and icmp_type in _ECHO_TYPES
-        # CICFlowMeter files later fragments under protocol 0.
-        is_possible_effect = not protocol if name == VectorName.OTHER else not is_echo
-        self._vectors[name, service, is_possible_effect] += count
-        self._sources[high, low] += count
-        if protocol in _PROTOCOLS and not record_flags & LATER_FRAGMENT:
-            self._source_ports[f"{source_port}/{_PROTOCOLS[protocol]}"] += count
-            self._destination_ports[f"{destination_port}/{_PROTOCOLS[protocol]}"] += count
-
-    def _widen(self, start_ns: int, end_ns: int, now_ns: int, verdict: WindowVerdict) -> None:
-        self.start_ns, self.end_ns = min(self.start_ns, start_ns), max(self.end_ns, end_ns)
-        self.last_finding_ns = max(self.last_finding_ns, now_ns)
-        if verdict.log_odds > self.clearest.log_odds:
-            self.clearest, self.reasons = verdict, []
+    def add(
+        self, verdict: WindowVerdict, attack: AttackTraffic, hosts: list[Prefix], offset_ns: int
+    ) -> None:
+        self._extend(attack.start_ns, attack.end_ns, verdict.closed_ns)
+        self._keep_if_clearer(attack, verdict.log_odds)
+        self._volume_at(verdict.level, attack.start_ns + offset_ns).add(attack, offset_ns)
+        self.is_sampled |= attack.is_sampled
+        self.has_aggregates |= attack.has_aggregates
+        self._highest_window_pps = max(self._highest_window_pps, attack.pps)
+        self.hosts.add(verdict, attack, hosts)
+        self.rankings.add(attack)
+        self._vectors.add(attack)
+        self._keep_attack_samples([attack.attack_samples])
+        self._verdicts += 1
+        # The first, the second, the fourth and so on, to cover the attack's course.
+        if self._verdicts.bit_count() == 1 and len(self.windows) < _MOST_WINDOWS:
+            self.windows.append(attack.features.astype(np.float16))
 
     def absorb(self, other: "OpenIncident") -> None:
-        self._widen(other.start_ns, other.end_ns, other.last_finding_ns, other.clearest)
+        self._extend(other.start_ns, other.end_ns, other.last_verdict_ns)
+        self._keep_if_clearer(other.clearest, other.clearest_log_odds)
         if other.id:
             self.detected_ns = min(self.detected_ns, other.detected_ns)
         for level, volume in other._volumes.items():
-            self._volumes[level].absorb(volume)
-        self.estimated |= other.estimated
-        self._attack_samples += other._attack_samples
-        self._heaviest_sample = max(self._heaviest_sample, other._heaviest_sample)
-        self._held_less_ended += other._held_less_ended
-        self._vectors.update(other._vectors)
-        for mine, theirs in zip(self._rankings(), other._rankings(), strict=True):
-            mine.update(theirs)
-        self._trim()
+            self._volume_at(level, volume.origin_ns).absorb(volume)
+        self.is_sampled |= other.is_sampled
+        self.has_aggregates |= other.has_aggregates
+        self._highest_window_pps = max(self._highest_window_pps, other._highest_window_pps)
+        self.hosts.absorb(other.hosts)
+        self.rankings.absorb(other.rankings)
+        self._vectors.absorb(other._vectors)
+        self._keep_attack_samples(other._attack_samples)
 
-    def _rankings(self) -> list[Counter[Any]]:
-        return [self._sources, self._source_ports, self._destination_ports]
+    def _extend(self, start_ns: int, end_ns: int, verdict_ns: int) -> None:
+        self.start_ns, self.end_ns = min(self.start_ns, start_ns), max(self.end_ns, end_ns)
+        self.last_verdict_ns = max(self.last_verdict_ns, verdict_ns)
 
-    def attack_samples(self, fading: float = 1) -> Records:
-        """From now on, these count for `fading` beside later ones."""
-        joined = np.frombuffer(bytearray().join(map(bytes, self._attack_samples)), ATTACK_SAMPLE)
-        attack_samples = thinned(joined, tuning.ATTACK_SAMPLES_PER_INCIDENT)
-        self._attack_samples = [attack_samples.copy()]
-        self._attack_samples[0]["packets"] *= fading
-        return attack_samples
+    def _keep_if_clearer(self, attack: AttackTraffic, log_odds: float) -> None:
+        if log_odds > self.clearest_log_odds:
+            self.clearest, self.clearest_log_odds = attack, log_odds
 
-    def windows(self) -> Records:
-        fields = np.dtype([(name, np.float16) for name in FEATURE_NAMES])
-        return np.stack(self._windows).view(fields)[..., 0]
+    def _volume_at(self, level: int, origin_ns: int) -> Volume:
+        if level not in self._volumes:
+            self._volumes[level] = Volume(origin_ns)
+        return self._volumes[level]
 
-    def _trim(self) -> None:
-        if len(self._attack_samples) > _MOST_PARTS:
+    def _keep_attack_samples(self, more: list[AttackSamples]) -> None:
+        self._attack_samples += more
+        if len(self._attack_samples) > _MOST_SAMPLE_SETS:
             self.attack_samples()
-        for counter in self._rankings():
-            if len(counter) > _MOST_KEPT:
-                for key, _ in counter.most_common()[_MOST_KEPT // 2 :]:
-                    del counter[key]
 
-    def main_source(self) -> Prefix | None:
-        """The source of most of the packets, if there is one."""
-        ((source, packets),) = self._sources.most_common(1)
-        return prefix_of(*source) if packets > self._vectors.total() / 2 else None
+    def attack_samples(self, fading: float = 1) -> AttackSamples:
+        """From now on, these count for `fading` beside later ones."""
+        # As bytes, since NumPy joins record arrays field by field, many times more slowly.
+        joined = np.frombuffer(bytearray().join(map(bytes, self._attack_samples)), ATTACK_SAMPLE)
+        samples = thinned(joined, tuning.ATTACK_SAMPLES_PER_INCIDENT)
+        self._attack_samples = [samples.copy()]
+        self._attack_samples[0]["packets"] *= fading
+        return samples
 
-    def vectors(self) -> list[Vector]:
-        packets: Counter[tuple[VectorName, str | None]] = Counter()
-        main = [key for key, _ in self._vectors.most_common() if key[0] in _SIDE_EFFECTS]
-        for (name, service, is_possible_effect), count in self._vectors.items():
-            causes = [
-                key[:2]
-                for key in main
-                if name in _SIDE_EFFECTS[key[0]] and self._vectors[key] > count / 20
-            ]
-            if is_possible_effect and causes:
-                name, service = causes[0]
-            elif name == VectorName.CONNECTION_FLOOD and self._is_slow():
-                name = VectorName.SLOW_CONNECTIONS
-            packets[name, service] += count
-        shares = [Vector(*key, round(n / packets.total(), 3)) for key, n in packets.most_common()]
-        return [
-            vector
-            for at, vector in enumerate(shares)
-            if vector.share >= tuning.MIN_VECTOR_SHARE or not at
-        ]
-
-    def _is_slow(self) -> bool:
-        """A flood that stalls its server leaves connections open too, but keeps making more."""
-        seconds = max((self.end_ns - self.start_ns) / NANOSECONDS, tuning.OPENING_SECONDS)
-        return (
-            self._held_less_ended > 0
-            and self.volume.connections / seconds < tuning.FLOOD_CONNECTIONS_PER_SECOND
-        )
-
-    def name(self) -> None:
+    def assign_id(self) -> None:
         self.id = hashlib.sha256(f"{self.target} {self.start_ns}".encode()).hexdigest()[:12]
 
-    def incident(self, observed_ns: int) -> Incident:
+    @property
+    def is_estimated(self) -> bool:
+        return self.is_sampled or self.has_aggregates
+
+    @property
+    def volume(self) -> Volume:
+        """From the level that saw most, so that nothing counts twice."""
+        return max(self._volumes.values(), key=lambda volume: volume.packets)
+
+    @property
+    def seconds(self) -> float:
+        return (self.end_ns - self.start_ns) / NANOSECONDS
+
+    @property
+    def mean_pps(self) -> float:
+        return self.volume.packets / max(self.seconds, 1)
+
+    @property
+    def highest_pps(self) -> float:
+        """Known from the first window on, unlike the peak over a whole second."""
+        return max(self._highest_window_pps, self.mean_pps)
+
+    def vectors(self) -> list[Vector]:
+        seconds = max(self.seconds, tuning.OPENING_SECONDS)
+        return self._vectors.vectors(self.volume.connections / seconds)
+
+    def as_incident(self, observed_ns: int) -> Incident:
         """`observed_ns` is the length of the whole input so far."""
         volume = self.volume
-        observed_ns = max(observed_ns, self.end_ns - self.start_ns)
-        pps, byte_rate = volume.peak_second() / min(max(observed_ns / NANOSECONDS, 0.001), 1)
+        seconds = max(observed_ns / NANOSECONDS, self.seconds, tuning.SHORTEST_WINDOW_SECONDS)
+        pps, byte_rate = volume.peak_second() / min(seconds, 1)
         return Incident(
             id=self.id,
             target=text_of(self.target),
@@ -199,25 +159,34 @@ class OpenIncident:
             end=moment(self.end_ns),
             detected_at=moment(self.detected_ns),
             severity=severity_of(pps, 8 * byte_rate),
-            confidence=min(round(1 / (1 + math.exp(-self.clearest.log_odds)), 4), 0.9999),
+            confidence=min(round(1 / (1 + math.exp(-self.clearest_log_odds)), 4), 0.9999),
             packets=round(volume.packets),
             bytes=round(volume.ip_bytes),
             peak_pps=round(pps),
             peak_bps=round(8 * byte_rate),
-            sources=max(round(volume.sources), len(self._sources)),
-            estimated=self.estimated,
+            sources=max(round(volume.sources), self.rankings.sampled_sources),
+            estimated=self.is_estimated,
             vectors=self.vectors(),
-            top_sources=self._top(self._sources, lambda source: text_of(prefix_of(*source))),
-            top_source_ports=self._top(self._source_ports),
-            top_destination_ports=self._top(self._destination_ports),
+            top_sources=self.rankings.top_sources(),
+            top_source_ports=self.rankings.top_source_ports(),
+            top_destination_ports=self.rankings.top_destination_ports(),
             reasons=self.reasons,
-            against_normal=against_normal(self.clearest),
+            against_normal=_against_baseline(self.clearest),
             timeline=volume.timeline.points(),
         )
 
-    def _top(self, counts: Counter[Any], as_text: Callable[[Any], str] = str) -> list[Share]:
-        """Without those whose share rests on the luck of a single sample."""
-        total = self._vectors.total()
-        floor = min(max(1.5 * self._heaviest_sample, total / 100), total / 2)
-        top = counts.most_common(_TOP)
-        return [Share(as_text(key), round(n / total, 3)) for key, n in top if n > floor]
+
+def _against_baseline(attack: AttackTraffic) -> list[BaselineComparison]:
+    """The traffic classes that have risen most."""
+    baseline = attack.baseline_pps
+    comparisons = [
+        BaselineComparison(
+            title,
+            round(float(attack.class_pps[traffic_class]), 1),
+            None if baseline is None else round(float(baseline[traffic_class]), 1),
+        )
+        for traffic_class, title in CLASS_TITLES.items()
+        if attack.class_pps[traffic_class]
+    ]
+    comparisons.sort(key=lambda each: (each.normal_pps or 0) - each.pps)
+    return comparisons[:_COMPARISONS_SHOWN]

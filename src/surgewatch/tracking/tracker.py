@@ -1,214 +1,196 @@
-"""Verdicts over time become incidents."""
+"""The open incidents: which verdict adds to which, and when one starts, merges and ends."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, contains
-from surgewatch.core.incident import VectorName
-from surgewatch.tracking.attribution import WindowVerdict
-from surgewatch.tracking.carpets import carpets, neighbourhood
+from surgewatch.core.verdict import HOST, NETWORK, SUBNET, AttackTraffic, WindowVerdict, enclosing
+from surgewatch.tracking import backscatter, carpets
+from surgewatch.tracking.attacked_hosts import destinations_of, typical_pps
 from surgewatch.tracking.open_incident import OpenIncident
-
-_BACKSCATTER = (VectorName.SYNACK_FLOOD, VectorName.RST_FLOOD, VectorName.ICMP_FLOOD)
-
-
-@dataclass
-class Suspect:
-    open_incident: OpenIncident
-    evidence: float = 0
+from surgewatch.tracking.suspects import Suspects
 
 
 @dataclass(frozen=True)
 class Change:
-    """An incident that began or grew, and the earlier ones that it took in."""
-
-    open_incident: OpenIncident
-    is_new: bool
+    kind: Literal["start", "update", "end"]
+    incident: OpenIncident
     absorbed: tuple[str, ...] = ()
+    """The IDs of earlier incidents that it has taken in."""
+
+
+def pause_ns(is_estimated: bool) -> int:
+    """How long an attack may be silent before its incident ends."""
+    return tuning.PAUSE_NS + tuning.EXPORT_DELAY_NS * is_estimated
 
 
 class Tracker:
     def __init__(self) -> None:
-        self._suspects: dict[Prefix, Suspect] = {}
-        self._open: defaultdict[Prefix, list[OpenIncident]] = defaultdict(list)
-        """By neighbourhood."""
+        self._suspects = Suspects(self._has_own_verdict)
+        self._open: dict[Prefix, OpenIncident] = {}
+        self._carpets: defaultdict[Prefix, list[OpenIncident]] = defaultdict(list)
+        """The incidents on prefixes, by their network."""
+        self._usual_pps: dict[OpenIncident, float] = {}
+        """Of a carpet's hosts, worked out at most once a tick."""
 
-    def add(self, verdicts: list[WindowVerdict], origin_ns: int) -> list[Change]:
-        grown: dict[int, OpenIncident] = {}
-        alarms = []
-        for verdict in verdicts:
-            if open_incident := self._covering(verdict.target):
-                if (
-                    verdict.target == open_incident.target
-                    and verdict.packets.sum() < open_incident.mean_pps * tuning.TRICKLE_SHARE
-                ):
-                    continue
-                if suspect := self._suspects.pop(verdict.target, None):
-                    open_incident.absorb(suspect.open_incident)
-                open_incident.add(verdict, origin_ns)
-                grown[id(open_incident)] = open_incident
-            elif open_incident := self._suspect(verdict, origin_ns):
-                alarms.append(open_incident)
-        changes = [Change(open_incident, is_new=False) for open_incident in grown.values()]
-        raised = self._raise(alarms)
-        absorbed = {name for change in raised for name in change.absorbed}
-        return [change for change in changes if change.open_incident.id not in absorbed] + raised
+    def tick(self, now_ns: int, verdicts: list[WindowVerdict], offset_ns: int = 0) -> list[Change]:
+        """`offset_ns` is the detector's time less the input's."""
+        ended = self._end(self._expired(now_ns))
+        self._suspects.expire(now_ns)
+        self._usual_pps.clear()
+        changes: dict[OpenIncident, Change] = {}
+        # Hosts come first, since they explain what their prefixes have seen of them.
+        for verdict in sorted(verdicts, key=_in_order):
+            if verdict.attack is None:
+                self._suspects.lower_score(verdict)
+            elif incident := self._add(verdict, verdict.attack, offset_ns):
+                changes[incident] = Change("update", incident)
+        alarms = self._suspects.take_alarms(now_ns, is_last=False)
+        return ended + self._start(alarms, changes, offset_ns)
 
-    def conclude(self, since_ns: int) -> list[Change]:
-        """The input has ended, so evidence cannot add up: likely suspects must do."""
-        likely = [
-            suspect.open_incident
-            for suspect in self._suspects.values()
-            if suspect.evidence >= tuning.FINAL_ALARM_SCORE
-            and suspect.open_incident.volume.packets >= tuning.FINAL_ALARM_PACKETS
-            and suspect.open_incident.mean_pps >= tuning.MIN_PPS
-            and suspect.open_incident.last_finding_ns >= since_ns
-        ]
-        self._suspects.clear()
-        return self._raise(likely)
+    def finish(self, now_ns: int, offset_ns: int = 0) -> list[Change]:
+        """The recording is over."""
+        started = self._start(self._suspects.take_alarms(now_ns, is_last=True), {}, offset_ns)
+        self._suspects = Suspects(self._has_own_verdict)
+        return started + self._end(list(self._open.values()))
 
-    def lower_score(self, target: Prefix, log_odds: float) -> None:
-        if suspect := self._suspects.get(target):
-            suspect.evidence += log_odds - tuning.DRIFT_LOG_ODDS
-            if suspect.evidence <= 0:
-                del self._suspects[target]
+    def _has_own_verdict(self, host: Prefix) -> bool:
+        return host in self._open or host in self._suspects
 
-    def _covering(self, target: Prefix) -> OpenIncident | None:
-        nearby = self._open.get(neighbourhood(target), [])
-        return next(
-            (open_incident for open_incident in nearby if contains(open_incident.target, target)),
-            None,
-        )
+    def _incident_at(self, target: Prefix) -> OpenIncident | None:
+        """The narrowest that covers it."""
+        if target in self._open or not self._carpets:
+            return self._open.get(target)
+        nearby = self._carpets.get(enclosing(target, NETWORK), ())
+        around = [each for each in nearby if contains(each.target, target)]
+        return max(around, key=lambda each: each.target.prefixlen, default=None)
 
-    def _suspect(self, verdict: WindowVerdict, origin_ns: int) -> OpenIncident | None:
-        suspect = self._suspects.setdefault(verdict.target, Suspect(OpenIncident(verdict)))
-        suspect.open_incident.add(verdict, origin_ns)
-        suspect.open_incident.detected_ns = verdict.now_ns
-        suspect.evidence = max(suspect.evidence + _evidence_in(verdict), 0)
-        if (
-            suspect.evidence < tuning.ALARM_SCORE
-            or suspect.open_incident.volume.packets < tuning.ALARM_PACKETS
-        ):
+    def _add(
+        self, verdict: WindowVerdict, attack: AttackTraffic, offset_ns: int
+    ) -> OpenIncident | None:
+        """Returns the incident that has grown, if one has."""
+        hosts: list[Prefix] = []
+        if verdict.level != HOST and not (hosts := self._quiet_hosts(attack)):
             return None
+        incident = self._incident_at(carpets.narrowest(hosts) if hosts else verdict.target)
+        if incident is None or self._stands_out(verdict, attack, incident):
+            self._suspects.raise_score(verdict, attack).add(verdict, attack, hosts, offset_ns)
+            return None
+        is_trickle = attack.packets.sum() < tuning.TRICKLE_SHARE * incident.mean_pps
+        if is_trickle and contains(verdict.target, incident.target):
+            return None
+        if earlier := self._suspects.take(verdict.target):
+            incident.absorb(earlier)
+        incident.add(verdict, attack, hosts, offset_ns)
+        return incident
 
-        return self._suspects.pop(verdict.target).open_incident
+    def _quiet_hosts(self, attack: AttackTraffic) -> list[Prefix]:
+        """Those of a prefix's verdict. None, if it only shows single victims' first packets."""
+        destinations = destinations_of(attack)
+        counts = Counter(each for each in destinations if not self._has_own_verdict(each))
+        half = len(destinations) / 2
+        if len(counts) < tuning.SPREAD_HOSTS[SUBNET]:
+            return []
+        return list(counts) if max(counts.values()) <= half <= counts.total() else []
 
-    def _raise(self, alarms: list[OpenIncident]) -> list[Change]:
-        touched = {}
-        for open_incident in sorted(
-            alarms, key=lambda open_incident: -open_incident.volume.packets
-        ):
-            if not self._victim_behind(open_incident):
-                area = neighbourhood(open_incident.target)
-                touched[area] = self._open[area]
-                touched[area].append(open_incident)
-        changes = [change for nearby in touched.values() for change in self._gather(nearby)]
-        return (
-            self._without_echoes(changes)
-            if any(open_incident.estimated for open_incident in alarms)
-            else changes
-        )
+    def _stands_out(
+        self, verdict: WindowVerdict, attack: AttackTraffic, around: OpenIncident
+    ) -> bool:
+        if verdict.level != HOST or around.target == verdict.target:
+            return False
+        if not carpets.stands_out(attack.pps, around.hosts.pps_when_absorbed(verdict.target)):
+            return False
+        if around not in self._usual_pps:
+            self._usual_pps[around] = typical_pps([around.hosts])
+        return carpets.stands_out(attack.pps, self._usual_pps[around])
 
-    def _without_echoes(self, changes: list[Change]) -> list[Change]:
-        """A router may export a victim's replies before the attack that caused them."""
-        by_tally = {change.open_incident.id: change for change in changes}
-        for echo in [open_incident for nearby in self._open.values() for open_incident in nearby]:
-            victim = self._victim_behind(echo)
-            if victim and victim.id in by_tally and victim is not echo:
-                self._close(echo)
-                own = by_tally.pop(echo.id, Change(echo, is_new=False))
-                change = by_tally[victim.id]
-                known = () if own.is_new else (echo.id,)
-                by_tally[victim.id] = replace(
-                    change, absorbed=change.absorbed + own.absorbed + known
-                )
-        return list(by_tally.values())
+    def _start(
+        self, alarms: list[OpenIncident], changes: dict[OpenIncident, Change], offset_ns: int
+    ) -> list[Change]:
+        by_network: defaultdict[Prefix, list[OpenIncident]] = defaultdict(list)
+        for alarm in sorted(alarms, key=backscatter.causes_first):
+            if backscatter.cause_of(alarm, self._incident_at):
+                continue
+            alarm.detected_ns = alarm.last_verdict_ns - offset_ns
+            by_network[alarm.network].append(alarm)
+            if alarm.target not in self._open:
+                self._register(alarm)
+        for incident in self._open.values() if by_network else ():
+            if incident.id and incident.network in by_network:
+                by_network[incident.network].append(incident)
+        for nearby in by_network.values():
+            self._regroup(nearby, changes)
+        if any(alarm.is_estimated for alarm in alarms):
+            self._absorb_backscatter(changes)
+        return list(changes.values())
 
-    def _victim_behind(self, open_incident: OpenIncident) -> OpenIncident | None:
-        """A victim's replies make no victims of the addresses that they go to."""
-        source = open_incident.main_source()
-        victim = self._covering(source) if source else None
-        return victim if victim and open_incident.vectors()[0].name in _BACKSCATTER else None
-
-    def _close(self, open_incident: OpenIncident) -> None:
-        area = neighbourhood(open_incident.target)
-        self._open[area].remove(open_incident)
-        if not self._open[area]:
-            del self._open[area]
-
-    def _gather(self, nearby: list[OpenIncident]) -> list[Change]:
-        """Join a neighbourhood's incidents into one for a prefix, where it is carpet-bombed."""
-        changes = []
-        for prefix in carpets([open_incident.target for open_incident in nearby]):
-            parts = [
-                open_incident for open_incident in nearby if contains(prefix, open_incident.target)
-            ]
+    def _regroup(self, nearby: list[OpenIncident], changes: dict[OpenIncident, Change]) -> None:
+        for incident in nearby:
+            self._unregister(incident)
+        for target, parts in carpets.grouped(nearby).items():
+            # What people know already goes on: the widest such incident, or else the earliest.
             whole, *others = sorted(
-                parts, key=lambda open_incident: (not open_incident.id, open_incident.start_ns)
+                parts, key=lambda each: (not each.id, each.target.prefixlen, each.start_ns)
             )
             for other in others:
                 whole.absorb(other)
-            whole.target = prefix
-            nearby[:] = [
-                whole,
-                *(
-                    open_incident
-                    for open_incident in nearby
-                    if not contains(prefix, open_incident.target)
-                ),
-            ]
-            changes.append(
-                Change(whole, not whole.id, tuple(other.id for other in others if other.id))
-            )
-        changes += [
-            Change(open_incident, True)
-            for open_incident in nearby[len(changes) :]
-            if not open_incident.id
-        ]
-        for change in changes:
-            if change.is_new:
-                change.open_incident.name()
-        return changes
+                changes.pop(other, None)
+            absorbed = tuple(other.id for other in others if other.id)
+            whole.target = target
+            self._register(whole)
+            if not whole.id:
+                whole.assign_id()
+                changes[whole] = Change("start", whole)
+            elif others:
+                changes[whole] = Change("update", whole, absorbed)
 
-    def expire(self, now_ns: int | None) -> list[OpenIncident]:
-        """The incidents that are over by `now_ns`, or all of them if it is None."""
-        suspects = [suspect.open_incident for suspect in self._suspects.values()]
-        for open_incident in _expired(suspects, now_ns, tuning.SUSPECT_TIMEOUT_NS):
-            del self._suspects[open_incident.target]
-        ended = _expired(
-            [open_incident for nearby in self._open.values() for open_incident in nearby],
-            now_ns,
-            tuning.PAUSE_NS,
-        )
-        for open_incident in ended:
-            self._close(open_incident)
-        return ended
+    def _absorb_backscatter(self, changes: dict[OpenIncident, Change]) -> None:
+        """A router may export a victim's replies before the attack that caused them."""
+        for replies in list(self._open.values()):
+            cause = backscatter.cause_of(replies, self._incident_at)
+            if cause in changes and changes[cause].kind == "start":
+                self._unregister(replies)
+                own = changes.pop(replies, Change("update", replies))
+                absorbed = own.absorbed + (() if own.kind == "start" else (replies.id,))
+                changes[cause] = replace(
+                    changes[cause], absorbed=changes[cause].absorbed + absorbed
+                )
+
+    def _register(self, incident: OpenIncident) -> None:
+        self._open[incident.target] = incident
+        if incident.target.num_addresses > 1:
+            self._carpets[incident.network].append(incident)
+
+    def _unregister(self, incident: OpenIncident) -> None:
+        if self._open.get(incident.target) is not incident:
+            return
+        del self._open[incident.target]
+        if incident.target.num_addresses > 1:
+            self._carpets[incident.network].remove(incident)
+            if not self._carpets[incident.network]:
+                del self._carpets[incident.network]
+
+    def _expired(self, now_ns: int) -> list[OpenIncident]:
+        """Those that have been silent for too long, and the slowest if too many remain."""
+        over: list[OpenIncident] = []
+        alive: list[OpenIncident] = []
+        for incident in self._open.values():
+            is_over = now_ns - incident.last_verdict_ns > pause_ns(incident.is_estimated)
+            (over if is_over else alive).append(incident)
+        if len(alive) > tuning.MAX_OPEN_INCIDENTS:
+            over += sorted(alive, key=lambda each: -each.mean_pps)[tuning.MAX_OPEN_INCIDENTS :]
+        return over
+
+    def _end(self, incidents: list[OpenIncident]) -> list[Change]:
+        for incident in incidents:
+            self._unregister(incident)
+        in_order = sorted(incidents, key=lambda each: (each.start_ns, each.id))
+        return [Change("end", incident) for incident in in_order]
 
 
-def _evidence_in(verdict: WindowVerdict) -> float:
-    """A router's burst can hold several windows' worth, and its next may be a minute away."""
-    windows = min(
-        verdict.span / tuning.BURST_WINDOW_SECONDS,
-        verdict.new_sources / tuning.BURST_WINDOW_SOURCES,
-    )
-    windows = min(max(windows, 1), tuning.MAX_BURST_WINDOWS) if verdict.is_merged else 1
-    return windows * (verdict.log_odds - tuning.DRIFT_LOG_ODDS)
-
-
-def _expired(
-    open_incidents: list[OpenIncident], now_ns: int | None, pause_ns: int
-) -> list[OpenIncident]:
-    """Those that have been silent for too long, and the slowest if too many remain."""
-    over: list[OpenIncident] = []
-    alive: list[OpenIncident] = []
-    for open_incident in open_incidents:
-        limit = tuning.SAMPLED_PAUSE_NS if open_incident.estimated else pause_ns
-        limit = tuning.RECORDS_PAUSE_NS if open_incident.clearest.is_merged else limit
-        is_over = now_ns is None or abs(now_ns - open_incident.last_finding_ns) > limit
-        (over if is_over else alive).append(open_incident)
-    if len(alive) > tuning.MAX_OPEN_INCIDENTS:
-        over += sorted(alive, key=lambda open_incident: -open_incident.mean_pps)[
-            tuning.MAX_OPEN_INCIDENTS :
-        ]
-    return sorted(over, key=lambda open_incident: open_incident.start_ns)
+def _in_order(verdict: WindowVerdict) -> tuple[int, int, float, int]:
+    """The same order, whichever workers the verdicts came from."""
+    start_ns = verdict.attack.start_ns if verdict.attack else 0
+    return verdict.level, int(verdict.target.network_address), verdict.log_odds, start_ns

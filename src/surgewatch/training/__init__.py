@@ -1,6 +1,7 @@
-"""Training. This package alone imports PyTorch, and `settings` and `dataset` work without it.
+"""The Transformer, and how a traffic model is made from it.
 
-`dataset` holds the labelled rows and their split, `table_lessons` turns rows into training windows,
 `network` is the paper's Transformer, `fit` the loop, and `export` makes the ONNX graph.
-`table_training` runs them in that order.
+`traffic_examples` labels the windows of `simulation` or of real traffic, `traffic_training` learns
+from them, and `traffic_adaptation` fine-tunes on a user's own. PyTorch is imported only here and in
+`research`.
 """

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict, get_args
 
+from surgewatch.core import columns
 from surgewatch.core.errors import InputError
 from surgewatch.core.wording import listed
-from surgewatch.inputs.tables import columns
 
 UNLABELLED = -100
 """PyTorch's loss passes over this label."""

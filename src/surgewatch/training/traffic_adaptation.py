@@ -19,7 +19,7 @@ from surgewatch.core.progress import Progress
 from surgewatch.core.remarks import Remarks
 from surgewatch.core.wording import some_of
 from surgewatch.detection.classifier import TrafficModel
-from surgewatch.detection.features import FEATURE_NAMES
+from surgewatch.detection.feature_table import FEATURE_NAMES
 from surgewatch.detector import Detector
 from surgewatch.training.adaptation import Check
 from surgewatch.training.export import to_network
@@ -81,12 +81,12 @@ def adapt_traffic_model(
     ]
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, "model")
-        sources = [*base.file.description.get("provenance", {}).get("sources", []), "adapted"]
+        sources = [*base.sources, "adapted"]
         training, settings = TrafficExamples.joined(parts_to_learn), SETTINGS | _CHANGES
         train_traffic_model(
             training, training[:0], draft, sources, seed, settings, _widened(base), progress
         )
-        model = TrafficModel(draft, FEATURE_NAMES)
+        model = TrafficModel(draft)
     output.write_bytes(model.file.content)
     return [
         *_checks("of yours", held, base, model),

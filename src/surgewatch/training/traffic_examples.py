@@ -1,22 +1,26 @@
-"""Tagged flow records as labelled windows, through the same watcher that detection uses."""
+"""Tagged flow records as labelled windows, through the same aggregator that detection uses."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
+from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import new_key
 from surgewatch.core.jit import Records
+from surgewatch.core.verdict import HOST
 from surgewatch.detection.aggregator import Aggregator, Windows
 from surgewatch.detection.classifier import Classifier
-from surgewatch.detection.features import COLUMN, FEATURE_NAMES, POSITIONS, has_sample
+from surgewatch.detection.clock import Tick
+from surgewatch.detection.feature_table import COLUMN, FEATURE_NAMES
+from surgewatch.detection.features import POSITIONS, features_of, has_sample
+from surgewatch.detection.scheduler import Scheduler
+from surgewatch.detection.targets import OWN_SLOTS
 from surgewatch.training.hyperparameters import UNLABELLED
 from surgewatch.training.simulation.randomness import RandomSource
 
-_FRESH = tuning.BY_PACKET + tuning.BY_FLOW
 _MIN_TAGGED = 3
 _FLOOD_PPS = 1000
 _HARD_MARGIN = -3
@@ -45,27 +49,30 @@ class TrafficExamples:
 
 def examples_of(
     random: RandomSource,
-    batches: Iterable[Records],
+    batches: Iterable[Flows],
     most: int,
     *,
     least_pps: float = 0,
     is_carpet: bool = False,
     critic: Classifier | None = None,
-    targets: int = 2048,
+    targets: int = 4096,
     when: Callable[[int], bool] = lambda now_ns: True,
 ) -> TrafficExamples:
     """`most` windows of each class, and up to three times as many that the critic finds hard.
 
     An attack below `least_pps` is left unlabelled.
     """
-    aggregator = Aggregator(new_key(int(random.rng.integers(1 << 62))), targets=targets)
-    # An attack that creeps into the history must still be known by its looks.
+    scheduler = Scheduler(new_key(int(random.rng.integers(1 << 62))), targets=targets)
+    # An attack that creeps into the baseline must still be known by its looks.
     parts, is_poisoned = [], random.chance(0.2)
-    for windows in chain(chain.from_iterable(map(aggregator.add, batches)), aggregator.finish()):
-        labels = _labels(windows, least_pps, is_carpet)
-        windows.suspect[:] = (labels[:, 0] != 0) & (not is_poisoned)
-        if when(windows.now_ns):
-            parts.append(TrafficExamples(windows.features.astype(np.float16), labels))
+    for aggregator, tick, windows in _closed_windows(scheduler, batches):
+        features = features_of(windows)
+        labels = _labels(windows, features, least_pps, is_carpet)
+        log_odds = np.zeros(labels.shape, np.float32)
+        log_odds[:, 0] = (labels[:, 0] != 0) & (not is_poisoned)
+        aggregator.learn(windows, log_odds)
+        if when(tick.end_ns):
+            parts.append(TrafficExamples(features.astype(np.float16), labels))
     examples = TrafficExamples.joined(parts)
     verdicts, summaries = examples.labels[:, 0], examples.features[:, 0].astype(np.float32)
     # The first windows decide how soon an alarm comes, and unanswered ones cause the false alarms.
@@ -86,6 +93,22 @@ def examples_of(
     return examples[np.unique(np.concatenate(chosen))]
 
 
+def _closed_windows(
+    scheduler: Scheduler, batches: Iterable[Flows]
+) -> Iterator[tuple[Aggregator, Tick, Windows]]:
+    def ticks() -> Iterator[Tick]:
+        for flows in batches:
+            yield from scheduler.add(flows)
+        yield scheduler.clock.last_tick()
+
+    for tick in ticks():
+        (aggregator,) = scheduler.aggregators
+        while len(windows := aggregator.close_windows(tick)):
+            yield aggregator, tick, windows
+            if not tick.is_last:
+                break
+
+
 def marked_examples(windows: Records, is_attack: bool) -> TrafficExamples:
     """Of an incident that someone has judged. If it was real, its samples stay unlabelled."""
     features = np.zeros((*windows.shape, len(FEATURE_NAMES)), np.float16)
@@ -96,24 +119,27 @@ def marked_examples(windows: Records, is_attack: bool) -> TrafficExamples:
     return TrafficExamples(features, labels)
 
 
-def _labels(windows: Windows, least_pps: float, is_carpet: bool) -> NDArray[np.int8]:
-    samples, features = windows.state.samples, windows.features
-    is_present = has_sample(features)[:, 1:]
-    is_tagged = (samples["flow"]["tag"][windows.indexes] > 0) & is_present
+def _labels(
+    windows: Windows, features: NDArray[np.float32], least_pps: float, is_carpet: bool
+) -> NDArray[np.int8]:
+    samples, targets = windows.samples, windows.headers["target"]
+    is_present = samples["is_present"]
+    is_tagged = (samples["flow"]["tag"] > 0) & is_present
     labels = np.full(features.shape[:2], UNLABELLED, np.int8)
     labels[:, 0] = 0
     labels[:, 1:][is_present] = is_tagged[is_present]
-    labels[_is_all_openings(features) & ~is_tagged.any(axis=1)] = UNLABELLED
+    labels[_is_all_openings(windows, features) & ~is_tagged.any(axis=1)] = UNLABELLED
     if not is_tagged.any():
         return labels
-    kind = samples["traffic_class"][windows.indexes, :_FRESH]
-    alike = (kind[:, :, None] == kind[:, None, :]) & is_present[:, None, :_FRESH]
-    kind_pps = np.expm1(4 * features[:, 1 : 1 + _FRESH, COLUMN["kind_pps"]])
-    pps = (is_tagged[:, :_FRESH] * kind_pps / np.maximum(alike.sum(axis=2), 1)).sum(axis=1)
-    is_prefix = features[:, 0, COLUMN["subnet"]] > 0
+    traffic_class = samples["traffic_class"][:, :OWN_SLOTS]
+    is_alike = traffic_class[:, :, None] == traffic_class[:, None, :]
+    sampled = (is_alike & is_present[:, None, :OWN_SLOTS]).sum(axis=2)
+    class_pps = np.take_along_axis(windows.class_pps, traffic_class, axis=1)
+    pps = (is_tagged[:, :OWN_SLOTS] * class_pps / np.maximum(sampled, 1)).sum(axis=1)
+    is_prefix = targets["level"] != HOST
     # One exported record can be a whole flood.
-    needed = np.where(features[:, 0, COLUMN["merged"]] > 0, 1, _MIN_TAGGED)
-    is_clear = (is_tagged[:, :_FRESH].sum(axis=1) >= needed) & (pps >= least_pps)
+    needed = np.where(targets["window"]["aggregates"] > 0, 1, _MIN_TAGGED)
+    is_clear = (is_tagged[:, :OWN_SLOTS].sum(axis=1) >= needed) & (pps >= least_pps)
     labels[is_tagged.any(axis=1), 0] = UNLABELLED
     labels[is_clear, 0] = 1
     if not is_carpet:  # the first packets to a victim reach its prefix too
@@ -122,7 +148,7 @@ def _labels(windows: Windows, least_pps: float, is_carpet: bool) -> NDArray[np.i
     return labels
 
 
-def _is_all_openings(features: NDArray[np.float32]) -> NDArray[np.bool_]:
+def _is_all_openings(windows: Windows, features: NDArray[np.float32]) -> NDArray[np.bool_]:
     """In its first round trip, a crowd that comes all at once is no different from a SYN flood.
 
     Nor are the answers to a client that calls a crowd all at once, from a SYN-ACK flood.
@@ -134,5 +160,7 @@ def _is_all_openings(features: NDArray[np.float32]) -> NDArray[np.bool_]:
     is_opening = (of("syn") > of("ack_in") + of("target_began") + of("merged")) & (
         of("same_source") < 0.3
     )
-    is_fast = (np.expm1(4 * of("kind_pps")) > _FLOOD_PPS) & (of("subnet") == 0)
+    traffic_class = windows.samples["traffic_class"][:, : tuning.BY_PACKET]
+    is_fast = np.take_along_axis(windows.class_pps, traffic_class, axis=1) > _FLOOD_PPS
+    is_fast &= of("subnet") == 0
     return np.asarray((is_opening & is_fast).mean(axis=1) > 0.6)

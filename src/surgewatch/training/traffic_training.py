@@ -15,7 +15,8 @@ from surgewatch.core.files import whole_file
 from surgewatch.core.model_file import seal
 from surgewatch.core.progress import Progress
 from surgewatch.detection.classifier import TRAFFIC_KIND
-from surgewatch.detection.features import COLUMN, FEATURE_NAMES, POSITIONS
+from surgewatch.detection.feature_table import COLUMN, FEATURE_NAMES
+from surgewatch.detection.features import POSITIONS
 from surgewatch.training.checkpoint import Checkpoint
 from surgewatch.training.export import to_graph
 from surgewatch.training.fit import Batch, Trainer, best_device

@@ -2,6 +2,7 @@ import contextlib
 import gzip
 import struct
 
+import numpy as np
 import pytest
 import zstandard
 from hypothesis import given, settings
@@ -83,7 +84,8 @@ def test_repeated_and_overlapping_files_are_never_silent(save):
     packets, notes = read_packets([first, first, second])
     assert len(packets) == 40
     assert "given twice" in notes.remarks[0]
-    assert "began before" in notes.remarks[1]
+    assert (np.diff(packets["time_ns"]) >= 0).all()
+    assert "Merged by time" in notes.remarks[1]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import surgewatch
-from surgewatch.inputs.tables.nfdump import nfdump_records
-from surgewatch.inputs.tables.notes import Reading
+from surgewatch.inputs.base import ReadOptions
+from surgewatch.inputs.summary import InputSummary
+from surgewatch.inputs.tables.nfdump import NfdumpInput
 
 ATTACK = "captures/attack/snmp-amplification.pcapng"
 HEADER = "firstSeen,duration,proto,srcAddr,srcPort,dstAddr,dstPort,packets,bytes,flows\n"
@@ -16,7 +17,7 @@ ROW = "2027-01-02 10:00:00.250,1.500,17,192.0.2.1,123,2001:db8::7,4000,{},{},1\n
 
 
 def records_of(path):
-    return np.concatenate(list(nfdump_records([path], Reading(), None, None)))
+    return np.concatenate(list(NfdumpInput([path], ReadOptions(), InputSummary(1, None)).batches()))
 
 
 @pytest.mark.parametrize("form", ["csv", "json", "ndjson"])

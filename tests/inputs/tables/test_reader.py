@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 
 import surgewatch
 from surgewatch import InputError
+from surgewatch.core.columns import MEASUREMENTS, NUMBERS
 from surgewatch.inputs.tables import csv_batches, reader
-from surgewatch.inputs.tables.columns import MEASUREMENTS, NUMBERS
 from surgewatch.inputs.tables.reader import Tables
 from tests.builders import flow_table, read
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 import surgewatch
-from surgewatch.inputs.tables.columns import MEASUREMENTS
+from surgewatch.core.columns import MEASUREMENTS
 from tests.builders import read
 from tests.packet_builders import CLIENT6, SERVER6, ip, pcap, udp
 

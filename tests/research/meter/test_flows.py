@@ -5,10 +5,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import surgewatch
+from surgewatch.core.columns import MEASUREMENTS
 from surgewatch.core.hashing import new_key
 from surgewatch.core.packet import PACKET
 from surgewatch.inputs.pcap import capture
-from surgewatch.inputs.tables.columns import MEASUREMENTS
 from surgewatch.research.meter import flow_meter
 from surgewatch.research.meter.table import hash_flows
 from tests.builders import read
@@ -159,7 +159,7 @@ def test_batches_and_hash_collisions_change_nothing(meter, monkeypatch, dialect,
     whole = meter(busy_link(0), dialect=dialect, max_flows=max_flows)
     monkeypatch.setattr(capture, "BATCH_PACKETS", 1)
     monkeypatch.setattr(capture, "READ_BYTES", 500)
-    monkeypatch.setattr(flow_meter, "BLOCK_ROWS", 41)
+    monkeypatch.setattr(flow_meter, "BLOCK_FLOWS", 41)
     monkeypatch.setattr(flow_meter, "new_key", lambda: new_key() * 0)
     assert_frame_equal(meter(busy_link(0), dialect=dialect, max_flows=max_flows), whole)
     assert whole["Timestamp"].is_sorted()

@@ -1,0 +1,1 @@
+"""The state folder: an SQLite `store`, its `migrations`, and the `writer` that batches changes."""

@@ -5,48 +5,28 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from threading import RLock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import TypeAdapter
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Incident
+from surgewatch.daemon.storage import migrations
+from surgewatch.daemon.storage.lock import locked
 
 if TYPE_CHECKING:
+    from surgewatch.core.baseline import Baselines
     from surgewatch.core.jit import Records
 
-SCHEMA_VERSION = 1
 FILE_NAME = "surgewatch.sqlite"
 MOST_INCIDENTS = 100_000
 _MOST_IN_MEMORY = 5000
-_APPLICATION_ID = int.from_bytes(b"SRGW")
-# Times are seconds since 1970, and bodies are JSON.
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE incidents (
-    id TEXT PRIMARY KEY, target TEXT NOT NULL, start REAL NOT NULL, end REAL NOT NULL,
-    is_open INTEGER NOT NULL, absorbed_by TEXT, body TEXT NOT NULL, timeline TEXT NOT NULL
-);
-CREATE INDEX incidents_in_order ON incidents (is_open, start);
-CREATE TABLE lessons (incident TEXT PRIMARY KEY, is_attack INTEGER, npz BLOB);
-CREATE TABLE outbox (key TEXT NOT NULL, receiver TEXT NOT NULL, body TEXT NOT NULL,
-    PRIMARY KEY (key, receiver));
-CREATE TABLE exporters (address TEXT PRIMARY KEY, heard REAL NOT NULL, body TEXT NOT NULL);
-CREATE TABLE baselines (saved REAL NOT NULL, npy BLOB NOT NULL);
-CREATE TABLE enforcement (body TEXT NOT NULL);
-CREATE TABLE audit (
-    time REAL NOT NULL, action TEXT NOT NULL, by TEXT NOT NULL,
-    rule TEXT NOT NULL, incident TEXT NOT NULL, text TEXT NOT NULL
-);
-CREATE INDEX audit_in_order ON audit (time);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {SCHEMA_VERSION};
-COMMIT;
-"""
+Access = Literal["read", "write", "own"]
+"""Only the service, which holds the folder's lock, owns the database and may create it."""
 _INCIDENT = TypeAdapter(Incident)
 
 
@@ -79,42 +59,47 @@ def readable(folder: Path | None) -> Iterator[None]:
 class Store:
     """Threads may share it. Without a folder it lives in memory."""
 
-    def __init__(self, folder: Path | None, *, create: bool = True) -> None:
+    def __init__(self, folder: Path | None, access: Access = "own") -> None:
         self._lock = RLock()
         self._most = MOST_INCIDENTS if folder else _MOST_IN_MEMORY
         self.path = folder / FILE_NAME if folder else None
-        if self.path and not create and not self.path.exists():
+        if self.path and access != "own" and not self.path.exists():
             raise InputError(f"{folder}: no state of 'surgewatch watch' is kept here")
         try:
             self._db = sqlite3.connect(self.path or ":memory:", timeout=1, check_same_thread=False)
         except sqlite3.Error as error:
             raise InputError(f"{self.path}: cannot be opened ({error})") from error
         try:
-            self._check_schema(create)
+            self._check_schema(access)
         except BaseException as error:
             self._db.close()
             if isinstance(error, sqlite3.Error):
                 raise InputError(f"{self.path}: cannot be opened ({error})") from error
             raise
 
-    def _check_schema(self, create: bool) -> None:
-        (version,), (application,), (tables,) = (
-            self._db.execute(query).fetchone()
-            for query in (
-                "PRAGMA user_version",
-                "PRAGMA application_id",
-                "SELECT count(*) FROM sqlite_master",
-            )
-        )
-        if (tables or not create) and application != _APPLICATION_ID:
+    def _check_schema(self, access: Access) -> None:
+        version = migrations.version_of(self._db)
+        ((application,),) = self.rows("PRAGMA application_id")
+        ((tables,),) = self.rows("SELECT count(*) FROM sqlite_master")
+        if (tables or access != "own") and application != migrations.APPLICATION_ID:
             raise InputError(f"{self.path}: not a surgewatch database")
-        if version > SCHEMA_VERSION:
+        if version > len(migrations.STEPS):
             raise InputError(f"{self.path}: schema version {version} needs a newer surgewatch")
         if not tables:
             self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.executescript(_SCHEMA)
+        if version < len(migrations.STEPS):
+            self._migrate(access)
         # A commit then outlasts the process without waiting for the disk.
         self._db.execute("PRAGMA synchronous = NORMAL")
+
+    def _migrate(self, access: Access) -> None:
+        """An older release may be running on the file, so only the lock's holder changes it."""
+        if access == "read":
+            with closing(self._db) as original:
+                self._db = sqlite3.connect("", check_same_thread=False)  # a temporary file
+                original.backup(self._db)
+        with locked(self.path.parent) if self.path and access == "write" else nullcontext():
+            migrations.migrate(self._db)
 
     def close(self) -> None:
         with self._lock:
@@ -157,7 +142,7 @@ class Store:
 
     def _incidents(self, condition: str, *values: object) -> list[StoredIncident]:
         query = "SELECT body, timeline, is_open, absorbed_by, is_attack FROM incidents "
-        query += f"LEFT JOIN lessons ON incident = id WHERE {condition}"
+        query += f"LEFT JOIN marks ON incident = id WHERE {condition}"
         return [
             StoredIncident(
                 _INCIDENT.validate_python(json.loads(body) | {"timeline": json.loads(timeline)}),
@@ -173,18 +158,18 @@ class Store:
 
         np.savez_compressed(npz := io.BytesIO(), windows=windows)
         change = "ON CONFLICT DO UPDATE SET npz = excluded.npz"
-        self.rows(f"INSERT INTO lessons VALUES (?, NULL, ?) {change}", incident, npz.getbuffer())
+        self.rows(f"INSERT INTO marks VALUES (?, NULL, ?) {change}", incident, npz.getbuffer())
 
     def mark(self, incident: str, is_attack: bool) -> None:
         if not self.incident(incident):
             raise InputError(f"there is no incident '{incident}'")
         change = "ON CONFLICT DO UPDATE SET is_attack = excluded.is_attack"
-        self.rows(f"INSERT INTO lessons VALUES (?, ?, NULL) {change}", incident, is_attack)
+        self.rows(f"INSERT INTO marks VALUES (?, ?, NULL) {change}", incident, is_attack)
 
     def marked_windows(self) -> list[tuple["Records | None", bool]]:
         import numpy as np
 
-        rows = self.rows("SELECT npz, is_attack FROM lessons WHERE is_attack NOTNULL")
+        rows = self.rows("SELECT npz, is_attack FROM marks WHERE is_attack NOTNULL")
         return [(npz and np.load(io.BytesIO(npz))["windows"], bool(mark)) for npz, mark in rows]
 
     def put_alert(self, receiver: str, key: str, body: dict[str, Any]) -> None:
@@ -209,13 +194,29 @@ class Store:
         rows = self.rows("SELECT address, heard, body FROM exporters ORDER BY heard DESC")
         return [(address, heard, json.loads(body)) for address, heard, body in rows]
 
-    def put_baselines(self, npy: io.BytesIO) -> None:
+    def put_baselines(self, baselines: "Baselines") -> None:
+        import numpy as np
+
+        np.save(npy := io.BytesIO(), baselines, allow_pickle=False)
         self.rows("DELETE FROM baselines")
         self.rows("INSERT INTO baselines VALUES (?, ?)", time.time(), npy.getbuffer())
 
-    def baselines(self) -> tuple[float, io.BytesIO] | None:
-        rows = self.rows("SELECT saved, npy FROM baselines")
-        return (rows[0][0], io.BytesIO(rows[0][1])) if rows else None
+    def baselines(self) -> "Baselines | None":
+        """With the columns of this release, whichever they were saved with."""
+        import numpy as np
+        from numpy.lib.recfunctions import require_fields
+
+        from surgewatch.core.baseline import BASELINE
+
+        for (npy,) in self.rows("SELECT npy FROM baselines"):
+            return np.asarray(
+                require_fields(np.load(io.BytesIO(npy), allow_pickle=False), BASELINE)
+            )
+        return None
+
+    def last_alive(self) -> float:
+        """When the service last saved its baselines, or 0."""
+        return float(self.rows("SELECT coalesce(max(saved), 0) FROM baselines")[0][0])
 
     def put_enforcement(self, body: str, audit_entries: Iterable[tuple[Any, ...]]) -> None:
         self.rows("DELETE FROM enforcement")
@@ -240,6 +241,6 @@ class Store:
             self._most,
         )
         self.rows(
-            "DELETE FROM lessons WHERE is_attack ISNULL "
+            "DELETE FROM marks WHERE is_attack ISNULL "
             "AND incident NOT IN (SELECT id FROM incidents)"
         )

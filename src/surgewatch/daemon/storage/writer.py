@@ -1,6 +1,5 @@
 """Changes wait here until the database has them, so that a full disk loses nothing at once."""
 
-import io
 import math
 import sqlite3
 import time
@@ -9,8 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
-
+from surgewatch.core.baseline import Baselines
 from surgewatch.core.jit import Records
 from surgewatch.daemon.alerts import Message
 from surgewatch.daemon.storage.store import Store, StoredIncident
@@ -29,7 +27,7 @@ class Snapshot:
     exporters: dict[str, tuple[int, dict[str, Any]]] = field(default_factory=dict)
     """By address: when it was last heard, and its templates and sampling rates."""
     heard_ns: dict[str, int] = field(default_factory=dict)
-    baselines: Records | None = None
+    baselines: Baselines | None = None
 
     def update(self, newer: "Snapshot") -> None:
         self.exporters |= newer.exporters
@@ -105,8 +103,7 @@ class StateWriter:
             for name, windows in self._windows.items() if store.path else ():
                 store.put_windows(name, windows)
             if baselines is not None:
-                np.save(npy := io.BytesIO(), baselines, allow_pickle=False)
-                store.put_baselines(npy)
+                store.put_baselines(baselines)
             if time.monotonic() - self._forgot_at > _FORGET_SECONDS:
                 store.forget(time.time() - self._retention_seconds)
                 self._forgot_at = time.monotonic()

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from threading import Event, Lock
 from typing import Any, Generic, Protocol, TypeVar
 
+from surgewatch.inputs.live.clock import SteadyClock
+
 Item = TypeVar("Item", covariant=True)
 
 # Of a feed's comfortable load. Up to here the engine samples; beyond it, batches are shed whole.
@@ -38,10 +40,10 @@ class Taken(Generic[Item]):
 
 
 class Backlog(Generic[Item]):
-    def __init__(self, feed: Feed[Item]) -> None:
-        self.feed = feed
+    def __init__(self, feed: Feed[Item], clock: SteadyClock) -> None:
+        self.feed, self._clock = feed, clock
         self.received = self.shed = self.kernel_drops = 0
-        self.drained_ns = time.time_ns()
+        self.drained_ns = clock.now_ns()
         self._lock = Lock()
         self._items: list[Item] = []
         self._count = self._load = self._lost_before = 0
@@ -49,7 +51,7 @@ class Backlog(Generic[Item]):
 
     def fill(self, stopping: Event) -> None:
         while not stopping.is_set():
-            began_ns = time.time_ns()
+            began_ns = self._clock.now_ns()
             if received := self.feed.receive():
                 self._put(*received)
             if self.feed.is_drained:

@@ -1,13 +1,15 @@
 """All feeds as one stream of flow records."""
 
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 
+from surgewatch.core import tuning
 from surgewatch.core.flow import FLOW, Flows
-from surgewatch.inputs.live.backlog import Backlog, Taken
+from surgewatch.inputs.live.backlog import Backlog, Feed, Taken
+from surgewatch.inputs.live.clock import SteadyClock
 from surgewatch.inputs.live.interface import RETIRE_MILLISECONDS
 from surgewatch.inputs.netflow.collector import Collector
 from surgewatch.inputs.netflow.conversion import flows_from
@@ -15,33 +17,43 @@ from surgewatch.inputs.pcap.datagrams import Datagrams
 
 _SETTLING_NS = 3 * RETIRE_MILLISECONDS * 1_000_000
 """By then, every ring has handed over what it captured."""
+_MOST_LATENESS_NS = 3 * tuning.DISORDER_NS // 4
 _BYTES_AT_ONCE = 1 << 21
 _MOST_UNSETTLED = 1 << 18
 
 
 class LiveInput:
+    """Its records bear the time of its `clock`."""
+
     def __init__(
         self,
-        listeners: list[Backlog[Datagrams]],
-        rings: list[Backlog[Flows]],
+        listeners: Sequence[Feed[Datagrams]],
+        rings: Sequence[Feed[Flows]],
         collector: Collector,
     ) -> None:
-        self.backlogs: list[Backlog[Any]] = [*listeners, *rings]
+        self.clock = SteadyClock()
+        self._listeners = [Backlog(each, self.clock) for each in listeners]
+        self._rings = [Backlog(each, self.clock) for each in rings]
+        self.backlogs: list[Backlog[Any]] = [*self._listeners, *self._rings]
         self.collector = collector
         self.sampled_out = 0
         self.worst_lag_seconds, self.worst_sampling = 0.0, 1.0
         """Since the reader last reset them."""
-        self._listeners, self._rings = listeners, rings
+        self.drained_ns = self._latest_ns = self.clock.now_ns()
+        """All that came before this time has been given out, however long we were held up."""
         self._unsettled = np.empty(0, FLOW)
         self._rng = np.random.default_rng()
 
-    def drained_ns(self) -> int:
-        """All that came before this time is in the backlogs, however long we were held up."""
-        return min(backlog.drained_ns for backlog in self.backlogs) - _SETTLING_NS
-
-    def flows(self, drained_ns: int) -> Iterator[Flows]:
-        yield from self._captured(drained_ns)
-        yield from self._exported()
+    def batches(self) -> Iterator[Flows]:
+        drained_ns = min(backlog.drained_ns for backlog in self.backlogs) - _SETTLING_NS
+        for flows in chain(self._captured(drained_ns), self._exported()):
+            # The detector would take records from much earlier for a step back in time.
+            times = flows["arrival_ns"]
+            np.clip(times, self._latest_ns - _MOST_LATENESS_NS, self.clock.now_ns(), out=times)
+            self._latest_ns = int(times.max(initial=self._latest_ns))
+            yield flows
+        self.drained_ns = drained_ns
+        self._latest_ns = max(self._latest_ns, drained_ns)
 
     def _exported(self) -> Iterator[Flows]:
         for taken in [backlog.take() for backlog in self._listeners]:
@@ -73,6 +85,7 @@ class LiveInput:
             flows = flows.take(kept)
         if sampling > 1:
             flows["sampling_rate"] *= sampling
+        self.clock.restamp(flows)
         return flows
 
 

@@ -2,17 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import Paths, display_name
+from surgewatch.core.flow import Flows
 from surgewatch.core.progress import Progress
 from surgewatch.core.units import check_sampling_rate
 from surgewatch.core.wording import some_of
+from surgewatch.inputs.base import ReadOptions
+from surgewatch.inputs.merging import merged
 from surgewatch.inputs.netflow.batch import Decoded
 from surgewatch.inputs.netflow.collector import EVERYONE, Collector
+from surgewatch.inputs.netflow.conversion import flows_from
 from surgewatch.inputs.netflow.records import Fault, fault_text
 from surgewatch.inputs.pcap.capture import Captures
 from surgewatch.inputs.pcap.datagrams import datagrams_in
+from surgewatch.inputs.summary import InputSummary
 
 _ADVICE = {Fault.NO_SAMPLING_RATE: " Give it with --sampling-rate."}
 
@@ -24,8 +30,22 @@ class CapturedExports:
         self._collector = Collector(dict.fromkeys(EVERYONE, sampling_rate * (sampling_rate > 1)))
 
     def __iter__(self) -> Iterator[Decoded]:
+        """The records as they were exported, file by file."""
+        for path in self.captures.paths:
+            yield from self._decoded(path)
+        self._conclude()
+
+    def flows(self) -> Iterator[Flows]:
+        """Those of all files in the order of their arrival."""
+        files = self.captures.timed_files(lambda path: map(flows_from, self._decoded(path)))
+        yield from merged(files, "arrival_ns", self.captures.notes)
+        self._conclude()
+
+    def _decoded(self, path: Path) -> Iterator[Decoded]:
+        return map(self._collector.decode, datagrams_in(self.captures, path))
+
+    def _conclude(self) -> None:
         collector, notes = self._collector, self.captures.notes
-        yield from map(collector.decode, datagrams_in(self.captures))
         if not collector.exporters:
             names = some_of([display_name(path) for path in self.captures.paths])
             raise InputError(
@@ -39,3 +59,14 @@ class CapturedExports:
         for fault, count in sum((each.faults for each in exporters), Counter[Fault]()).items():
             senders = some_of([each.address for each in exporters if each.faults[fault]])
             notes.remark(f"From {senders}, {fault_text(fault, count)}.{_ADVICE.get(fault, '')}")
+
+
+class ExportInput:
+    def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
+        self._exports = CapturedExports(given, options.sampling_rate, options.progress)
+        self._summary = summary
+        summary.inputs = self._exports.captures.paths
+
+    def batches(self) -> Iterator[Flows]:
+        yield from self._exports.flows()
+        self._summary.remarks += self._exports.captures.notes.remarks

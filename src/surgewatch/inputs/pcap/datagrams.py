@@ -1,6 +1,7 @@
 """UDP datagrams in batches, whether from a socket or from a capture."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +26,10 @@ class Datagrams(NamedTuple):
     places: Records
 
 
-def datagrams_in(captures: Captures) -> Iterator[Datagrams]:
+def datagrams_in(captures: Captures, path: Path) -> Iterator[Datagrams]:
     """Each batch is valid until the next is taken. Other frames are counted in the notes."""
     packet, counts = np.empty(1, PACKET), np.zeros(len(FrameFault) + 1, np.int64)
-    for data, frames in captures.frames():
+    for data, frames in captures.frames_of(path):
         index = np.empty(len(frames), DATAGRAM)
         counts[:] = 0
         found = _find(data, frames, packet, index, counts)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+from surgewatch.core.columns import NUMBERS
 from surgewatch.core.errors import InputError
 from surgewatch.inputs.sources import Source
-from surgewatch.inputs.tables.columns import NUMBERS
 from surgewatch.inputs.tables.header import (
     CsvHeader,
     is_flow_header,

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from surgewatch.inputs.tables.columns import DURATION, FLAG_COUNTS
+from surgewatch.core.columns import DURATION, FLAG_COUNTS
 
 DIALECTS = {
     "cic2019": "the meter of CIC-DDoS2019",

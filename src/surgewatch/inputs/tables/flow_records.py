@@ -5,15 +5,19 @@ are inferred from what each side sent.
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from surgewatch.core import columns
 from surgewatch.core.errors import InputError
 from surgewatch.core.flow import FLOW, IS_AGGREGATE, Flows
 from surgewatch.core.packet import ACK, FIN, ICMP, IPV6, PSH, RST, SYN, TCP
-from surgewatch.inputs.tables import columns
+from surgewatch.inputs.base import ReadOptions
+from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.tables.addresses import packed, set_address
+from surgewatch.inputs.tables.header import NotATableError
 from surgewatch.inputs.tables.reader import Table, Tables
 from surgewatch.inputs.tables.text_numbers import protocol_number
 from surgewatch.inputs.tables.times import UnclearTimesError, read_times
@@ -36,7 +40,27 @@ _FIRST_FLAGS = {"cic2019": "CWE ACK SYN URG", "cic2017": "URG PSH FIN ACK"}
 _BATCH = 1 << 16
 
 
-def check_columns(tables: Tables) -> None:
+class TableInput:
+    def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
+        try:
+            self._tables = Tables(given, (), options.progress)
+        except NotATableError as error:
+            raise InputError(
+                f"{error}; nor is it a pcap or pcapng capture, or what 'nfdump -o json' prints"
+            ) from None
+        _check_columns(self._tables)
+        self._options, self._summary = options, summary
+        summary.inputs = self._tables.paths
+
+    def batches(self) -> Iterator[Flows]:
+        for flows in flow_records(self._tables, self._options.time_format):
+            flows["sampling_rate"] = self._options.sampling_rate
+            yield flows
+        self._tables.reading.log_counts()
+        self._summary.remarks += self._tables.reading.remarks
+
+
+def _check_columns(tables: Tables) -> None:
     for name, present in tables.columns.items():
         if not present >= set(_NAMING[:2]):
             raise InputError(

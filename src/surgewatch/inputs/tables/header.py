@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from surgewatch.core.columns import MEASUREMENTS, standard_name
 from surgewatch.core.errors import InputError
-from surgewatch.inputs.tables.columns import MEASUREMENTS, standard_name
 
 HEAD_BYTES = 1 << 16
 _SEPARATORS = ",;\t|"

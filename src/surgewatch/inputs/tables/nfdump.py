@@ -1,8 +1,11 @@
 """nfdump's output as the detector's flow records."""
 
 import calendar
+import io
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +13,16 @@ import polars as pl
 
 from surgewatch.core.aggregates import infer_all
 from surgewatch.core.errors import InputError
-from surgewatch.core.files import total_size
+from surgewatch.core.files import ReadProgress, display_name, find_files
 from surgewatch.core.flow import FLOW, Flows
 from surgewatch.core.packet import ICMP, ICMPV6, IPV6, PORTS_UNKNOWN
-from surgewatch.core.progress import Progress
-from surgewatch.inputs.sources import open_source
+from surgewatch.inputs.base import ReadOptions
+from surgewatch.inputs.merging import TimedFile, in_order, merged
+from surgewatch.inputs.sources import Source, first_bytes, open_source
+from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.tables.addresses import packed, set_address
-from surgewatch.inputs.tables.nfdump_text import text_batches
+from surgewatch.inputs.tables.header import HEAD_BYTES
+from surgewatch.inputs.tables.nfdump_text import is_nfdump, text_batches
 from surgewatch.inputs.tables.notes import Reading, TableNotes
 from surgewatch.inputs.tables.text_numbers import protocol_number
 from surgewatch.inputs.tables.times import UnclearTimesError, read_times
@@ -29,45 +35,67 @@ _LEAST_SAMPLING = 8
 _SUMMARY = r"(?i)^(summary|flows|no match.*|\d*|ts|firstseen)$"
 
 
-def nfdump_records(
-    paths: list[Path], reading: Reading, time_format: str | None, progress: Progress | None
-) -> Iterator[Flows]:
-    """In the order of their ends, as far as half a million waiting records can restore it."""
-    held = np.empty(0, FLOW)
-    for flows in _gathered(_all_records(paths, reading, time_format, progress)):
-        held = np.concatenate([held, flows])
-        held = held[np.argsort(held["arrival_ns"], kind="stable")]
-        due, held = held[:-_HELD_RECORDS], held[-_HELD_RECORDS:]
-        yield from (due[at : at + _BATCH] for at in range(0, len(due), _BATCH))
-    yield from (held[at : at + _BATCH] for at in range(0, len(held), _BATCH))
+class NfdumpInput:
+    def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
+        self._options, self._summary = options, summary
+        self._reading = Reading()
+        for path, is_named in dict(find_files(given)).items():
+            if is_nfdump(first_bytes(path, HEAD_BYTES)):
+                summary.inputs.append(path)
+            elif is_named:
+                raise InputError(f"{display_name(path)}: not nfdump's output, as the others are")
+            else:
+                self._reading.remark(f"Passed over {display_name(path)}: not nfdump's output.")
+        self._progress = ReadProgress(summary.inputs, options.progress)
 
+    def batches(self) -> Iterator[Flows]:
+        paths = self._summary.inputs
+        files = [
+            TimedFile(
+                display_name(path),
+                self._first_time(path) if len(paths) > 1 else 0,
+                partial(self._read, path),
+            )
+            for path in paths
+        ]
+        for flows in _by_their_ends(merged(files, "arrival_ns", self._reading)):
+            flows["sampling_rate"][flows["sampling_rate"] == 1] = self._options.sampling_rate
+            yield flows
+        self._reading.log_counts()
+        self._summary.remarks += self._reading.remarks
 
-def _gathered(batches: Iterator[Flows]) -> Iterator[Flows]:
-    waiting = [np.empty(0, FLOW)]
-    for flows in batches:
-        waiting.append(flows)
-        if sum(map(len, waiting)) >= _HELD_RECORDS:
-            yield np.concatenate(waiting)
-            del waiting[1:]
-    yield np.concatenate(waiting)
+    def _first_time(self, path: Path) -> int:
+        """From its head. A file whose head says nothing is read from the start."""
+        head = Source(path, io.BytesIO(first_bytes(path, HEAD_BYTES).rpartition(b"\n")[0]))
+        with suppress(InputError):
+            for text in text_batches(head):
+                if len(flows := _records(text, TableNotes(head.name), self._options.time_format)):
+                    return int(flows["arrival_ns"].min())
+        return 0
 
-
-def _all_records(
-    paths: list[Path], reading: Reading, time_format: str | None, progress: Progress | None
-) -> Iterator[Flows]:
-    done, total = 0, total_size(paths)
-    for path in paths:
+    def _read(self, path: Path) -> Iterator[Flows]:
         with open_source(path) as source:
-            reading.tables.append(notes := TableNotes(source.name))
-            for frame in text_batches(source):
-                yield _records(frame, notes, time_format)
-                if progress:
-                    progress(done + source.position, total)
+            self._reading.tables.append(notes := TableNotes(source.name))
+            for text in text_batches(source):
+                yield _records(text, notes, self._options.time_format)
+                self._progress.reached(path, source.position)
         if notes.skipped and not notes.rows:
             raise InputError(f"{source.name}: every record has {' or '.join(notes.skipped)}")
         if source.cut:
-            reading.remark(f"{source.name} is cut short; its end is missing.")
-        done += total_size([path])
+            self._reading.remark(f"{source.name} is cut short; its end is missing.")
+
+
+def _by_their_ends(batches: Iterator[Flows]) -> Iterator[Flows]:
+    """nfdump keeps the order of export. Half a million waiting records restore that of time."""
+    held, waiting = np.empty(0, FLOW), []
+    for flows in batches:
+        waiting.append(flows)
+        if sum(map(len, waiting)) >= _HELD_RECORDS:
+            held, waiting = in_order(np.concatenate([held, *waiting]), "arrival_ns"), []
+            due, held = held[:-_HELD_RECORDS], held[-_HELD_RECORDS:]
+            yield from (due[at : at + _BATCH] for at in range(0, len(due), _BATCH))
+    held = in_order(np.concatenate([held, *waiting]), "arrival_ns")
+    yield from (held[at : at + _BATCH] for at in range(0, len(held), _BATCH))
 
 
 def _number(name: str) -> pl.Expr:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from surgewatch.inputs.tables.columns import DURATION, PORTS, TIMESTAMP
+from surgewatch.core.columns import DURATION, PORTS, TIMESTAMP
 
 _SAMPLE_SIZE = 4096
 _MIN_SHARE = 0.02

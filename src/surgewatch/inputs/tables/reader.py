@@ -10,13 +10,13 @@ from pathlib import Path
 
 import polars as pl
 
+from surgewatch.core.columns import DURATION, MEASUREMENTS, NUMBERS
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import Paths, find_files, total_size
 from surgewatch.core.progress import Progress
 from surgewatch.core.wording import some_of
 from surgewatch.inputs.cluster import spread
 from surgewatch.inputs.sources import Source, open_source
-from surgewatch.inputs.tables.columns import DURATION, MEASUREMENTS, NUMBERS
 from surgewatch.inputs.tables.csv_batches import CHUNK_BYTES, csv_batches
 from surgewatch.inputs.tables.dialects import DialectEvidence
 from surgewatch.inputs.tables.header import (

@@ -1,24 +1,77 @@
-"""Rules as routes in ExaBGP's words: FlowSpec (RFC 8955 and 8956) and RTBH (RFC 5635)."""
+"""The back end for BGP, in ExaBGP's words: FlowSpec (RFC 8955 and 8956) and RTBH (RFC 5635)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from itertools import product
+from pathlib import Path
 
 from surgewatch.core.addresses import Prefix, parsed
+from surgewatch.core.errors import InputError
+from surgewatch.core.files import whole_file
 from surgewatch.core.packet import ICMP
 from surgewatch.core.rule import Format, Match, Ranges, Rule, flag_names
+from surgewatch.mitigation.backends.base import Expiries
+from surgewatch.mitigation.backends.routes import Routes, routes_in, text_of_routes
 from surgewatch.mitigation.policy import Policy
 
+BGP_FORMATS: tuple[Format, ...] = ("flowspec", "rtbh")
+_REMEMBERED_SECONDS = 86_400
+_MOST_REMEMBERED = 2000
 _FLAG_WORDS = {"psh": "push", "urg": "urgent"}
 
 
-def routes_of(rules: Mapping[Rule, float], policy: Policy, format: Format) -> dict[str, float]:
-    """Each rule and each route with the time that it expires, in seconds since 1970."""
-    routes: dict[str, float] = {}
-    for rule, until in rules.items():
-        if format in rule.formats:
-            for route in (_flowspec if format == "flowspec" else _black_hole)(rule, policy):
+class BgpBackend:
+    """It writes the file that the announcer follows. Without a file, it can only render."""
+
+    def __init__(self, policy: Policy, via: Collection[Format], routes_file: Path | None) -> None:
+        self._policy, self._routes_file = policy, routes_file
+        self._formats = [each for each in BGP_FORMATS if each in via]
+
+    def can_express(self, rule: Rule) -> bool:
+        return bool(self._routes_of(rule))
+
+    def render(self, rules: Expiries, now: float) -> str:
+        return text_of_routes(self.routes(rules))
+
+    def routes(self, rules: Expiries) -> Routes:
+        routes: Routes = {}
+        for rule, until in rules.items():
+            for route in self._routes_of(rule):
                 routes[route] = max(routes.get(route, 0), until)
-    return routes
+        return routes
+
+    def _routes_of(self, rule: Rule) -> list[str]:
+        formats = set(self._formats) & set(rule.formats)
+        # FlowSpec keeps no state, and a black hole takes everything.
+        if "flowspec" in formats and rule.match.protocol is not None and not rule.match.unsolicited:
+            return list(_flowspec(rule, self._policy))
+        if "rtbh" in formats and rule.match == Match():
+            return list(_black_hole(rule, self._policy))
+        return []
+
+    def apply(self, rules: Expiries, now: float) -> dict[Rule, str]:
+        if self._routes_file is None:
+            raise InputError("BGP needs a routes file")
+        try:
+            _write_routes(self._routes_file, self.routes(rules), now)
+        except (OSError, ValueError) as error:
+            raise InputError(str(error)) from error
+        return {}
+
+
+def _write_routes(path: Path, routes: Routes, now: float) -> None:
+    """Withdrawn routes stay listed as expired, for an announcer that starts anew."""
+    before = routes_in(path.read_text("ascii", "replace")) if path.exists() else {}
+    gone = [(min(end, now - 1), route) for route, end in before.items() if route not in routes]
+    recent = sorted(each for each in gone if each[0] > now - _REMEMBERED_SECONDS)
+    remembered = {route: end for end, route in recent[-_MOST_REMEMBERED:]}
+    try:
+        with whole_file(path) as scratch:
+            scratch.write_text(text_of_routes(routes | remembered))
+            scratch.chmod(0o644)
+    except InputError:
+        if not routes and before:  # withdrawing must work on a full disk
+            path.unlink()
+        raise
 
 
 def _black_hole(rule: Rule, policy: Policy) -> Iterator[str]:

@@ -1,28 +1,82 @@
-"""Rules as a script for `nft -f`, which replaces one table of ours in a single step.
+"""The back end for nftables: a script for `nft -f` replaces one table of ours in a single step.
 
 nft has time-outs on set elements only, so each rule finds its target in a set of its own.
 """
 
 import math
+import os
+import shutil
+import subprocess
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from surgewatch.core.addresses import Prefix, parsed, text_of
+from surgewatch.core.errors import InputError
 from surgewatch.core.packet import ICMP
 from surgewatch.core.rule import PROTOCOL_NAMES, Match, Rule, flag_names, range_texts
+from surgewatch.mitigation.backends.base import Expiries
 from surgewatch.mitigation.policy import Policy
 
 LIVE_TABLE = "surgewatch"
 MANUAL_TABLE = "surgewatch_manual"
+_NFT_SECONDS = 20
 # Connection tracking puts fragments together at -400, and knows a packet's state from -200 on.
 _CHAINS = {"early": -450, "stateful": -190}
 
 
-def script(seconds_left: Mapping[Rule, float], policy: Policy, table: str) -> str:
+class NftablesBackend:
+    def __init__(self, policy: Policy, table: str = LIVE_TABLE) -> None:
+        self._policy, self._table = policy, table
+
+    def can_express(self, rule: Rule) -> bool:
+        return "nftables" in rule.formats and rule.match.protocol is not None
+
+    def render(self, rules: Expiries, now: float) -> str:
+        own = {rule: until - now for rule, until in rules.items() if self.can_express(rule)}
+        return _script(own, self._policy, self._table)
+
+    def apply(self, rules: Expiries, now: float) -> dict[Rule, str]:
+        """nft takes all or nothing, and a rule that the kernel refuses must not cost the others."""
+        with suppress(InputError):
+            _load(self.render(rules, now))
+            return {}
+        _load(self.render({}, now), "--check")
+        refused = {}
+        for rule, until in rules.items():
+            try:
+                _load(self.render({rule: until}, now), "--check")
+            except InputError as error:
+                refused[rule] = str(error)
+        _load(self.render({rule: rules[rule] for rule in rules if rule not in refused}, now))
+        return refused
+
+
+def _load(script: str, *options: str) -> None:
+    nft = shutil.which("nft", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
+    if not nft:
+        raise InputError("nft is not installed")
+    try:
+        done = subprocess.run(
+            [nft, *options, "-f", "-"],
+            input=script,
+            capture_output=True,
+            text=True,
+            timeout=_NFT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InputError(f"nft failed: {error}") from None
+    if "not permitted" in done.stderr:
+        raise InputError("nft needs the capability CAP_NET_ADMIN")
+    if done.returncode:
+        raise InputError(f"nft failed: {done.stderr.strip().partition(chr(10))[0]}")
+
+
+def _script(seconds_left: Mapping[Rule, float], policy: Policy, table: str) -> str:
     sets: list[str] = []
     chains: dict[str, list[str]] = {}
     for rule, seconds in seconds_left.items():
         pieces, name = policy.pieces_of(rule.target), f"rule_{rule.id}"
-        sets += _set(name, pieces, f" timeout {max(math.ceil(seconds), 1)}s")
+        sets += _set(name, pieces, f" timeout {max(math.ceil(round(seconds, 3)), 1)}s")
         chain = chains.setdefault("stateful" if rule.match.unsolicited else "early", [])
         chain += [
             f"# {rule.target}: {rule}; {rule.estimates}. {rule.note}".strip(),

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from surgewatch.core.columns import MEASUREMENTS
 from surgewatch.core.jit import Record, helper, record
-from surgewatch.inputs.tables.columns import MEASUREMENTS
 from surgewatch.research.meter.options import SECOND
 from surgewatch.research.meter.statistics import Bulk, Side, Statistics, end_burst
 from surgewatch.research.meter.summary import add_value, describe, mean, merge, per, variance

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from surgewatch.core import columns
 from surgewatch.core.addresses import LONGEST_TEXT, put, put_address, put_decimal
 from surgewatch.core.jit import Bytes, Records, helper, kernel
-from surgewatch.inputs.tables import columns
 from surgewatch.research.meter.features import IS_WHOLE
 from surgewatch.research.meter.output import Block, Identities, Identity
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from surgewatch.core.columns import MEASUREMENTS
 from surgewatch.core.jit import Record, Records, helper, kernel, record
 from surgewatch.core.packet import Packet
-from surgewatch.inputs.tables.columns import MEASUREMENTS
 from surgewatch.research.meter.features import IS_WHOLE, ROW, fill_row
 from surgewatch.research.meter.options import MeterOptions
 from surgewatch.research.meter.statistics import time_of

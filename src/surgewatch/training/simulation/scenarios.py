@@ -89,7 +89,7 @@ class Scenario:
 
 
 @dataclass(frozen=True)
-class Traffic:
+class SimulatedTraffic:
     simulated: SimulatedPackets
     attacks: list[Attack]
     host: int
@@ -114,7 +114,7 @@ def random_scenario(
     return Scenario(flows, attacks, view, traffic.is_network)
 
 
-def random_traffic(random: RandomSource, view: View, attacked: bool) -> Traffic:
+def random_traffic(random: RandomSource, view: View, attacked: bool) -> SimulatedTraffic:
     """With no attack that the view could not show."""
     boost = max(view.sampling_rate / random.between(8, _MOST_THINNING), 1)
     seconds = random.scale(0.02, 1) if random.chance(0.12) else random.scale(2, 90)
@@ -144,7 +144,7 @@ def random_traffic(random: RandomSource, view: View, attacked: bool) -> Traffic:
     victims = any_of(random, first, first + hosts) if is_network else always(host)
     streams += [attack.stream(random, victims, not view.inbound_only) for attack in attacks]
     simulated = joined(list(packets_of(random, streams, seconds)))
-    return Traffic(simulated, attacks, host, is_network, boost)
+    return SimulatedTraffic(simulated, attacks, host, is_network, boost)
 
 
 def flash_crowd(random: RandomSource) -> Flows:
@@ -165,7 +165,7 @@ def flash_crowd(random: RandomSource) -> Flows:
     return after_silence(random, flows, random.chance(0.5))
 
 
-def small_talk(random: RandomSource) -> Flows:
+def unanswered_trickle(random: RandomSource) -> Flows:
     """The slow, unanswered traffic that small networks are full of."""
     view = replace(View.random(random), sampling_rate=1)
     load, host = (
@@ -173,8 +173,8 @@ def small_talk(random: RandomSource) -> Flows:
         int(random.rng.integers(1 << 24, 1 << 32)),
     )
     is_stream = random.chance(0.6)
-    connection = legitimate.unheard(random, always(host), is_stream)
-    streams = [load.varied(load.stream(connection, random.scale(6, 400 if is_stream else 20)))]
+    activity = legitimate.unheard(random, always(host), is_stream)
+    streams = [load.varied(load.stream(activity, random.scale(6, 400 if is_stream else 20)))]
     streams += [load.role(always(host), random.scale(0.3, 30)) for _ in range(random.pick(0, 1, 2))]
     simulated = joined(list(packets_of(random, streams + load.noise(host), seconds)))
     flows = view.of(random, flows_of(as_packets(simulated)), simulated["destination"] == host)
@@ -202,6 +202,33 @@ def sudden_flood(random: RandomSource) -> Flows:
     flows["tag"] = simulated["attack"]
     flows = view.of(random, flows, simulated["destination"] == host, boost)
     return after_silence(random, flows, random.chance(0.5))
+
+
+def minor_floods(random: RandomSource) -> Flows:
+    """Up to three vectors, each a small part of what a busy server receives."""
+    view = View.random(random) if random.chance(0.3) else View(inbound_only=random.chance(0.2))
+    view = replace(view, sampling_rate=min(view.sampling_rate, 4))
+    legitimate_pps = random.scale(1000, 20_000)
+    end = min(2 * _PACKET_BUDGET / legitimate_pps, 20)
+    load, host = Load(random, end), int(random.rng.integers(1 << 24, 1 << 32))
+    visits = legitimate.connections(
+        random, crowd(random, 200, 50_000), always(host), largest=random.scale(500, 20_000)
+    )
+    streams = [load.stream(visits, legitimate_pps)]
+    streams += [
+        load.role(always(host), random.scale(10, legitimate_pps)) for _ in range(random.pick(0, 1))
+    ]
+    start = random.between(0.2, 0.7) * end if random.chance(0.8) else 0
+    vectors = {name: weight for name, weight in _VECTORS.items() if name not in STATEFUL}
+    vectors[VectorName.SYN_FLOOD] *= 3
+    for _ in range(random.weighted({0: 2, 1: 2, 2: 4, 3: 1})):
+        pps = max(legitimate_pps * random.scale(0.03, 0.5), 100)
+        attack = Attack(random.weighted(vectors), pps, start, end)
+        streams.append(attack.stream(random, always(host), not view.inbound_only))
+    simulated = joined(list(packets_of(random, streams + load.noise(host), end)))
+    flows = flows_of(as_packets(simulated))
+    flows["tag"] = simulated["attack"]
+    return view.of(random, flows, simulated["destination"] == host)
 
 
 def after_silence(

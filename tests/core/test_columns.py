@@ -1,6 +1,6 @@
 import pytest
 
-from surgewatch.inputs.tables.columns import IDENTIFIERS, MEASUREMENTS, standard_name
+from surgewatch.core.columns import IDENTIFIERS, MEASUREMENTS, standard_name
 
 
 @pytest.mark.parametrize("name", [*IDENTIFIERS, *MEASUREMENTS])

@@ -1,0 +1,101 @@
+"""What the classifier says of one window. It is all that the incident tracker sees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.core.addresses import Prefix
+from surgewatch.core.evidence import AttackSamples
+from surgewatch.core.flow import FLOW
+from surgewatch.core.jit import Record, Records, record
+
+# The levels of targets.
+HOST = 0
+SUBNET = 1
+NETWORK = 2
+IPV4_HOST_BITS = (0, 8, 16)
+IPV6_HOST_BITS = (0, 64, 80)
+
+# A record that a target received, and its connection as it stood when the window closed.
+# "In" is toward the target.
+SAMPLE = record(
+    flow=FLOW,
+    connection_id=np.uint64,
+    gap_seconds=np.float32,  # since the record before it, in the same direction
+    age_seconds=np.float32,
+    idle_seconds=np.float32,
+    packets_in=np.float32,
+    packets_out=np.float32,
+    payload_in=np.float32,
+    payload_out=np.float32,
+    flags_in=np.uint8,  # TCP flags so far, with the two bits below
+    flags_out=np.uint8,
+    turns=np.uint8,  # how often the side that sends payload has changed
+    traffic_class=np.uint8,
+    is_present=np.bool_,  # a window may have fewer samples than room for them
+    target_began=np.bool_,
+    target_spoke_first=np.bool_,  # in an earlier connection between the two addresses
+    is_new_peer=np.bool_,
+    awaits_answer=np.bool_,
+)
+Sample = Record
+Samples = Records
+# In a connection's flags, ACK stands for an acknowledgement that is no SYN-ACK.
+SYNACK = 32
+ZERO_WINDOW = 64
+
+
+@dataclass(frozen=True)
+class AttackTraffic:
+    """The part of a window that belongs to the attack. Volumes have the sampling undone."""
+
+    start_ns: int
+    end_ns: int
+    """Both by the input's own times."""
+    window_seconds: float
+    pps: float
+    ip_bytes: float
+    new_sources: float
+    new_connections: float
+    is_sampled: bool
+    has_aggregates: bool
+    """The window holds flow records, and not only single packets."""
+    samples: Samples
+    """Those that the model marked."""
+    packets: NDArray[np.float64]
+    """What each of them stands for. It is 0 for one that only shows the state of a connection."""
+    attack_samples: AttackSamples
+    class_pps: NDArray[np.float64]
+    """All of the window's traffic, by traffic class."""
+    baseline_pps: NDArray[np.float32] | None
+    features: NDArray[np.float32]
+    """The model's input. The tracker does not read it, but keeps it for reasons and for `adapt`."""
+
+
+@dataclass(frozen=True)
+class WindowVerdict:
+    target: Prefix
+    level: int
+    closed_ns: int
+    """By the detector's time."""
+    log_odds: float
+    attack: AttackTraffic | None
+    """None for a window that is clean again, after a suspect one."""
+
+
+def _length_at(target: Prefix, level: int) -> int:
+    host_bits = IPV4_HOST_BITS if target.version == 4 else IPV6_HOST_BITS
+    return target.max_prefixlen - host_bits[level]
+
+
+def level_of(target: Prefix) -> int:
+    """The lowest level at which one target covers it."""
+    if target.prefixlen == target.max_prefixlen:
+        return HOST
+    return SUBNET if target.prefixlen >= _length_at(target, SUBNET) else NETWORK
+
+
+def enclosing(target: Prefix, level: int) -> Prefix:
+    """The subnet or network around a target, or the target itself if that is wider."""
+    return target.supernet(new_prefix=min(_length_at(target, level), target.prefixlen))

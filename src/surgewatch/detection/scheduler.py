@@ -1,0 +1,78 @@
+"""Feeds the aggregators tick by tick. Training and detection both come through here."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from surgewatch.core import tuning
+from surgewatch.core.addresses import PrefixSet
+from surgewatch.core.flow import Flows
+from surgewatch.core.hashing import Key
+from surgewatch.detection.aggregator import Aggregator
+from surgewatch.detection.clock import Clock, Tick
+from surgewatch.detection.partitions import Steerings, steerings_of
+
+Assignment = Sequence[Collection[int]]
+"""The partitions of each worker."""
+ONE_WORKER: Assignment = (range(tuning.PARTITIONS),)
+
+
+class Scheduler:
+    """At each tick that it yields, the caller closes the windows of all its aggregators."""
+
+    def __init__(
+        self,
+        key: Key,
+        protected: PrefixSet | None = None,
+        targets: int = tuning.MAX_TARGETS,
+        assignment: Assignment = ONE_WORKER,
+    ) -> None:
+        self._key = key
+        self._protected = protected or PrefixSet([])
+        self._targets = targets
+        self._assignment = assignment
+        self.clock = Clock()
+        self.aggregators = self._new_aggregators()
+        self._earlier_totals: Counter[str] = Counter()
+
+    def _new_aggregators(self) -> list[Aggregator]:
+        return [Aggregator(self._key, own, self._targets) for own in self._assignment]
+
+    def steerings_of(self, flows: Flows) -> Steerings:
+        return steerings_of(flows, self._key, self._protected.ranges)
+
+    def add(self, flows: Flows, steerings: Steerings | None = None) -> Iterator[Tick]:
+        steerings = self.steerings_of(flows) if steerings is None else steerings
+        start = 0
+        while start < len(flows):
+            end = self.clock.stamp(steerings, start)
+            for aggregator in self.aggregators if end > start else ():
+                aggregator.add(flows, steerings, start, end, self.clock.offset_ns)
+            if end < len(flows):
+                yield from self.advance(int(steerings["time_ns"][end]))
+            start = end
+
+    def advance(self, input_ns: int) -> Iterator[Tick]:
+        clock = self.clock
+        if clock.has_restarted(input_ns):
+            yield clock.last_tick()
+            clock.restart(input_ns)
+            self._earlier_totals = self.totals()
+            self.aggregators = self._new_aggregators()
+        for tick in clock.move_to(input_ns):
+            yield tick
+            if not self.has_open_windows:
+                clock.skip_toward(input_ns)
+        for aggregator in self.aggregators:
+            aggregator.totals["started_ns"] = clock.started_ns
+
+    @property
+    def has_open_windows(self) -> bool:
+        return any(aggregator.totals["open_windows"] for aggregator in self.aggregators)
+
+    def totals(self) -> Counter[str]:
+        totals = self._earlier_totals.copy()
+        for aggregator in self.aggregators:
+            totals.update(
+                dict(zip(aggregator.totals.dtype.names, aggregator.totals.item(), strict=True))
+            )
+        return totals

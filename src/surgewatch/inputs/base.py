@@ -1,0 +1,28 @@
+"""What every input has in common."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from surgewatch.core.flow import Flows
+from surgewatch.core.progress import Progress
+
+
+class Input(Protocol):
+    def batches(self) -> Iterator[Flows]:
+        """Flow records in the order of their arrival, each batch the caller's to keep.
+
+        Files give all that they hold. Live feeds give what has come since the last call.
+        """
+        ...
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user has said about some files."""
+
+    exports: bool = False
+    sampling_rate: int = 1
+    time_format: str | None = None
+    ray: str | None = None
+    progress: Progress | None = None

@@ -1,0 +1,23 @@
+"""Captured packets as the detector's input."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from surgewatch.core.flow import Flows, flows_of
+from surgewatch.inputs.base import ReadOptions
+from surgewatch.inputs.pcap.capture import Captures
+from surgewatch.inputs.summary import InputSummary
+
+
+class CaptureInput:
+    def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
+        self._captures = Captures(given, options.progress)
+        self._options, self._summary = options, summary
+        summary.inputs = self._captures.paths
+
+    def batches(self) -> Iterator[Flows]:
+        captures, ray = self._captures, self._options.ray
+        for packets in captures.batches() if ray is None else captures.batches_from(ray):
+            yield flows_of(packets, self._options.sampling_rate)
+        captures.notes.log_counts()
+        self._summary.remarks += captures.notes.remarks

@@ -1,0 +1,43 @@
+"""The back ends for the formats that the user has chosen."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from surgewatch.core.rule import Format
+from surgewatch.mitigation.backends.base import Backend
+from surgewatch.mitigation.backends.bgp import BGP_FORMATS, BgpBackend
+from surgewatch.mitigation.backends.nftables import MANUAL_TABLE, NftablesBackend
+from surgewatch.mitigation.policy import Policy
+
+
+@dataclass(frozen=True)
+class BackendChoice:
+    """It is stored, so that a later start can clear what its own settings no longer name."""
+
+    via: tuple[Format, ...] = ()
+    routes_file: str | None = None
+
+    @classmethod
+    def of(cls, policy: Policy, routes_file: Path | None) -> "BackendChoice":
+        if policy.mode == "propose":
+            return cls()
+        return cls(policy.via, str(routes_file) if set(policy.via) & set(BGP_FORMATS) else None)
+
+    def without(self, other: "BackendChoice") -> "BackendChoice":
+        routes_file = None if self.routes_file == other.routes_file else self.routes_file
+        return BackendChoice(tuple(set(self.via) - set(other.via)), routes_file)
+
+    def backends(self, policy: Policy) -> list[Backend]:
+        backends: list[Backend] = []
+        if "nftables" in self.via:
+            backends.append(NftablesBackend(policy))
+        if self.routes_file:
+            backends.append(BgpBackend(policy, self.via, Path(self.routes_file)))
+        return backends
+
+
+def backend_for_text(format: Format, policy: Policy) -> Backend:
+    """For rules that the user loads by hand."""
+    if format == "nftables":
+        return NftablesBackend(policy, MANUAL_TABLE)
+    return BgpBackend(policy, (format,), None)

@@ -1,0 +1,114 @@
+"""Targets with suspect windows, and when those are enough for an alarm.
+
+A suspect's score is a cumulative sum of log-odds (Page's CUSUM): one clear window raises the alarm,
+and doubtful ones must follow each other.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from surgewatch.core import tuning
+from surgewatch.core.addresses import Prefix
+from surgewatch.core.units import NANOSECONDS
+from surgewatch.core.verdict import HOST, NETWORK, AttackTraffic, WindowVerdict
+from surgewatch.tracking.carpets import narrowest
+from surgewatch.tracking.open_incident import OpenIncident
+
+
+@dataclass
+class _Suspect:
+    incident: OpenIncident
+    level: int
+    first_verdict_ns: int
+    score: float = 0
+
+
+class Suspects:
+    def __init__(self, has_own_verdict: Callable[[Prefix], bool]) -> None:
+        self._has_own_verdict = has_own_verdict
+        self._by_target: dict[Prefix, _Suspect] = {}
+
+    def __contains__(self, target: Prefix) -> bool:
+        return target in self._by_target
+
+    def raise_score(self, verdict: WindowVerdict, attack: AttackTraffic) -> OpenIncident:
+        """Returns the sum that the verdict is to be added to."""
+        if verdict.target not in self._by_target:
+            incident = OpenIncident(verdict, attack)
+            self._by_target[verdict.target] = _Suspect(incident, verdict.level, verdict.closed_ns)
+        suspect = self._by_target[verdict.target]
+        suspect.score = max(suspect.score + _windows_in(attack) * _score_of(verdict), 0)
+        return suspect.incident
+
+    def lower_score(self, verdict: WindowVerdict) -> None:
+        if suspect := self._by_target.get(verdict.target):
+            suspect.score += _score_of(verdict)
+            if suspect.score <= 0:
+                del self._by_target[verdict.target]
+
+    def take(self, target: Prefix) -> OpenIncident | None:
+        suspect = self._by_target.pop(target, None)
+        return suspect.incident if suspect else None
+
+    def expire(self, now_ns: int) -> None:
+        self._by_target = {
+            target: suspect
+            for target, suspect in self._by_target.items()
+            if now_ns - suspect.incident.last_verdict_ns <= tuning.SUSPECT_TIMEOUT_NS
+        }
+        if len(self._by_target) > tuning.MAX_SUSPECTS:
+            ranked = sorted(self._by_target.items(), key=lambda item: -item[1].score)
+            self._by_target = dict(ranked[: tuning.MAX_SUSPECTS])
+
+    def take_alarms(self, now_ns: int, is_last: bool) -> list[OpenIncident]:
+        """`is_last` if the input has ended, so that no more windows can add up."""
+        alarms = {}
+        for target, suspect in self._by_target.items():
+            if not (_is_clear(suspect) or (is_last and _is_likely(suspect, now_ns))):
+                continue
+            if narrowed := self._attacked_part(suspect, now_ns, is_last):
+                suspect.incident.target = narrowed
+                alarms[target] = suspect.incident
+        for target in alarms:
+            del self._by_target[target]
+        return list(alarms.values())
+
+    def _attacked_part(self, suspect: _Suspect, now_ns: int, is_last: bool) -> Prefix | None:
+        """None for a prefix whose attack may yet turn out to be on a few hosts of it."""
+        if suspect.level == HOST:
+            return suspect.incident.target
+        hosts = [each for each in suspect.incident.hosts.quiet if not self._has_own_verdict(each)]
+        waited_seconds = (now_ns - suspect.first_verdict_ns) / NANOSECONDS
+        has_waited = is_last or waited_seconds > tuning.LONGEST_WINDOW_SECONDS
+        needed = tuning.SPREAD_HOSTS if has_waited else tuning.PLAIN_SPREAD_HOSTS
+        return narrowest(hosts) if len(hosts) >= needed[suspect.level] else None
+
+
+def _score_of(verdict: WindowVerdict) -> float:
+    weight = tuning.SLICE_WEIGHT if verdict.level == NETWORK else 1
+    return weight * (verdict.log_odds - tuning.DRIFT_LOG_ODDS)
+
+
+def _windows_in(attack: AttackTraffic) -> float:
+    """A router's burst can hold several windows' worth, and its next may be a minute away."""
+    if not attack.has_aggregates:
+        return 1
+    by_time = attack.window_seconds / tuning.BURST_WINDOW_SECONDS
+    by_sources = attack.new_sources / tuning.BURST_WINDOW_SOURCES
+    return min(max(min(by_time, by_sources), 1), tuning.MAX_BURST_WINDOWS)
+
+
+def _is_clear(suspect: _Suspect) -> bool:
+    if suspect.score < tuning.ALARM_SCORE:
+        return False
+    return suspect.incident.volume.packets >= tuning.ALARM_PACKETS
+
+
+def _is_likely(suspect: _Suspect, now_ns: int) -> bool:
+    incident = suspect.incident
+    return (
+        suspect.score >= tuning.FINAL_ALARM_SCORE
+        and incident.volume.packets >= tuning.FINAL_ALARM_PACKETS
+        and incident.mean_pps >= tuning.MIN_PPS
+        and now_ns - incident.last_verdict_ns <= tuning.TICK_NS
+    )
