@@ -18,6 +18,7 @@ lint: $(VENV)/.development
 
 reference: $(VENV)/.product
 	$(BIN)/python -c 'from surgewatch.cli import app; print(app.generate_docs())' > docs/commands.md
+	$(BIN)/python -m training.feature_page > docs/features.md
 
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
