@@ -54,7 +54,7 @@ class Traffic:
         flows["sampling_rate"] = flows["packets"] = 1
         flows["protocol"] = 6 if flags else 58 if protocol == 1 and self.ipv6 else protocol
         flows["flags"] = sum(1 << "FSRPA".index(flag) for flag in flags or "")
-        flows["payload_bytes"], flows["window"] = payload, 14_600
+        flows["payload_bytes"], flows["tcp_window"] = payload, 14_600
         flows["ip_bytes"] = flows["payload_bytes"] + (40 if flags else 28) + 20 * self.ipv6
         for name, value in fields.items():
             flows[name] = value

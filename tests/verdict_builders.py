@@ -14,6 +14,7 @@ _FLAGS = {
     TrafficClass.TCP_SYN: SYN,
     TrafficClass.TCP_SYNACK: SYN | ACK,
     TrafficClass.TCP_RESET: RST,
+    TrafficClass.TCP_STRAY: ACK,
 }
 
 

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -24,7 +24,7 @@ from pydantic import (
 from surgewatch.core.addresses import Endpoint, Prefix, longest_match, parsed
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Severity
-from surgewatch.core.rule import Format
+from surgewatch.core.rule import BGP_FORMATS, RuleFormat
 from surgewatch.core.units import MAX_SAMPLING_RATE
 from surgewatch.mitigation.policy import Mode, Policy
 
@@ -122,7 +122,7 @@ class Webhook(Alert):
 
 class Response(Section):
     mode: Mode = Policy.mode
-    via: Annotated[list[Format], Listed] = ["nftables"]
+    via: Annotated[list[RuleFormat], Listed] = ["nftables"]
     routes_file: Path | None = None
     severity: Severity = Policy.automatic_severity
     never_mitigate: Annotated[list[PrefixField], Listed] = []
@@ -137,10 +137,10 @@ class Response(Section):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.mode != "propose" and set(self.via) - {"nftables"} and not self.routes_file:
+        if self.mode != "propose" and set(self.via) & set(BGP_FORMATS) and not self.routes_file:
             raise ValueError("BGP needs routes_file: the file that 'surgewatch exabgp' reads")
         if self.mode != "propose" and not self.via:
-            raise ValueError("via must name nftables, flowspec or rtbh")
+            raise ValueError(f"via must name one of {', '.join(get_args(RuleFormat))}")
         if max(map(int, self.rtbh_community.split(":"))) > 0xFFFF:
             raise ValueError("each half of rtbh_community is at most 65535")
         return self

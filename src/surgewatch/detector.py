@@ -175,7 +175,7 @@ class Detector:
             incident.reasons = reasons_for(incident.clearest.features, self._classifier)
             incident.explained_log_odds = incident.clearest_log_odds
         return evidence_of(
-            incident.attack_samples(tuning.SAMPLE_FADING if self._updates else 1),
+            incident.take_attack_samples(tuning.SAMPLE_FADING if self._updates else 1),
             self.baselines(incident.target),
             incident.start_ns + tick.offset_ns,
             np.stack(incident.windows).view(_NAMED_FEATURES)[..., 0],

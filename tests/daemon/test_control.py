@@ -12,6 +12,7 @@ REQUESTS = [
     b"null",
     b"{}",
     b'{"action": "withdraw"}',
+    b'{"action": "resume", "names": ["ID"]}',
     b'{"action": ["approve"], "names": []}',
     b'{"action": "approve", "names": "ID"}',
     b'{"action": "approve", "names": [["ID"]]}',

@@ -139,8 +139,13 @@ def test_marking_migrates_unless_the_older_service_still_runs(state):
     assert surgewatch.incidents(state, name)[0].is_attack
 
 
+def test_damaged_baselines_cost_nothing_else(state):
+    query(state, "UPDATE baselines SET npy = substr(npy, 1, 1500)")
+    assert contents(state) == EXPECTED
+
+
 def test_a_migration_that_fails_changes_nothing(state):
-    query(state, "UPDATE baselines SET npy = x'00'")
+    query(state, "UPDATE enforcement SET body = '[{'")
     with pytest.raises(surgewatch.InputError, match="damaged"):
         Store(state)
     assert query(state, "PRAGMA user_version") == [(1,)]

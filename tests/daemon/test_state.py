@@ -103,6 +103,17 @@ def test_after_a_long_stop_an_attack_is_a_new_incident():
     assert (event.kind, event.incident.id) == ("start", "new")
 
 
+def test_after_a_restart_a_host_does_not_take_over_the_carpet_around_it():
+    carpet = replace(an_incident(), id="carpet", target="203.0.0.0/16")
+    announced = AnnouncedIncidents([carpet], carpet.end.timestamp() + 5, Policy())
+    ((host, _),) = announced.enter(Event("start", an_incident()))
+    ((again, _),) = announced.enter(
+        Event("start", replace(carpet, id="new", target="203.0.0.0/17"))
+    )
+    assert (host.kind, host.incident.target) == ("start", an_incident().target)
+    assert (again.kind, again.incident.id) == ("update", "carpet")
+
+
 def test_an_absorbed_incident_ends_and_names_its_successor():
     announced_incidents, wide = (
         AnnouncedIncidents([], 0, Policy()),

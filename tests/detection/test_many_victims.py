@@ -53,6 +53,13 @@ def test_a_carpet_on_the_first_address_of_many_ipv6_subnets_names_their_prefix(s
     assert incident.packets == pytest.approx(36_000, rel=0.15)
 
 
+def test_no_host_stands_out_from_a_sampled_carpet_by_luck():
+    traffic = Traffic(ipv6=True)
+    hosts = traffic.rng.integers(64, size=25 * 60) << 8 | 1
+    traffic.amplification(0, 60, 25, hosts, sampling_rate=1000)
+    assert list(with_rules(traffic.flows())) == ["2001:db8::/58"]
+
+
 @pytest.mark.parametrize(
     ("ipv6", "first", "count", "prefix"),
     [(True, 0x30000, 65_536, "2001:db8:0:300::/56"), (False, 0x4000, 16_384, "203.0.64.0/18")],

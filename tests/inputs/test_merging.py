@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import surgewatch
 from surgewatch.core.remarks import Remarks
 from surgewatch.inputs import merging
-from surgewatch.inputs.merging import TimedFile, merged
+from surgewatch.inputs.merging import TimedFile, interleaved
 from surgewatch.inputs.tables import nfdump, nfdump_text
 from tests.export_builders import capture_of, sflow
 from tests.live import reflected
@@ -31,7 +31,7 @@ def file_of(number, times, size, opened):
 @given(st.lists(st.lists(st.integers(0, 300), max_size=60), max_size=6), st.integers(1, 25))
 def test_every_record_comes_once_and_in_order(contents, size):
     files = [file_of(n, sorted(times), size, set()) for n, times in enumerate(contents)]
-    found = np.concatenate([np.empty(0, TIMED), *merged(files, "time", Remarks())])
+    found = np.concatenate([np.empty(0, TIMED), *interleaved(files, "time", Remarks())])
     assert sorted(found.tolist()) == sorted((t, n) for n, ts in enumerate(contents) for t in ts)
     assert found["time"].tolist() == sorted(found["time"].tolist())
 
@@ -41,7 +41,7 @@ def test_only_files_whose_time_has_come_are_open_and_no_more_than_the_limit(monk
     for spacing, most in ((50, 3), (0, 5)):
         opened = set()
         files = [file_of(n, range(spacing * n, spacing * n + 100), 10, opened) for n in range(20)]
-        assert max(len(opened) for _ in merged(files, "time", Remarks())) <= most
+        assert max(len(opened) for _ in interleaved(files, "time", Remarks())) <= most
 
 
 def flood(start, end, pps, seed=0):
@@ -111,3 +111,20 @@ def test_a_true_restart_is_said(save):
     detection = surgewatch.detect(save(pcap(flood(7200, 7203, 500) + flood(0, 3, 500), link=1)))
     assert [round(each.start.timestamp() - START) for each in detection] == [7200, 0]
     assert "another recording" in detection.survey.remarks[0]
+
+
+@pytest.mark.parametrize("wrong", [0, 2000])
+def test_one_wrong_time_in_overlapping_files_changes_nothing(save, wrong):
+    frames = flood(0, 8, 500)
+    frames[wrong] = 86_400, frames[wrong][1]
+    paths = [save(pcap(frames, link=1), "a"), save(pcap(flood(0, 8, 500, 1), link=1), "b")]
+    incident, remarks = the_incident(paths)
+    assert (incident.packets, incident.peak_pps) == pytest.approx((8000, 1000), rel=0.02)
+    assert "runs back" not in remarks
+
+
+def test_a_file_keeps_its_step_back_beside_another_file(save):
+    stepping = save(pcap(flood(0, 25, 200) + flood(5, 30, 200), link=1), "a")
+    incident, remarks = the_incident([stepping, save(pcap(flood(3, 4, 1), link=1), "b")])
+    assert incident.peak_pps < 300
+    assert "runs back" in remarks

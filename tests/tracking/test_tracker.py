@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from surgewatch.core import tuning
+from surgewatch.core.addresses import contains, parsed
 from surgewatch.core.traffic_class import TrafficClass
 from surgewatch.tracking.updates import UpdateSchedule
 from tests.verdict_builders import Tracked, verdict
@@ -67,12 +68,12 @@ def test_many_neighbours_under_a_like_load_are_one_carpet(hosts, pps, prefix):
 @pytest.mark.parametrize("order", ["victim first", "together", "carpet first"])
 @pytest.mark.parametrize("is_thin", [True, False])
 def test_a_heavy_host_keeps_its_own_incident_inside_a_carpet(order, is_thin):
-    heavy, tracked = verdict(VICTIM, 20_000), Tracked()
+    victim, tracked = verdict(VICTIM, 20_000), Tracked()
     carpet = [verdict(f"203.0.113.{n}", 200) for n in range(7, 256, 4)]
     carpet = [thin_carpet()] if is_thin else carpet
     if order != "together":
-        tracked.run(2, *([heavy] if order == "victim first" else carpet))
-    incidents = dict(tracked.run(3, heavy, *carpet[not is_thin :]).incidents())
+        tracked.run(2, *([victim] if order == "victim first" else carpet))
+    incidents = dict(tracked.run(3, victim, *carpet[not is_thin :]).incidents())
     assert sorted(incidents) == ["203.0.113.0/24", VICTIM]
     assert incidents[VICTIM].peak_pps == 20_000
     assert incidents["203.0.113.0/24"].peak_pps < 15_000
@@ -85,6 +86,73 @@ def test_a_carpet_that_grows_tenfold_stays_one_incident():
     tracked.run(2, *(verdict(each, 20_000) for each in hosts))
     assert len(tracked.started()) == 1
     assert tracked.targets() == ["203.0.113.0/24"]
+
+
+def heavy(hosts, pps=20_000):
+    return [verdict(host, pps) for host in hosts]
+
+
+@pytest.mark.parametrize(
+    ("victims", "light"),
+    [
+        ([f"203.0.{subnet}.{host}" for subnet in (0, 7) for host in range(10, 14)], []),
+        ([f"203.0.{n % 16}.{n}" for n in range(130)], []),
+        (
+            [f"203.0.{n % 16}.{6 * n}" for n in range(40)],
+            [f"203.0.{subnet}.{host}" for subnet in (0, 7) for host in (1, 101, 201, 251)],
+        ),
+    ],
+)
+def test_heavy_victims_are_never_grouped_too_widely_for_rules(victims, light):
+    targets = [
+        parsed(each) for each in Tracked().run(3, *heavy(victims), *heavy(light, 200)).targets()
+    ]
+    narrow = [each for each in targets if each.prefixlen >= 22]
+    assert all(any(contains(each, parsed(victim)) for each in narrow) for victim in victims)
+
+
+def test_heavy_victims_stand_out_from_a_carpet_that_they_outnumber():
+    victims = [f"203.0.{n}.7" for n in range(40)]
+    carpet = verdict("203.0.0.0/16", 2000, hosts=[f"203.0.{12 * n}.9" for n in range(20)])
+    targets = Tracked().run(20, *heavy(victims, 50_000), *[carpet] * 4).targets()
+    assert targets == sorted([*victims, "203.0.0.0/16"])
+
+
+def test_hundreds_of_heavy_hosts_are_one_incident_however_wide():
+    hosts = [f"203.0.{n % 16}.{n // 16 * 7}" for n in range(512)]
+    assert Tracked().run(2, *heavy(hosts)).targets() == ["203.0.0.0/20"]
+
+
+def test_a_carpet_that_has_paused_takes_in_its_next_pulse_but_no_lone_victim():
+    carpet = heavy([f"203.0.113.{n}" for n in range(0, 256, 4)], 5000)
+    assert Tracked().run(3, *carpet).run(60).run(3, *carpet).targets() == ["203.0.113.0/24"]
+    later = Tracked().run(3, *carpet).run(60).run(3, verdict("203.0.113.8", 5000))
+    assert later.targets() == ["203.0.113.0/24", "203.0.113.8"]
+
+
+def test_another_vector_on_one_host_stands_out_but_not_on_the_whole_carpet():
+    hosts = [f"203.0.113.{n}" for n in range(3, 256, 4)]
+    acks = [verdict(host, 200, sends=TrafficClass.TCP_STRAY) for host in hosts]
+    tracked = Tracked().run(3, *heavy(hosts, 200)).run(3, acks[1], *heavy(hosts[2:], 200))
+    assert tracked.targets() == ["203.0.113.0/24", VICTIM]
+    assert len(Tracked().run(3, *heavy(hosts, 200)).run(3, *acks).started()) == 1
+
+
+@pytest.mark.parametrize(("after_pps", "seconds"), [(3000, 200), (200, 170)])
+def test_a_small_attack_after_a_large_one_keeps_the_incident_open(after_pps, seconds):
+    tracked = Tracked().run(10, verdict(VICTIM, 10**6)).run(200, verdict(VICTIM, after_pps))
+    ((_, incident),) = tracked.incidents()
+    assert incident.packets - 10**7 == pytest.approx(after_pps * seconds, rel=0.01)
+
+
+def test_replies_are_excused_only_by_a_recent_attack_on_that_host_that_could_cause_them():
+    replies = verdict(OTHER, 50_000, source=VICTIM, sends=TrafficClass.TCP_SYNACK)
+    long_ago = Tracked().run(1, verdict(VICTIM, 10_000)).run(30, verdict(VICTIM, 600))
+    resets = Tracked().run(3, verdict(VICTIM, 50_000, sends=TrafficClass.TCP_RESET))
+    in_a_carpet = Tracked().run(3, *heavy([f"203.0.113.{n}" for n in range(256)], 240))
+    for tracked in (long_ago, resets, in_a_carpet):
+        assert OTHER in tracked.run(1, replies).targets()
+    assert Tracked().run(3, verdict(VICTIM, 50_000)).run(30).run(1, replies).targets() == [VICTIM]
 
 
 def test_a_few_wrong_marks_do_not_widen_a_carpet():

@@ -21,7 +21,7 @@ from surgewatch.core.remarks import Remarks
 from surgewatch.daemon.storage.store import FILE_NAME
 from surgewatch.detection.classifier import TrafficModel
 from surgewatch.inputs.base import ReadOptions
-from surgewatch.inputs.formats import holds_cic_tables, open_files
+from surgewatch.inputs.formats import kind_of, open_files
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.tables.labels import NO_LABEL, Labels
 from surgewatch.inputs.tables.reader import Tables
@@ -62,7 +62,7 @@ def adapt(
     files = [path for given in (normal, attacks) if given for path, _ in find_files(given)]
     files += folder.glob(f"{FILE_NAME}*") if folder else ()
     check_output(Path(output), [*files, *([Path(model)] if model else [])])
-    kind = kind or ("table" if folder is None and holds_cic_tables(normal) else "traffic")
+    kind = kind or ("table" if folder is None and kind_of(normal) == "cic tables" else "traffic")
     notes, labels = Remarks(), Labels(benign_labels, attack_labels)
 
     def read(path: Path) -> tuple[str, Flows]:

@@ -13,7 +13,7 @@ from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import new_key
 from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity, iso_time, moment
 from surgewatch.core.progress import Progress
-from surgewatch.core.rule import Format
+from surgewatch.core.rule import RuleFormat
 from surgewatch.core.timeline import Timeline
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.wording import counted, duration, listed
@@ -43,10 +43,11 @@ class Detection(Iterator[Incident]):
     def __next__(self) -> Incident:
         return next(self._incidents)
 
-    def rules(self, format: Format) -> str:
+    def rules(self, format: RuleFormat) -> str:
         """Take all incidents that are left, and return their rules, ready to load."""
-        if format not in get_args(Format):
-            raise InputError(f"there is no format '{format}'; choose nftables, flowspec or rtbh")
+        if format not in get_args(RuleFormat):
+            choices = ", ".join(get_args(RuleFormat))
+            raise InputError(f"there is no format '{format}'; choose one of {choices}")
         found, enough = list(self), SEVERITIES[SEVERITIES.index(self._least) :]
         mild = "".join(
             f"# {each.target}: No rule, as the settings ask for severity {self._least}.\n"

@@ -13,7 +13,7 @@ from surgewatch.core.flow import Flows
 from surgewatch.core.remarks import Remarks
 from surgewatch.core.wording import counted, some_of
 from surgewatch.daemon.storage.store import Store, readable
-from surgewatch.inputs.formats import holds_cic_tables
+from surgewatch.inputs.formats import kind_of
 from surgewatch.inputs.pcap.capture import is_capture
 from surgewatch.inputs.sources import first_bytes
 from surgewatch.inputs.tables.labels import NO_LABEL, Kind, Labels
@@ -51,7 +51,7 @@ def first_records(path: Path, batches: Iterator[Flows], notes: Remarks) -> Flows
 
 def refuse_labelled_attacks(path: Path, labels: Labels) -> None:
     """A traffic model takes all of a benign input as normal, whatever its rows' labels."""
-    if not (path.is_file() or path.is_dir()) or not holds_cic_tables([path]):
+    if not (path.is_file() or path.is_dir()) or kind_of([path]) != "cic tables":
         return
     for table in Tables(path, ()):
         for frame in table.batches if LABEL in table.spellings else ():

@@ -20,7 +20,7 @@ from surgewatch.cli.options import (
 )
 from surgewatch.cli.terminal import progress_bar, results_alone
 from surgewatch.core.incident import Event
-from surgewatch.core.rule import Format
+from surgewatch.core.rule import RuleFormat
 from surgewatch.report.incident_text import headline_of, summary_of
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def detect(
     exports: Exports = False,
     sampling_rate: int = 1,
     time_format: TimeFormat = None,
-    rules: Format | None = None,
+    rules: RuleFormat | None = None,
     config: Path | None = None,
     ray: Ray = None,
 ) -> None:

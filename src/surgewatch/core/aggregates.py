@@ -32,7 +32,10 @@ def infer_all(flows: Flows) -> None:
 @helper
 def infer(flow: Flow) -> None:
     """From the ports, protocol, flags and counters."""
-    flow.window, flow.record_flags = 0, flow.record_flags & (IPV6 | PORTS_UNKNOWN) | IS_AGGREGATE
+    flow.tcp_window, flow.record_flags = (
+        0,
+        flow.record_flags & (IPV6 | PORTS_UNKNOWN) | IS_AGGREGATE,
+    )
     is_icmp, has_ports = flow.protocol in (ICMP, ICMPV6), flow.protocol in (TCP, UDP)
     flow.packets = flow.packets or flow.ip_bytes // _USUAL_PACKET_BYTES + 1
     flow.flags *= flow.protocol == TCP

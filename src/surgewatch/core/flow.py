@@ -10,7 +10,7 @@ from surgewatch.core.jit import Record, Records, kernel, record
 from surgewatch.core.packet import Packets
 
 FLOW = record(
-    arrival_ns=np.int64,  # when it reached us, which drives the detector's clock
+    arrival_ns=np.int64,  # when it reached us; in an archive, its end. It drives the clock
     end_ns=np.int64,  # its last packet, by the same clock
     source_high=np.uint64,
     source_low=np.uint64,
@@ -23,7 +23,7 @@ FLOW = record(
     payload_bytes=np.float32,
     source_port=np.uint16,
     destination_port=np.uint16,
-    window=np.uint16,
+    tcp_window=np.uint16,
     protocol=np.uint8,
     flags=np.uint8,
     record_flags=np.uint8,
@@ -53,5 +53,5 @@ def _convert(packets: Packets, flows: Flows, sampling_rate: float) -> None:
         flow.seconds, flow.sampling_rate, flow.packets = 0, sampling_rate, 1
         flow.ip_bytes, flow.payload_bytes = packet.ip_bytes, packet.payload_bytes
         flow.source_port, flow.destination_port = packet.source_port, packet.destination_port
-        flow.window, flow.protocol, flow.flags = packet.window, packet.protocol, packet.flags
+        flow.tcp_window, flow.protocol, flow.flags = packet.window, packet.protocol, packet.flags
         flow.record_flags, flow.icmp_type, flow.tag = packet.record_flags, packet.icmp_type, 0

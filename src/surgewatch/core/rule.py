@@ -5,7 +5,11 @@ from dataclasses import asdict, dataclass, fields
 from itertools import pairwise
 from typing import Any, Literal
 
-Format = Literal["nftables", "flowspec", "rtbh"]
+RuleFormat = Literal["nftables", "flowspec", "rtbh"]
+STATEFUL_FORMATS: tuple[RuleFormat, ...] = ("nftables",)
+"""Filters that track connections, and so can drop only what is unsolicited."""
+STATELESS_FORMATS: tuple[RuleFormat, ...] = ("flowspec",)
+BGP_FORMATS: tuple[RuleFormat, ...] = ("flowspec", "rtbh")
 Ranges = tuple[tuple[int, int], ...]
 """Each from a first value to a last. No range at all matches everything."""
 
@@ -79,7 +83,7 @@ class Rule:
     """The share of the attack's packets that it is expected to drop."""
     collateral: float
     """The largest share that it is expected to drop of any one service of the target."""
-    formats: tuple[Format, ...]
+    formats: tuple[RuleFormat, ...]
     note: str = ""
     needs_approval: bool = False
     """It harms a service, or is safe only if something holds that the feed does not show."""

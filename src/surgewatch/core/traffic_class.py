@@ -21,7 +21,7 @@ class TrafficClass(IntEnum):
     TCP_STRAY = 5
     UDP_REFLECTED = 6
     UDP_OTHER = 7
-    FRAGMENT = 8
+    LATER_FRAGMENT = 8
     ICMP_ERROR = 9
     ICMP_OTHER = 10
     OTHER = 11
@@ -36,7 +36,7 @@ CLASS_TITLES = {
     TrafficClass.TCP_STRAY: "TCP without a handshake",
     TrafficClass.UDP_REFLECTED: "UDP from reflector ports",
     TrafficClass.UDP_OTHER: "other UDP",
-    TrafficClass.FRAGMENT: "later fragments",
+    TrafficClass.LATER_FRAGMENT: "later fragments",
     TrafficClass.ICMP_ERROR: "ICMP errors",
     TrafficClass.ICMP_OTHER: "other ICMP",
     TrafficClass.OTHER: "other protocols",
@@ -70,7 +70,7 @@ def is_synack(flow: Flow) -> bool:
 def class_of(flow: Flow, is_answer: bool, had_syn: bool) -> TrafficClass:
     """`is_answer` if the receiver began the connection; `had_syn` if the sender's SYN was seen."""
     if flow.record_flags & LATER_FRAGMENT:
-        return TrafficClass.FRAGMENT
+        return TrafficClass.LATER_FRAGMENT
     if is_icmp_error(flow):
         return TrafficClass.ICMP_ERROR
     if is_answer:

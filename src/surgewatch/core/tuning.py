@@ -1,6 +1,6 @@
 """The detector's tuning: every number that decides what is judged, and what becomes an incident.
 
-Each name ends in its unit, where it has one. The values under "Windows" and "Samples" shape the
+A name ends in its unit, unless it is a count. The values under "Windows" and "Samples" shape the
 model's input, so a change to them needs a new traffic model.
 """
 
@@ -176,10 +176,14 @@ EXPORT_DELAY_NS = 60 * NANOSECONDS
 """Added to that for samples and flow records, which a router may hold back."""
 BACKSCATTER_FACTOR = 8
 """Replies are at most so many times what caused them. Linux sends a SYN-ACK six times."""
+PEAK_HALF_LIFE_NS = 12 * NANOSECONDS
+"""A cause fades at this pace, which still explains the last of those SYN-ACKs, after 31 s."""
 LEAST_CAUSE_SHARE = 0.05
 """A vector explains fragments or errors only if it has this share of their packets."""
 TRICKLE_SHARE = 0.002
 """What trickles in after a flood, below this share of one second of it, does not prolong it."""
+TRICKLE_NS = 30 * NANOSECONDS
+"""What goes on for longer, or is heavy in itself, is no trickle."""
 MIN_VECTOR_SHARE = 0.03
 """Smaller vectors are mostly wrong marks, and are not named."""
 FLOOD_CONNECTIONS_PER_SECOND = 200
@@ -196,7 +200,9 @@ SAMPLE_FADING = 0.25
 # --- Carpets ---
 
 SPREAD_HOSTS = (1, 4, 16)
-"""Quiet hosts that a verdict on a prefix needs, since a victim's first packets feed it too."""
+"""Quiet hosts that an alarm on a prefix needs, since a victim's first packets feed it too."""
+WINDOW_SPREAD_HOSTS = (1, 4, 2)
+"""Those that each of its verdicts must show. A slice sees only a sixteenth of them."""
 PLAIN_SPREAD_HOSTS = (1, 16, 128)
 """With so many, the alarm does not wait to see whether they get verdicts of their own."""
 CARPET_COVERED_SHARE = 0.9
@@ -205,13 +211,21 @@ HEAVY_HOST_PPS = 500
 """From this rate on, a host is worth an incident and rules of its own."""
 STANDOUT_FACTOR = 8
 """Inside a carpet, it also needs so many times the median host's rate."""
+QUIET_HOST_SAMPLES_PER_SECOND = 0.2
+"""What a quiet host is taken to get at least, so that none stands out by the luck of sampling."""
 CARPET_HOSTS = 4
 """Attacked hosts that make a carpet of their subnet, if they are light or side by side."""
 HEAVY_CARPET_HOSTS = 16
 """So many do in any case, since nobody wants an alert for each."""
 SCATTERED_HOSTS = 128
-"""More than these make a carpet, even if each is alone in its subnet."""
-SCATTERED_IPV6_HOSTS = 16
+"""So many make a carpet, even if each is alone in its subnet."""
+SCATTERED_LIGHT_IPV6_HOSTS = 16
 """So many light ones do in IPv6, where a subnet often has just one host."""
+WIDEST_HEAVY_CARPET_LENGTH = 22
+"""Of an IPv4 prefix. By default a wider target gets no rules, and heavy hosts need them."""
+TOO_MANY_HOSTS = 256
+"""So many make a wider carpet all the same. It is far more than could have rules each."""
+MAX_CARPET_HOSTS = 4096
+"""Those whose rates one incident remembers, which is plenty for their median."""
 CARPET_FILL_SHARE = 0.25
 """Subnets join into a wider prefix if they fill this share of it."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from surgewatch.core.addresses import contains, parsed
+from surgewatch.core.addresses import Prefix, contains, parsed
 from surgewatch.core.incident import Event, Incident, severity_of
 from surgewatch.mitigation.policy import Policy
 from surgewatch.tracking.tracker import pause_ns
@@ -54,19 +54,16 @@ class AnnouncedIncidents:
             yield self._noted(Event("end", self.open[name], interrupted=now == math.inf))
 
     def _claim(self, incident: Incident) -> Incident | None:
-        """The one left open on the same target, or else on one that overlaps it."""
+        """The one left open on the same target, or for a carpet, on a prefix that overlaps it."""
         target = parsed(incident.target)
-        waiting = {
-            name: self._targets[name] for name, deadline in self._deadlines.items() if deadline
+        candidates = {
+            name: abs(self._targets[name].prefixlen - target.prefixlen)
+            for name, deadline in self._deadlines.items()
+            if deadline and _is_same_attack(target, self._targets[name])
         }
-        overlapping = [
-            name
-            for name, other in waiting.items()
-            if contains(other, target) or contains(target, other)
-        ]
-        if not overlapping:
+        if not candidates:
             return None
-        name = min(overlapping, key=lambda name: abs(waiting[name].prefixlen - target.prefixlen))
+        name = min(candidates, key=candidates.__getitem__)
         del self._deadlines[name]
         return self.open[name]
 
@@ -77,12 +74,17 @@ class AnnouncedIncidents:
         return event, before
 
 
+def _is_same_attack(target: Prefix, other: Prefix) -> bool:
+    if target.num_addresses == 1 or other.num_addresses == 1:
+        return target == other
+    return contains(target, other) or contains(other, target)
+
+
 def _joined(earlier: Incident, later: Incident) -> Incident:
     pps, bps = max(earlier.peak_pps, later.peak_pps), max(earlier.peak_bps, later.peak_bps)
     return replace(
         later,
         id=earlier.id,
-        target=min(later.target, earlier.target, key=lambda target: parsed(target).prefixlen),
         start=earlier.start,
         detected_at=earlier.detected_at,
         severity=severity_of(pps, bps),

@@ -25,13 +25,20 @@ class ListRequest(BaseModel, extra="forbid"):
     action: Literal["list"]
 
 
+class ResumeRequest(BaseModel, extra="forbid"):
+    action: Literal["resume"]
+    names: list[str] = Field(default=[], max_length=0)
+
+
 class ChangeRequest(BaseModel, extra="forbid"):
-    action: Command
+    action: Literal["approve", "withdraw"]
     names: list[str]
     """It must be given, since to withdraw with none is to withdraw everything."""
 
 
-ControlRequest = Annotated[ListRequest | ChangeRequest, Field(discriminator="action")]
+ControlRequest = Annotated[
+    ListRequest | ResumeRequest | ChangeRequest, Field(discriminator="action")
+]
 _REQUEST: TypeAdapter[ControlRequest] = TypeAdapter(ControlRequest)
 Handler = Callable[[ControlRequest, str], Any]
 

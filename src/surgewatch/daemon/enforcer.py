@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import astuple, dataclass, field
 from threading import Event as Flag
 from threading import Lock
 from typing import Any
@@ -55,16 +55,27 @@ def withdraw_all(store: Store, by: str) -> list[str]:
     return list(map(str, audit_entries))
 
 
-def _apply(backends: list[Backend], rules: Expiries) -> tuple[list[str], list[str]]:
-    """Returns why back ends failed as a whole, and why single rules did."""
-    failures, refusals = [], []
+@dataclass
+class _Problems:
+    failures: list[str] = field(default_factory=list)
+    """Of back ends as a whole."""
+    refusals: list[str] = field(default_factory=list)
+    """Of single rules."""
+
+    @property
+    def first(self) -> str:
+        return next(iter(self.failures + self.refusals), "")
+
+
+def _apply(backends: list[Backend], rules: Expiries) -> _Problems:
+    problems = _Problems()
     for backend in backends:
         try:
             refused = backend.apply(rules, time.time())
-            refusals += [f"rule {rule.id}: {cause}" for rule, cause in refused.items()]
+            problems.refusals += [f"rule {rule.id}: {cause}" for rule, cause in refused.items()]
         except InputError as error:
-            failures.append(str(error))
-    return failures, refusals
+            problems.failures.append(str(error))
+    return problems
 
 
 class Enforcer:
@@ -78,13 +89,13 @@ class Enforcer:
         self._deciding, self._acting = Lock(), Lock()
         self._unsaved: deque[AuditEntry] = deque(maxlen=_MOST_UNSAVED)
         self.problem, self._tried_at = "", 0.0
-        failures, _ = _apply(saved.backends.without(self._choice).backends(policy), {})
-        for failure in failures:
+        unused = saved.backends.without(self._choice).backends(policy)
+        for failure in _apply(unused, {}).failures:
             text = f"earlier rules are left to expire: {failure}"
             self._manager.audit_entries.append(
                 AuditEntry(time.time(), "failed", "system", text=text)
             )
-        if failures := self._act(is_forced=True)[0]:
+        if failures := self._act(is_forced=True).failures:
             raise InputError(f"rules cannot be enforced: {failures[0]}")
 
     @property
@@ -119,9 +130,9 @@ class Enforcer:
                         manager.resume(by, now)
                 done = list(map(str, manager.audit_entries[before:]))
         finally:
-            failures, refusals = self._act(is_forced=True)
-        if problems := failures + refusals:
-            raise InputError(problems[0])
+            problem = self._act(is_forced=True).first
+        if problem:
+            raise InputError(problem)
         return done
 
     def run(self, stopping: Flag) -> None:
@@ -132,22 +143,21 @@ class Enforcer:
             is_behind = bool(self.problem or self._unsaved)
             self._act(is_behind and time.monotonic() - self._tried_at > _RETRY_SECONDS)
 
-    def _act(self, is_forced: bool) -> tuple[list[str], list[str]]:
-        """Carry out what has been decided, and return the problems as `_apply` does."""
+    def _act(self, is_forced: bool) -> _Problems:
+        """Carry out what has been decided."""
         manager = self._manager
         with self._acting:
             with self._deciding:
                 if not manager.audit_entries and not is_forced:
-                    return [], []
+                    return _Problems()
                 audit_entries, manager.audit_entries = manager.audit_entries, []
                 state = manager.enforcement
                 saved = SavedEnforcement(state=state, backends=self._choice).model_dump_json()
                 rules = {each.rule: each.until or 0 for each in state.in_force.values()}
             self._tried_at = time.monotonic()
             self._save(saved, audit_entries)
-            failures, refusals = _apply(self._backends, rules)
-            problems = failures + refusals
-            problem = f"Not all rules are in force: {problems[0]}." if problems else ""
+            problems = _apply(self._backends, rules)
+            problem = f"Not all rules are in force: {problems.first}." if problems.first else ""
             if problem != self.problem:
                 action = "failed" if problem else "recovered"
                 audit_entries.append(AuditEntry(time.time(), action, "system", text=problem))
@@ -155,7 +165,7 @@ class Enforcer:
             self.problem = problem
             for audit_entry in audit_entries:
                 self._say(audit_entry)
-            return failures, refusals
+            return problems
 
     def _save(self, enforcement: str, audit_entries: list[AuditEntry]) -> None:
         self._unsaved += audit_entries

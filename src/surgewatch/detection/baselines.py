@@ -114,7 +114,7 @@ def _service_of(flow: Flow, traffic_class: int) -> tuple[int, int, int]:
     """The target's role in it, its port, and the port of the other end."""
     source, destination = signed(flow.source_port), signed(flow.destination_port)
     is_answer = traffic_class == TrafficClass.ANSWER
-    if traffic_class == TrafficClass.FRAGMENT:
+    if traffic_class == TrafficClass.LATER_FRAGMENT:
         return FRAGMENTS, 0, 0
     if flow.protocol not in (TCP, UDP) or flow.record_flags & PORTS_UNKNOWN:
         icmp_type = signed(flow.icmp_type) if is_icmp(flow) else 0

@@ -150,7 +150,7 @@ def add(connection: Connection, flow: Flow, start_ns: int, side: int, now_ns: in
             flags = flags & ~(SYN | ACK) | SYNACK
         elif flags == RST | ACK:
             flags = RST
-        elif flags == ACK and flow.window == 0 and not is_aggregate:
+        elif flags == ACK and flow.tcp_window == 0 and not is_aggregate:
             flags |= ZERO_WINDOW
         connection.flags[side] |= flags
 

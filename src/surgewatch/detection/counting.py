@@ -173,7 +173,7 @@ def _received(
     is_unanswered = connection.payload_bytes[1 - side] == 0
     # Transfers that the target takes part in are most of all traffic, and need few verdicts.
     is_flowing = is_answer or gap_seconds < tuning.ROUTINE_GAP_SECONDS
-    is_routine = not is_unanswered and is_flowing and traffic_class < TrafficClass.FRAGMENT
+    is_routine = not is_unanswered and is_flowing and traffic_class < TrafficClass.LATER_FRAGMENT
 
     fingerprint = fingerprint_in(partition, steering.destination)
     for level in range(NETWORK + 1):

@@ -167,7 +167,7 @@ def _packet(position: Position, flow: Flow) -> None:
         is_impossible = not is_aggregate and flags & SYN and flags & (FIN | RST)
         position.odd_flags = bool(is_impossible or flags & URG or not flags & (SYN | ACK | RST))
         if not is_aggregate and not flags & RST:
-            position.small_window = flow.window < (2048 if flags & SYN else 1)
+            position.small_window = flow.tcp_window < (2048 if flags & SYN else 1)
     position.first_fragment = flow.record_flags & FIRST_FRAGMENT != 0
     position.later_fragment = is_later_fragment
     if is_icmp(flow) and not is_later_fragment:

@@ -36,7 +36,7 @@ SLOT = record(
 Slot = Record
 Slots = Records
 
-# Of one traffic class of one target.
+# Of one traffic class of one target. `open_window` zeroes those that belong to the window.
 COUNTERS = record(
     packets=np.float64,
     ip_bytes=np.float64,
@@ -55,6 +55,7 @@ Counters = Record
 ClassCounters = Records
 """One for each traffic class."""
 
+# All of it is zeroed when a window opens.
 WINDOW = record(
     opened_ns=np.int64,
     earliest_end_ns=np.int64,  # of its short flow records

@@ -28,7 +28,7 @@ _SLOT_WEIGHTS = np.repeat(
 )
 _REFLECTED = [TrafficClass.TCP_SYNACK, TrafficClass.UDP_REFLECTED]
 # What reflection brings with it: refusals from reflectors, and the tails of large answers.
-_COMPANIONS = [TrafficClass.TCP_RESET, TrafficClass.ICMP_ERROR, TrafficClass.FRAGMENT]
+_COMPANIONS = [TrafficClass.TCP_RESET, TrafficClass.ICMP_ERROR, TrafficClass.LATER_FRAGMENT]
 _LEAST_SAMPLING_RATE = 1.04
 """A window's mean rate may exceed 1 by rounding alone."""
 

@@ -151,12 +151,13 @@ def _is_due(state: State, index: int, now_ns: int, is_last: bool) -> bool:
     is_old = seconds >= tuning.SLOW_WINDOW_SECONDS or is_last
     if not is_full and not is_old:
         return False
+    has_enough_samples = window.observed >= tuning.MIN_OBSERVED_PACKETS
     lasted = max(seconds, tuning.SLOW_WINDOW_SECONDS)
     if window.aggregates:  # records that come at once may cover minutes
         pps = baselines.total_pps(state.counters[index], _span_of(window, now_ns))
         lasted = max(lasted, window.packets / pps)
-    is_active = packets >= tuning.MIN_PPS * lasted
-    has_enough_samples = window.observed >= tuning.MIN_OBSERVED_PACKETS
+    # The end of an attack counts too, though it fills only a part of its window.
+    is_active = packets >= tuning.MIN_PPS * lasted or (target.is_suspect and has_enough_samples)
     is_expired = seconds > tuning.LONGEST_WINDOW_SECONDS + 1
     if has_enough_samples and is_active and not is_expired:
         return True

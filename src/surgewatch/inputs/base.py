@@ -9,6 +9,11 @@ from surgewatch.core.progress import Progress
 
 
 class Input(Protocol):
+    """One for files is made from their paths, the `ReadOptions` and the `InputSummary`.
+
+    It gives the summary the names of the files and its remarks, and applies the sampling rate.
+    """
+
     def batches(self) -> Iterator[Flows]:
         """Flow records in the order of their arrival, each batch the caller's to keep.
 

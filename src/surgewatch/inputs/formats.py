@@ -1,6 +1,7 @@
 """Which input reads some files. Their content decides, and never their names."""
 
 from pathlib import Path
+from typing import Literal
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import find_files
@@ -11,6 +12,8 @@ from surgewatch.inputs.pcap.flows import CaptureInput
 from surgewatch.inputs.sources import first_bytes
 from surgewatch.inputs.summary import InputSummary
 
+InputKind = Literal["captures", "exports", "nfdump", "cic tables"]
+
 
 def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -> Input:
     """The summary gets the names of the files that are read, and the remarks on them.
@@ -18,33 +21,34 @@ def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -
     A reader is imported only once it is needed, since Polars takes long to load.
     """
     check_sampling_rate(options.sampling_rate)
-    if not options.exports and _holds_captures(given):
-        return CaptureInput(given, options, summary)
-    if options.ray is not None:
+    kind: InputKind = "exports" if options.exports else kind_of(given)
+    if options.ray is not None and kind != "captures":
         raise InputError("--ray spreads packet captures only; read exports and tables without it")
-    if options.exports:
-        from surgewatch.inputs.netflow.captured import ExportInput
+    match kind:
+        case "captures":
+            return CaptureInput(given, options, summary)
+        case "exports":
+            from surgewatch.inputs.netflow.captured import ExportInput
 
-        return ExportInput(given, options, summary)
-    if _holds_nfdump(given):
-        from surgewatch.inputs.tables.nfdump import NfdumpInput
+            return ExportInput(given, options, summary)
+        case "nfdump":
+            from surgewatch.inputs.tables.nfdump import NfdumpInput
 
-        return NfdumpInput(given, options, summary)
-    from surgewatch.inputs.tables.flow_records import TableInput
+            return NfdumpInput(given, options, summary)
+        case "cic tables":
+            from surgewatch.inputs.tables.flow_records import TableInput
 
-    return TableInput(given, options, summary)
-
-
-def holds_cic_tables(given: list[Path]) -> bool:
-    return not _holds_captures(given) and not _holds_nfdump(given)
-
-
-def _holds_captures(given: list[Path]) -> bool:
-    return any(is_capture(first_bytes(path)) for path, _ in find_files(given))
+            return TableInput(given, options, summary)
 
 
-def _holds_nfdump(given: list[Path]) -> bool:
+def kind_of(given: list[Path]) -> InputKind:
+    """Files of no other kind are left to the table reader, whose error says what is wrong."""
+    paths = [path for path, _ in find_files(given)]
+    if any(is_capture(first_bytes(path)) for path in paths):
+        return "captures"
     from surgewatch.inputs.tables.header import HEAD_BYTES
     from surgewatch.inputs.tables.nfdump_text import is_nfdump
 
-    return any(is_nfdump(first_bytes(path, HEAD_BYTES)) for path, _ in find_files(given))
+    if any(is_nfdump(first_bytes(path, HEAD_BYTES)) for path in paths):
+        return "nfdump"
+    return "cic tables"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surgewatch.core.jit import Records
 from surgewatch.core.remarks import Remarks
@@ -27,40 +28,40 @@ class _Reader:
     def __init__(self, file: TimedFile, time_field: str) -> None:
         self.name, self._batches, self._time_field = file.name, file.read(), time_field
         self.held: Records = np.empty(0)
-        self.reached_ns = 0
-        self._times: Records | None = None
+        self.reached_ns = self._earlier_ns = 0
+        self._keys: NDArray[np.int64] | None = None
 
     def refill(self) -> bool:
         """False at the end of the file."""
         while not len(self.held):
             if (batch := next(self._batches, None)) is None:
                 return False
-            self.held, self._times = batch, None
+            self.held, self._keys, self._earlier_ns = batch, None, self.reached_ns
             if len(batch):
-                self.reached_ns = int(batch[self._time_field][-1])
+                self.reached_ns = max(self.reached_ns, int(batch[self._time_field][-1]))
         return True
 
     def take_all(self) -> Records:
         taken, self.held = self.held, self.held[:0]
         return taken
 
-    def take_until(self, time_ns: int) -> Records:
-        if self.reached_ns <= time_ns:
-            return self.take_all()
-        if self._times is None:
-            self.held = in_order(self.held, self._time_field)
-            self._times = self.held[self._time_field].copy()
-        count = np.searchsorted(self._times, time_ns, "right")
-        taken, self.held, self._times = self.held[:count], self.held[count:], self._times[count:]
-        return taken
+    def take_until(self, time_ns: int) -> tuple[Records, NDArray[np.int64]]:
+        """With the keys to merge them by.
+
+        The keys never run back, and pass over a lone time that is far ahead. So a file keeps its
+        own order, and the detector meets its wrong times as it would without the other files.
+        """
+        if self._keys is None:
+            times = self.held[self._time_field]
+            believed = np.minimum(times, np.append(times[1:], self.reached_ns))
+            self._keys = np.maximum.accumulate(believed).clip(self._earlier_ns, self.reached_ns)
+        keys, count = self._keys, np.searchsorted(self._keys, time_ns, "right")
+        taken, self.held, self._keys = self.held[:count], self.held[count:], keys[count:]
+        return taken, keys[:count]
 
 
-def in_order(records: Records, time_field: str) -> Records:
-    return records.take(np.argsort(records[time_field], kind="stable"))
-
-
-def merged(files: Iterable[TimedFile], time_field: str, notes: Remarks) -> Iterator[Records]:
-    """A file is opened when its time has come, and holds one batch. Alone, it keeps its order."""
+def interleaved(files: Iterable[TimedFile], time_field: str, notes: Remarks) -> Iterator[Records]:
+    """A file is opened when its time has come, and holds one batch."""
     waiting = deque(sorted(files, key=lambda file: file.first_ns))
     readers: list[_Reader] = []
     overlapping = []
@@ -69,15 +70,15 @@ def merged(files: Iterable[TimedFile], time_field: str, notes: Remarks) -> Itera
         if waiting and waiting[0].first_ns < horizon_ns and len(readers) < MOST_OPEN:
             newest = _Reader(waiting.popleft(), time_field)
             if newest.refill():
-                if readers and newest.held[time_field][0] < horizon_ns - _NOTABLE_OVERLAP_NS:
+                if readers and newest.held[time_field].min() < horizon_ns - _NOTABLE_OVERLAP_NS:
                     overlapping.append(newest.name)
                 readers.append(newest)
         elif len(readers) == 1:
             yield readers[0].take_all()
         else:
-            parts = [reader.take_until(horizon_ns) for reader in readers]
+            parts, keys = zip(*(each.take_until(horizon_ns) for each in readers), strict=True)
             # As bytes, since NumPy joins record arrays field by field, many times more slowly.
             joined = np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
-            yield in_order(joined, time_field)
+            yield joined.take(np.argsort(np.concatenate(keys), kind="stable"))
     if overlapping:
         notes.remark(f"Merged by time with files that began earlier: {some_of(overlapping)}.")

@@ -12,7 +12,7 @@ from surgewatch.core.flow import IS_AGGREGATE
 from surgewatch.core.incident import Incident, VectorName
 from surgewatch.core.packet import ACK, ICMP, ICMPV6, RST, SYN, TCP, UDP
 from surgewatch.core.ports import REFLECTORS
-from surgewatch.core.rule import Format, Match, Rule
+from surgewatch.core.rule import STATEFUL_FORMATS, STATELESS_FORMATS, Match, Rule
 from surgewatch.mitigation.candidates import candidates, family_of
 from surgewatch.mitigation.matching import Mask, matching
 from surgewatch.mitigation.services import UNLIKELY, Service, services_of
@@ -53,14 +53,19 @@ def derive(
     services = services_of(evidence, parsed(incident.target).version)
     if len(services) > _MOST_SERVICES:  # the hosts of a prefix differ mostly in their peers
         services = list(dict.fromkeys(replace(each, peer=0) for each in services))
-    rules, notes = _Cover(incident, evidence, services, is_open, "nftables").rules(kept)
+    rules, notes = _Cover(incident, evidence, services, is_open, is_stateful=True).rules(kept)
     if any(rule.match.unsolicited for rule in rules):
-        stateless, more = _Cover(incident, evidence, services, is_open, "flowspec").rules(kept)
+        stateless, more = _Cover(incident, evidence, services, is_open, is_stateful=False).rules(
+            kept
+        )
         notes += [f"FlowSpec keeps no state. {note}" for note in more if note not in notes]
     else:
-        stateless = [replace(rule, formats=("flowspec",)) for rule in rules]
+        stateless = [replace(rule, formats=STATELESS_FORMATS) for rule in rules]
     shared = {rule.id for rule in rules} & {rule.id for rule in stateless}
-    rules = [replace(r, formats=("nftables", "flowspec")) if r.id in shared else r for r in rules]
+    rules = [
+        replace(r, formats=STATEFUL_FORMATS + STATELESS_FORMATS) if r.id in shared else r
+        for r in rules
+    ]
     if (share := np.average(~is_open, weights=attack["packets"] + 1e-9)) >= _WORTH_A_NOTE:
         notes.append(f"{share:.0%} of the attack bears trusted source addresses, and passes.")
     return rules + [rule for rule in stateless if rule.id not in shared], notes
@@ -75,17 +80,19 @@ class _Cover:
         evidence: Evidence,
         services: list[Service],
         is_open: Mask,
-        format: Format,
+        is_stateful: bool,
     ) -> None:
         self._incident, self._evidence, self._services = incident, evidence, services
-        self._format, self._attack, self._is_open = format, evidence.attack, is_open.copy()
+        self._is_stateful = is_stateful
+        self._formats = STATEFUL_FORMATS if is_stateful else STATELESS_FORMATS
+        self._attack, self._is_open = evidence.attack, is_open.copy()
         self._weights = self._attack["packets"] / max(self._attack["packets"].sum(), 1e-9)
         self._rules: list[Rule] = []
         self._is_completed = any(vector.name in _COMPLETED for vector in incident.vectors)
 
     def rules(self, kept: Sequence[Rule]) -> tuple[list[Rule], list[str]]:
         for rule in kept:
-            if self._format in rule.formats and rule.target == self._incident.target:
+            if set(self._formats) & set(rule.formats) and rule.target == self._incident.target:
                 old = self._rated(rule.match, 1, self._services)
                 if old.harm <= CLEAN or (rule.limit_pps and not old.touches_vital):
                     self._take(old)
@@ -130,7 +137,7 @@ class _Cover:
         needs_marks = family.protocol in (TCP, UDP) and not _is_by_product(family)
         options = [
             self._rated(match, float(weights @ mask), services)
-            for match, mask in candidates(family, samples, services, self._format == "nftables")
+            for match, mask in candidates(family, samples, services, self._is_stateful)
             if (samples["is_marked"] @ mask or not needs_marks)
             and (match.sources or not self._has_handshakes(family))
             and not (match.unsolicited and self._has_handshakes(family))
@@ -177,7 +184,7 @@ class _Cover:
         self._is_open &= ~taken
         length = np.average(self._attack["length"][taken], weights=self._weights[taken])
         figures = round(length), round(coverage * dropped, 3), round(option.harm * dropped, 4)
-        rule = Rule(self._incident.target, option.match, limit, *figures, (self._format,), note)
+        rule = Rule(self._incident.target, option.match, limit, *figures, self._formats, note)
         is_blind = option.match.unsolicited and not self._evidence.sees_outbound
         is_blind |= _cuts_untracked(option.match)
         # Or a small flood could have us deny the very service that it aims at.

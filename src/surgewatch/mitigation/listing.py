@@ -4,14 +4,16 @@ import logging
 from collections.abc import Sequence
 
 from surgewatch.core.incident import Incident
-from surgewatch.core.rule import Format, Rule
+from surgewatch.core.rule import Rule, RuleFormat
 from surgewatch.mitigation.backends.selection import backend_for_text
 from surgewatch.mitigation.policy import Policy
 
 log = logging.getLogger(__name__)
 
 
-def rules_text(incidents: Sequence[Incident], policy: Policy, format: Format, now: float) -> str:
+def rules_text(
+    incidents: Sequence[Incident], policy: Policy, format: RuleFormat, now: float
+) -> str:
     """The largest incidents come first. Comments say what has no rule, and why."""
     backend = backend_for_text(format, policy)
     rules: dict[str, Rule] = {}

@@ -127,21 +127,22 @@ class RuleManager:
     def _why_waiting(self, rule: Rule, incident: Incident) -> str:
         """Empty if it goes in by itself."""
         policy, enforcement = self._policy, self.enforcement
-        reasons = {
-            f"the mode is {policy.mode}": policy.mode != AUTOMATIC,
-            "enforcement is paused": enforcement.is_paused,
-            "a rule of this incident was withdrawn": incident.id in enforcement.vetoed,
-            f"the severity is below {policy.automatic_severity}": SEVERITIES.index(
-                incident.severity
-            )
-            < SEVERITIES.index(policy.automatic_severity),
-            "it could do harm": rule.needs_approval,
-            "filters come first": "rtbh" in rule.formats and self._is_filtered(incident),
-        }
-        return next((reason for reason, holds in reasons.items() if holds), "")
+        if policy.mode != AUTOMATIC:
+            return f"the mode is {policy.mode}"
+        if enforcement.is_paused:
+            return "enforcement is paused"
+        if incident.id in enforcement.vetoed:
+            return "a rule of this incident was withdrawn"
+        if SEVERITIES.index(incident.severity) < SEVERITIES.index(policy.automatic_severity):
+            return f"the severity is below {policy.automatic_severity}"
+        if rule.needs_approval:
+            return "it could do harm"
+        if "rtbh" in rule.formats and self._is_filtered(incident):
+            return "filters come first"
+        return ""
 
     def _is_filtered(self, incident: Incident) -> bool:
-        """Or may be, once its rules are derived."""
+        """Whether filters stop enough of the attack, or may do so once they are derived."""
         formats = [each for each in self._policy.via if each != "rtbh"]
         rules = self._policy.rules_for(incident, formats)
         active = (r for r in rules if not r.needs_approval or r.id in self.enforcement.in_force)

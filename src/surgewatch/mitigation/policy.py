@@ -9,11 +9,11 @@ from typing import Any, Literal
 from surgewatch.core.addresses import Prefix, PrefixSet, contains, parsed, text_of
 from surgewatch.core.evidence import Evidence
 from surgewatch.core.incident import Incident, Severity
-from surgewatch.core.rule import Format, Match, Rule
+from surgewatch.core.rule import Match, Rule, RuleFormat
 from surgewatch.mitigation.derivation import derive
 
 Mode = Literal["propose", "approve", "automatic"]
-PENDING = "No rule yet: larger incidents came first."
+PENDING = "No rule yet: the incident waits for its turn."
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Policy:
     rtbh_next_hop_ipv4: str = "192.0.2.1"
     rtbh_next_hop_ipv6: str = "100::1"  # RFC 6666
     mode: Mode = "propose"
-    via: tuple[Format, ...] = ("nftables",)
+    via: tuple[RuleFormat, ...] = ("nftables",)
     automatic_severity: Severity = "medium"
     """Below this, rules wait for approval."""
 
@@ -78,7 +78,7 @@ class Policy:
             rules, notes = derive(incident, evidence, self._trusted, before.rules if before else ())
         return replace(incident, rules=rules, rule_notes=notes)
 
-    def rules_for(self, incident: Incident, formats: Sequence[Format]) -> list[Rule]:
+    def rules_for(self, incident: Incident, formats: Sequence[RuleFormat]) -> list[Rule]:
         rules = [rule for rule in incident.rules if set(rule.formats) & set(formats)]
         if "rtbh" in formats:
             note = "It takes the target off the network."
@@ -95,7 +95,7 @@ class Policy:
         is_too_wide = "rtbh" in rule.formats and target.num_addresses > 1
         return bool(self.pieces_of(rule.target)) and not is_too_wide
 
-    def size_of(self, rule: Rule, formats: Sequence[Format]) -> int:
+    def size_of(self, rule: Rule, formats: Sequence[RuleFormat]) -> int:
         """A router holds a route for each piece of the target and each source, trusted ones too."""
         if "flowspec" not in formats or "flowspec" not in rule.formats:
             return 1

@@ -1,21 +1,166 @@
 """Which of a network's incidents make up one attack on a prefix.
 
-A carpet is many neighbouring hosts under a like load. Separate victims stay separate, and so does a
-host that is hit far harder than the carpet around it, since it needs its own alert and rules.
+A carpet is many neighbouring hosts under a like attack at the same time. Separate victims stay
+separate, and so does a host that stands out from the carpet around it, since each needs its own
+alert and rules. Heavy and light hosts are grouped apart, so that a little traffic to many addresses
+cannot draw heavy victims into a prefix that is too wide for rules.
 """
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
 from ipaddress import ip_network
+from statistics import median
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, contains
 from surgewatch.core.verdict import SUBNET, enclosing
-from surgewatch.tracking.attacked_hosts import typical_pps
 from surgewatch.tracking.open_incident import OpenIncident
 
-Groups = dict[Prefix, list[OpenIncident]]
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Incidents that belong under one target."""
+
+    target: Prefix
+    incidents: list[OpenIncident]
+    rates: list[float]
+    """Packets a second, for each host. None, if it is a carpet whose attack has paused."""
+    classes: set[int]
+
+    @classmethod
+    def of(cls, incident: OpenIncident, now_ns: int) -> "Group":
+        if incident.target.num_addresses == 1:
+            rates = incident.hosts.rates()
+        elif len(rates := incident.hosts.rates(now_ns)) < tuning.CARPET_HOSTS:
+            rates = []
+        return cls(incident.target, [incident], rates, incident.hosts.classes)
+
+    @cached_property
+    def usual_pps(self) -> float:
+        return median(self.rates) if self.rates else 0
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.usual_pps >= tuning.HEAVY_HOST_PPS
+
+    def takes_in(self, pps: float, classes: set[int]) -> bool:
+        """Whether a host under such an attack is just one more of this carpet's."""
+        return bool(self.rates and classes & self.classes) and not is_far_above(pps, self.usual_pps)
+
+
+def is_far_above(pps: float, usual_pps: float) -> bool:
+    return pps >= max(tuning.HEAVY_HOST_PPS, tuning.STANDOUT_FACTOR * usual_pps)
+
+
+def grouped(incidents: list[OpenIncident], now_ns: int) -> list[Group]:
+    """All incidents of one network. No two groups have the same target."""
+    groups = [Group.of(incident, now_ns) for incident in incidents]
+    for is_heavy in (True, False):
+        tier = [each for each in groups if each.rates and each.is_heavy == is_heavy]
+        # Those that stand out from a carpet may make one of their own.
+        while prefixes := _carpet_prefixes(tier, is_heavy):
+            left_out = []
+            for prefix in prefixes:
+                inside = [each for each in tier if contains(prefix, each.target)]
+                # A carpet that is there already sets the measure for newcomers.
+                founders = [each for each in inside if each.target == prefix] or inside
+                members = _members(prefix, founders, groups)
+                others = [each for each in groups if each not in members]
+                groups = [_joined(prefix, members), *others]
+                left_out += [each for each in inside if each not in members]
+            tier = left_out
+    by_target = defaultdict(list)
+    for group in groups:
+        by_target[group.target].append(group)
+    return [_joined(target, same) for target, same in by_target.items()]
+
+
+def _members(prefix: Prefix, founders: list[Group], groups: list[Group]) -> dict[Group, None]:
+    """Those in the prefix that are like its founders, as an ordered set. It has some founder."""
+    hosts_by_class: Counter[int] = Counter()
+    for each in founders:
+        hosts_by_class.update(dict.fromkeys(each.classes, len(each.rates)))
+    enough = min(tuning.CARPET_HOSTS, max(hosts_by_class.values()))
+    usual_classes = {each for each, hosts in hosts_by_class.items() if hosts >= enough}
+    rates = [rate for each in founders if each.classes & usual_classes for rate in each.rates]
+    carpet = Group(prefix, [], rates, usual_classes)
+    return dict.fromkeys(
+        each
+        for each in groups
+        if each.target == prefix
+        or (contains(prefix, each.target) and carpet.takes_in(each.usual_pps, each.classes))
+    )
+
+
+def _joined(target: Prefix, groups: Collection[Group]) -> Group:
+    return Group(
+        target,
+        [incident for each in groups for incident in each.incidents],
+        [rate for each in groups for rate in each.rates],
+        {traffic_class for each in groups for traffic_class in each.classes},
+    )
+
+
+def _carpet_prefixes(tier: list[Group], is_heavy: bool) -> list[Prefix]:
+    """The widest prefixes in which these make a carpet."""
+    if not tier:
+        return []
+    prefix = covering([each.target for each in tier])
+    if prefix.num_addresses == 1:
+        return []
+    if any(each.target == prefix for each in tier):
+        return [prefix]
+    halves = [[each for each in tier if contains(half, each.target)] for half in prefix.subnets()]
+    if contains(enclosing(tier[0].target, SUBNET), prefix):
+        is_carpet = _fills_subnet(tier, is_heavy)
+    else:
+        is_carpet = _fills_wider_prefix(prefix, halves, is_heavy)
+    if is_carpet:
+        return [prefix]
+    return [each for half in halves for each in _carpet_prefixes(half, is_heavy)]
+
+
+def _fills_subnet(groups: list[Group], is_heavy: bool) -> bool:
+    targets = [each.target for each in groups]
+    if any(target.num_addresses > 1 for target in targets):
+        return True
+    is_side_by_side = 2 * len(targets) >= covering(targets).num_addresses
+    # A few heavy victims can each have rules of their own.
+    needed = tuning.HEAVY_CARPET_HOSTS if is_heavy and not is_side_by_side else tuning.CARPET_HOSTS
+    return len(targets) >= needed
+
+
+def _fills_wider_prefix(prefix: Prefix, halves: list[list[Group]], is_heavy: bool) -> bool:
+    by_subnet = defaultdict(list)
+    for group in halves[0] + halves[1]:
+        by_subnet[enclosing(group.target, SUBNET)].append(group)
+    filled = {subnet for subnet, own in by_subnet.items() if _fills_subnet(own, is_heavy)}
+    scattered = sum(len(own) for subnet, own in by_subnet.items() if subnet not in filled)
+    hosts = [sum(len(each.rates) for each in half) for half in halves]
+    # One stray host does not widen a carpet.
+    is_even = min(hosts) >= (1 - tuning.CARPET_COVERED_SHARE) * sum(hosts)
+    is_filled = (
+        sum(each.num_addresses for each in filled)
+        >= tuning.CARPET_FILL_SHARE * prefix.num_addresses
+    )
+    is_filled_on_both_sides = all(
+        any(contains(half, each) for each in filled) for half in prefix.subnets()
+    )
+
+    if prefix.version == 6:
+        needed = tuning.SCATTERED_HOSTS if is_heavy else tuning.SCATTERED_LIGHT_IPV6_HOSTS
+    elif is_heavy and prefix.prefixlen < tuning.WIDEST_HEAVY_CARPET_LENGTH:
+        if sum(hosts) < tuning.TOO_MANY_HOSTS:
+            return False
+        needed = tuning.TOO_MANY_HOSTS
+    else:
+        needed = tuning.SCATTERED_HOSTS
+    if is_filled and (is_filled_on_both_sides or not is_heavy):
+        return True
+    return is_even and scattered >= needed
 
 
 def covering(targets: Collection[Prefix]) -> Prefix:
@@ -36,93 +181,3 @@ def narrowest(hosts: Collection[Prefix]) -> Prefix:
         if len(ordered) < least:
             break
     return prefix
-
-
-def stands_out(pps: float, usual_pps: float) -> bool:
-    return pps >= max(tuning.HEAVY_HOST_PPS, tuning.STANDOUT_FACTOR * usual_pps)
-
-
-def grouped(incidents: list[OpenIncident]) -> Groups:
-    """All incidents of one network, by the target that each belongs under."""
-    own_pps = {incident: typical_pps([incident.hosts]) for incident in incidents}
-    groups: Groups = defaultdict(list)
-    _group(incidents, own_pps, groups)
-    return groups
-
-
-def _group(
-    incidents: list[OpenIncident], own_pps: dict[OpenIncident, float], groups: Groups
-) -> None:
-    left = incidents
-    for prefix in _carpets(incidents, own_pps):
-        inside = [each for each in left if contains(prefix, each.target)]
-        left = [each for each in left if not contains(prefix, each.target)]
-        usual_pps = typical_pps(each.hosts for each in inside)
-        heavy = [each for each in inside if stands_out(own_pps[each], usual_pps)]
-        if 0 < len(heavy) < len(inside):
-            _group(
-                [each for each in inside if not stands_out(own_pps[each], usual_pps)],
-                own_pps,
-                groups,
-            )
-            _group(heavy, own_pps, groups)
-        else:
-            groups[prefix] += inside
-    for incident in left:
-        groups[incident.target].append(incident)
-
-
-def _carpets(incidents: list[OpenIncident], own_pps: dict[OpenIncident, float]) -> list[Prefix]:
-    """They do not overlap."""
-    if len(incidents) < 2:
-        return []
-    by_subnet = defaultdict(list)
-    for incident in incidents:
-        by_subnet[enclosing(incident.target, SUBNET)].append(incident)
-    light = {each for each in incidents if own_pps[each] < tuning.HEAVY_HOST_PPS}
-    bombed = [subnet for subnet, own in by_subnet.items() if _is_bombed(own, light)]
-    scattered = [each for subnet in by_subnet.keys() - bombed for each in by_subnet[subnet]]
-    stragglers = [each for each in scattered if each in light]
-
-    if len(scattered) > tuning.SCATTERED_HOSTS:
-        return _with_the_rest(narrowest([each.target for each in scattered]), incidents, own_pps)
-    if incidents[0].target.version == 6 and len(stragglers) >= tuning.SCATTERED_IPV6_HOSTS:
-        return _with_the_rest(narrowest([each.target for each in stragglers]), incidents, own_pps)
-    if not bombed:
-        return []
-    members = [each for subnet in bombed for each in by_subnet[subnet]] + stragglers
-    prefix = covering([each.target for each in members])
-    if (
-        sum(subnet.num_addresses for subnet in bombed)
-        >= tuning.CARPET_FILL_SHARE * prefix.num_addresses
-    ):
-        return _with_the_rest(prefix, incidents, own_pps)
-    halves = (
-        [each for each in incidents if contains(half, each.target)] for half in prefix.subnets()
-    )
-    return [carpet for half in halves for carpet in _carpets(half, own_pps)]
-
-
-def _with_the_rest(
-    prefix: Prefix, incidents: list[OpenIncident], own_pps: dict[OpenIncident, float]
-) -> list[Prefix]:
-    """A carpet and those beside it. A wider one that overlaps it takes its place."""
-    others = _carpets([each for each in incidents if not contains(prefix, each.target)], own_pps)
-    wider = [each.target for each in incidents] + others
-    prefix = min(
-        (each for each in [prefix, *wider] if contains(each, prefix)),
-        key=lambda each: each.prefixlen,
-    )
-    return [prefix, *(each for each in others if not contains(prefix, each))]
-
-
-def _is_bombed(incidents: list[OpenIncident], light: set[OpenIncident]) -> bool:
-    """Of one subnet. A few heavy victims can each have rules of their own."""
-    targets = [each.target for each in incidents]
-    if any(target.num_addresses > 1 for target in targets):
-        return True
-    if len(targets) < tuning.CARPET_HOSTS:
-        return False
-    is_dense = 2 * len(targets) >= covering(targets).num_addresses
-    is_light = len(light.intersection(incidents)) >= tuning.CARPET_HOSTS
-    return is_dense or is_light or len(targets) >= tuning.HEAVY_CARPET_HOSTS

@@ -10,7 +10,7 @@ from surgewatch.core.packet import ICMP, ICMPV6, TCP, UDP
 
 _UNASKED_CLASSES = {
     TCP: ["tcp_syn"],
-    UDP: ["udp_reflected", "udp_other", "fragment"],
+    UDP: ["udp_reflected", "udp_other", "later_fragment"],
     ICMP: ["icmp_error", "icmp_other"],
     ICMPV6: ["icmp_error", "icmp_other"],
 }

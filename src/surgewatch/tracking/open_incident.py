@@ -41,7 +41,8 @@ class OpenIncident:
         self.start_ns, self.end_ns = attack.start_ns, attack.end_ns
         self.detected_ns = 0
         """This and the two above are by the input's own times."""
-        self.last_verdict_ns = first.closed_ns
+        self.last_verdict_ns = self.last_strong_ns = first.closed_ns
+        """By the detector's time. A strong verdict is one of more than a trickle."""
         self.is_sampled = self.has_aggregates = False
         self.clearest, self.clearest_log_odds = attack, first.log_odds
         self.reasons: list[Reason] = []
@@ -107,14 +108,17 @@ class OpenIncident:
     def _keep_attack_samples(self, more: list[AttackSamples]) -> None:
         self._attack_samples += more
         if len(self._attack_samples) > _MOST_SAMPLE_SETS:
-            self.attack_samples()
+            self._thin_attack_samples()
 
-    def attack_samples(self, fading: float = 1) -> AttackSamples:
-        """From now on, these count for `fading` beside later ones."""
+    def _thin_attack_samples(self) -> None:
         # As bytes, since NumPy joins record arrays field by field, many times more slowly.
         joined = np.frombuffer(bytearray().join(map(bytes, self._attack_samples)), ATTACK_SAMPLE)
-        samples = thinned(joined, tuning.ATTACK_SAMPLES_PER_INCIDENT)
-        self._attack_samples = [samples.copy()]
+        self._attack_samples = [thinned(joined, tuning.ATTACK_SAMPLES_PER_INCIDENT)]
+
+    def take_attack_samples(self, fading: float) -> AttackSamples:
+        """From now on, these count for `fading` beside later ones."""
+        self._thin_attack_samples()
+        samples = self._attack_samples[0].copy()
         self._attack_samples[0]["packets"] *= fading
         return samples
 

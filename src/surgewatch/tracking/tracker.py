@@ -8,7 +8,7 @@ from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, contains
 from surgewatch.core.verdict import HOST, NETWORK, SUBNET, AttackTraffic, WindowVerdict, enclosing
 from surgewatch.tracking import backscatter, carpets
-from surgewatch.tracking.attacked_hosts import destinations_of, typical_pps
+from surgewatch.tracking.attacked_hosts import destinations_of, main_classes
 from surgewatch.tracking.open_incident import OpenIncident
 from surgewatch.tracking.suspects import Suspects
 
@@ -30,16 +30,18 @@ class Tracker:
     def __init__(self) -> None:
         self._suspects = Suspects(self._has_own_verdict)
         self._open: dict[Prefix, OpenIncident] = {}
-        self._carpets: defaultdict[Prefix, list[OpenIncident]] = defaultdict(list)
+        self._prefix_incidents: defaultdict[Prefix, list[OpenIncident]] = defaultdict(list)
         """The incidents on prefixes, by their network."""
-        self._usual_pps: dict[OpenIncident, float] = {}
-        """Of a carpet's hosts, worked out at most once a tick."""
+        self._as_group: dict[OpenIncident, carpets.Group] = {}
+        """How each carpet stands, worked out at most once a tick."""
+        self._now_ns = 0
 
     def tick(self, now_ns: int, verdicts: list[WindowVerdict], offset_ns: int = 0) -> list[Change]:
         """`offset_ns` is the detector's time less the input's."""
         ended = self._end(self._expired(now_ns))
         self._suspects.expire(now_ns)
-        self._usual_pps.clear()
+        self._as_group.clear()
+        self._now_ns = now_ns
         changes: dict[OpenIncident, Change] = {}
         # Hosts come first, since they explain what their prefixes have seen of them.
         for verdict in sorted(verdicts, key=_in_order):
@@ -61,9 +63,9 @@ class Tracker:
 
     def _incident_at(self, target: Prefix) -> OpenIncident | None:
         """The narrowest that covers it."""
-        if target in self._open or not self._carpets:
+        if target in self._open or not self._prefix_incidents:
             return self._open.get(target)
-        nearby = self._carpets.get(enclosing(target, NETWORK), ())
+        nearby = self._prefix_incidents.get(enclosing(target, NETWORK), ())
         around = [each for each in nearby if contains(each.target, target)]
         return max(around, key=lambda each: each.target.prefixlen, default=None)
 
@@ -72,39 +74,43 @@ class Tracker:
     ) -> OpenIncident | None:
         """Returns the incident that has grown, if one has."""
         hosts: list[Prefix] = []
-        if verdict.level != HOST and not (hosts := self._quiet_hosts(attack)):
+        if verdict.level != HOST and not (hosts := self._quiet_hosts(verdict.level, attack)):
             return None
         incident = self._incident_at(carpets.narrowest(hosts) if hosts else verdict.target)
-        if incident is None or self._stands_out(verdict, attack, incident):
+        if incident is None or not self._belongs_to(incident, verdict, attack):
             self._suspects.raise_score(verdict, attack).add(verdict, attack, hosts, offset_ns)
             return None
-        is_trickle = attack.packets.sum() < tuning.TRICKLE_SHARE * incident.mean_pps
-        if is_trickle and contains(verdict.target, incident.target):
+        if not contains(verdict.target, incident.target) or not _is_slight(attack, incident):
+            incident.last_strong_ns = verdict.closed_ns
+        elif verdict.closed_ns - incident.last_strong_ns < tuning.TRICKLE_NS:
             return None
         if earlier := self._suspects.take(verdict.target):
             incident.absorb(earlier)
         incident.add(verdict, attack, hosts, offset_ns)
         return incident
 
-    def _quiet_hosts(self, attack: AttackTraffic) -> list[Prefix]:
-        """Those of a prefix's verdict. None, if it only shows single victims' first packets."""
+    def _quiet_hosts(self, level: int, attack: AttackTraffic) -> list[Prefix]:
+        """Those in a prefix's verdict, unless it mostly shows single victims' first packets."""
         destinations = destinations_of(attack)
         counts = Counter(each for each in destinations if not self._has_own_verdict(each))
-        half = len(destinations) / 2
-        if len(counts) < tuning.SPREAD_HOSTS[SUBNET]:
+        is_mostly_quiet = counts.total() >= len(destinations) / 2
+        if not is_mostly_quiet or len(counts) < tuning.WINDOW_SPREAD_HOSTS[level]:
             return []
-        return list(counts) if max(counts.values()) <= half <= counts.total() else []
+        is_mostly_one_host = level == SUBNET and max(counts.values()) > len(destinations) / 2
+        return [] if is_mostly_one_host else list(counts)
 
-    def _stands_out(
-        self, verdict: WindowVerdict, attack: AttackTraffic, around: OpenIncident
+    def _belongs_to(
+        self, around: OpenIncident, verdict: WindowVerdict, attack: AttackTraffic
     ) -> bool:
         if verdict.level != HOST or around.target == verdict.target:
-            return False
-        if not carpets.stands_out(attack.pps, around.hosts.pps_when_absorbed(verdict.target)):
-            return False
-        if around not in self._usual_pps:
-            self._usual_pps[around] = typical_pps([around.hosts])
-        return carpets.stands_out(attack.pps, self._usual_pps[around])
+            return True
+        if around not in self._as_group:
+            self._as_group[around] = carpets.Group.of(around, self._now_ns)
+        carpet = self._as_group[around]
+        # A host that the carpet has taken in at such a rate stays in it.
+        earlier_pps = around.hosts.pps_when_absorbed(verdict.target)
+        pps = attack.pps if carpets.is_far_above(attack.pps, earlier_pps) else 0
+        return carpet.takes_in(pps, main_classes(attack))
 
     def _start(
         self, alarms: list[OpenIncident], changes: dict[OpenIncident, Change], offset_ns: int
@@ -113,6 +119,7 @@ class Tracker:
         for alarm in sorted(alarms, key=backscatter.causes_first):
             if backscatter.cause_of(alarm, self._incident_at):
                 continue
+            alarm.last_strong_ns = alarm.last_verdict_ns
             alarm.detected_ns = alarm.last_verdict_ns - offset_ns
             by_network[alarm.network].append(alarm)
             if alarm.target not in self._open:
@@ -129,16 +136,17 @@ class Tracker:
     def _regroup(self, nearby: list[OpenIncident], changes: dict[OpenIncident, Change]) -> None:
         for incident in nearby:
             self._unregister(incident)
-        for target, parts in carpets.grouped(nearby).items():
+        for group in carpets.grouped(nearby, self._now_ns):
             # What people know already goes on: the widest such incident, or else the earliest.
             whole, *others = sorted(
-                parts, key=lambda each: (not each.id, each.target.prefixlen, each.start_ns)
+                group.incidents,
+                key=lambda each: (not each.id, each.target.prefixlen, each.start_ns),
             )
             for other in others:
                 whole.absorb(other)
                 changes.pop(other, None)
             absorbed = tuple(other.id for other in others if other.id)
-            whole.target = target
+            whole.target = group.target
             self._register(whole)
             if not whole.id:
                 whole.assign_id()
@@ -161,16 +169,16 @@ class Tracker:
     def _register(self, incident: OpenIncident) -> None:
         self._open[incident.target] = incident
         if incident.target.num_addresses > 1:
-            self._carpets[incident.network].append(incident)
+            self._prefix_incidents[incident.network].append(incident)
 
     def _unregister(self, incident: OpenIncident) -> None:
         if self._open.get(incident.target) is not incident:
             return
         del self._open[incident.target]
         if incident.target.num_addresses > 1:
-            self._carpets[incident.network].remove(incident)
-            if not self._carpets[incident.network]:
-                del self._carpets[incident.network]
+            self._prefix_incidents[incident.network].remove(incident)
+            if not self._prefix_incidents[incident.network]:
+                del self._prefix_incidents[incident.network]
 
     def _expired(self, now_ns: int) -> list[OpenIncident]:
         """Those that have been silent for too long, and the slowest if too many remain."""
@@ -188,6 +196,11 @@ class Tracker:
             self._unregister(incident)
         in_order = sorted(incidents, key=lambda each: (each.start_ns, each.id))
         return [Change("end", incident) for incident in in_order]
+
+
+def _is_slight(attack: AttackTraffic, incident: OpenIncident) -> bool:
+    is_small_share = attack.packets.sum() < tuning.TRICKLE_SHARE * incident.mean_pps
+    return bool(is_small_share and attack.pps < tuning.HEAVY_HOST_PPS)
 
 
 def _in_order(verdict: WindowVerdict) -> tuple[int, int, float, int]:

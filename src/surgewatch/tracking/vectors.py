@@ -86,7 +86,7 @@ def _vector_of(
     is_in_connection: bool,
 ) -> _Named:
     protocol, flags, source_port, icmp_type = header
-    if traffic_class == TrafficClass.FRAGMENT:
+    if traffic_class == TrafficClass.LATER_FRAGMENT:
         return _Named(VectorName.FRAGMENT_FLOOD)
     if protocol in (ICMP, ICMPV6):
         return _Named(VectorName.ICMP_FLOOD, may_be_side_effect=icmp_type not in _ECHO_TYPES)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 APPLICATION_ID = int.from_bytes(b"SRGW")
+_DAMAGE = (ValueError, KeyError, TypeError, EOFError, SyntaxError)
 
 
 def _version_1(database: sqlite3.Connection) -> None:
@@ -48,14 +49,17 @@ def _version_2(database: sqlite3.Connection) -> None:
         named = json.dumps({"state": state, "backends": backends})
         database.execute("UPDATE enforcement SET body = ?", [named])
     for (npy,) in database.execute("SELECT npy FROM baselines").fetchall():
-        database.execute("UPDATE baselines SET npy = ?", [_baselines_of_version_2(npy)])
+        try:
+            database.execute("UPDATE baselines SET npy = ?", [_baselines_of_version_2(npy)])
+        except _DAMAGE:  # they are learned again in a minute, and must not lock away the rest
+            database.execute("DELETE FROM baselines")
 
 
 def _baselines_of_version_2(npy: bytes) -> bytes:
     import numpy as np
 
     classes = "answer tcp_syn tcp_synack tcp_reset tcp_session tcp_stray udp_reflected udp_other"
-    classes += " fragment icmp_error icmp_other other"
+    classes += " later_fragment icmp_error icmp_other other"
     network_level, slices = 2, 16
     old: Any = np.load(io.BytesIO(npy), allow_pickle=False)
     copies = np.where(old["level"] == network_level, slices, 1)
@@ -92,6 +96,6 @@ def migrate(database: sqlite3.Connection) -> None:
         for step in STEPS[version_of(database) :]:
             try:
                 step(database)
-            except (ValueError, KeyError, TypeError, EOFError) as error:
+            except _DAMAGE as error:
                 raise sqlite3.DatabaseError(f"what it holds is damaged: {error}") from error
         database.execute(f"PRAGMA user_version = {len(STEPS)}")

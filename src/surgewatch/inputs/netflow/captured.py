@@ -11,7 +11,7 @@ from surgewatch.core.progress import Progress
 from surgewatch.core.units import check_sampling_rate
 from surgewatch.core.wording import some_of
 from surgewatch.inputs.base import ReadOptions
-from surgewatch.inputs.merging import merged
+from surgewatch.inputs.merging import interleaved
 from surgewatch.inputs.netflow.batch import Decoded
 from surgewatch.inputs.netflow.collector import EVERYONE, Collector
 from surgewatch.inputs.netflow.conversion import flows_from
@@ -38,7 +38,7 @@ class CapturedExports:
     def flows(self) -> Iterator[Flows]:
         """Those of all files in the order of their arrival."""
         files = self.captures.timed_files(lambda path: map(flows_from, self._decoded(path)))
-        yield from merged(files, "arrival_ns", self.captures.notes)
+        yield from interleaved(files, "arrival_ns", self.captures.notes)
         self._conclude()
 
     def _decoded(self, path: Path) -> Iterator[Decoded]:

@@ -44,7 +44,7 @@ def _convert(records: ExportedRecords, offsets_ns: NDArray[np.int64], flows: Flo
                 infer(flow)
             else:
                 flow.ip_bytes, flow.payload_bytes = exported.ip_bytes, exported.payload_bytes
-                flow.window = exported.window
+                flow.tcp_window = exported.window
     return filled
 
 

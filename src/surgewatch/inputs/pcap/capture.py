@@ -18,7 +18,7 @@ from surgewatch.core.progress import Progress
 from surgewatch.core.remarks import Remarks
 from surgewatch.core.wording import counted, some_of
 from surgewatch.inputs.cluster import spread_files
-from surgewatch.inputs.merging import TimedFile, merged
+from surgewatch.inputs.merging import TimedFile, interleaved
 from surgewatch.inputs.pcap import classic, pcapng
 from surgewatch.inputs.pcap.container import MAX_RECORD_BYTES, Container, DamageError
 from surgewatch.inputs.pcap.decode import decode_frames
@@ -106,7 +106,7 @@ class Captures:
 
     def batches(self) -> Iterator[Packets]:
         """Read in the caller's thread."""
-        return merged(self.timed_files(self._packets_of), "time_ns", self.notes)
+        return interleaved(self.timed_files(self._packets_of), "time_ns", self.notes)
 
     def _packets_of(self, path: Path) -> Iterator[Packets]:
         counts = np.zeros(len(FrameFault), np.int64)
@@ -133,7 +133,7 @@ class Captures:
                         yield made
                 self._progress.reached(path, total_size([path]))
 
-            yield from merged(self.timed_files(packets_of), "time_ns", self.notes)
+            yield from interleaved(self.timed_files(packets_of), "time_ns", self.notes)
 
     def frames_of(self, path: Path) -> Iterator[tuple[Bytes, Frames]]:
         """Stretches of a buffer with the frames in them, valid until the next is taken."""
@@ -149,7 +149,7 @@ class Captures:
 def _first_time(path: Path) -> int:
     with open_source(path) as source:
         for _, frames in _indexed(source, _PEEK_BYTES):
-            return int(frames["time_ns"][0])
+            return int(frames["time_ns"].min())  # the very first may be wrong
     return 0
 
 

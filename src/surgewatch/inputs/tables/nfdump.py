@@ -17,7 +17,7 @@ from surgewatch.core.files import ReadProgress, display_name, find_files
 from surgewatch.core.flow import FLOW, Flows
 from surgewatch.core.packet import ICMP, ICMPV6, IPV6, PORTS_UNKNOWN
 from surgewatch.inputs.base import ReadOptions
-from surgewatch.inputs.merging import TimedFile, in_order, merged
+from surgewatch.inputs.merging import TimedFile, interleaved
 from surgewatch.inputs.sources import Source, first_bytes, open_source
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.tables.addresses import packed, set_address
@@ -58,7 +58,7 @@ class NfdumpInput:
             )
             for path in paths
         ]
-        for flows in _by_their_ends(merged(files, "arrival_ns", self._reading)):
+        for flows in _by_their_ends(interleaved(files, "arrival_ns", self._reading)):
             flows["sampling_rate"][flows["sampling_rate"] == 1] = self._options.sampling_rate
             yield flows
         self._reading.log_counts()
@@ -91,11 +91,16 @@ def _by_their_ends(batches: Iterator[Flows]) -> Iterator[Flows]:
     for flows in batches:
         waiting.append(flows)
         if sum(map(len, waiting)) >= _HELD_RECORDS:
-            held, waiting = in_order(np.concatenate([held, *waiting]), "arrival_ns"), []
+            held, waiting = _in_order([held, *waiting]), []
             due, held = held[:-_HELD_RECORDS], held[-_HELD_RECORDS:]
             yield from (due[at : at + _BATCH] for at in range(0, len(due), _BATCH))
-    held = in_order(np.concatenate([held, *waiting]), "arrival_ns")
+    held = _in_order([held, *waiting])
     yield from (held[at : at + _BATCH] for at in range(0, len(held), _BATCH))
+
+
+def _in_order(parts: list[Flows]) -> Flows:
+    flows = np.concatenate(parts)
+    return flows.take(np.argsort(flows["arrival_ns"], kind="stable"))
 
 
 def _number(name: str) -> pl.Expr:

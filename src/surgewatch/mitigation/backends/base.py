@@ -10,6 +10,12 @@ Expiries = Mapping[Rule, float]
 
 
 class Backend(Protocol):
+    """It gets the rules of all formats, and has three duties toward those that it takes.
+
+    A rule applies only to `Policy.pieces_of` its target, and never to `Policy.trusted_for` it.
+    It must expire on time even if the service has died. And every call must end in bounded time.
+    """
+
     def can_express(self, rule: Rule) -> bool:
         """It passes over the rules that it cannot."""
         ...
@@ -21,6 +27,6 @@ class Backend(Protocol):
     def apply(self, rules: Expiries, now: float) -> dict[Rule, str]:
         """Put these rules in force and no others. Returns those that are not, each with the cause.
 
-        It raises `InputError` if it could change nothing.
+        If it could change nothing, it raises `InputError`, and no other error.
         """
         ...

@@ -8,12 +8,11 @@ from surgewatch.core.addresses import Prefix, parsed
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import whole_file
 from surgewatch.core.packet import ICMP
-from surgewatch.core.rule import Format, Match, Ranges, Rule, flag_names
+from surgewatch.core.rule import BGP_FORMATS, Match, Ranges, Rule, RuleFormat, flag_names
 from surgewatch.mitigation.backends.base import Expiries
 from surgewatch.mitigation.backends.routes import Routes, routes_in, text_of_routes
 from surgewatch.mitigation.policy import Policy
 
-BGP_FORMATS: tuple[Format, ...] = ("flowspec", "rtbh")
 _REMEMBERED_SECONDS = 86_400
 _MOST_REMEMBERED = 2000
 _FLAG_WORDS = {"psh": "push", "urg": "urgent"}
@@ -22,7 +21,9 @@ _FLAG_WORDS = {"psh": "push", "urg": "urgent"}
 class BgpBackend:
     """It writes the file that the announcer follows. Without a file, it can only render."""
 
-    def __init__(self, policy: Policy, via: Collection[Format], routes_file: Path | None) -> None:
+    def __init__(
+        self, policy: Policy, via: Collection[RuleFormat], routes_file: Path | None
+    ) -> None:
         self._policy, self._routes_file = policy, routes_file
         self._formats = [each for each in BGP_FORMATS if each in via]
 

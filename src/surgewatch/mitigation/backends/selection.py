@@ -2,19 +2,24 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import assert_never
 
-from surgewatch.core.rule import Format
+from surgewatch.core.rule import BGP_FORMATS, RuleFormat
 from surgewatch.mitigation.backends.base import Backend
-from surgewatch.mitigation.backends.bgp import BGP_FORMATS, BgpBackend
+from surgewatch.mitigation.backends.bgp import BgpBackend
 from surgewatch.mitigation.backends.nftables import MANUAL_TABLE, NftablesBackend
 from surgewatch.mitigation.policy import Policy
 
 
 @dataclass(frozen=True)
 class BackendChoice:
-    """It is stored, so that a later start can clear what its own settings no longer name."""
+    """All that is needed to reach the back ends and clear their rules.
 
-    via: tuple[Format, ...] = ()
+    It is stored, for `rules withdraw --all` and for a later start with other settings. So it may
+    name the file that holds a secret, but never the secret itself.
+    """
+
+    via: tuple[RuleFormat, ...] = ()
     routes_file: str | None = None
 
     @classmethod
@@ -36,8 +41,11 @@ class BackendChoice:
         return backends
 
 
-def backend_for_text(format: Format, policy: Policy) -> Backend:
+def backend_for_text(format: RuleFormat, policy: Policy) -> Backend:
     """For rules that the user loads by hand."""
-    if format == "nftables":
-        return NftablesBackend(policy, MANUAL_TABLE)
-    return BgpBackend(policy, (format,), None)
+    match format:
+        case "nftables":
+            return NftablesBackend(policy, MANUAL_TABLE)
+        case "flowspec" | "rtbh":
+            return BgpBackend(policy, (format,), None)
+    assert_never(format)
