@@ -72,7 +72,9 @@ def _special(seeds: range, critic: Path) -> TrafficExamples:
         if seed not in _SURGES:
             scenario = unanswered_trickle if seed in _TRICKLES else minor_floods
         flows = scenario(random)
-        parts.append(examples_of(random, [flows], 3, least_pps=40, critic=classifier))
+        # Beside a blatant vector a window is never hard, though its samples are.
+        most = 7 if seed in _MINOR_FLOODS else 3
+        parts.append(examples_of(random, [flows], most, least_pps=40, critic=classifier))
     return TrafficExamples.joined(parts)
 
 

@@ -100,14 +100,14 @@ def evaluate(
     if report is not None:
         check_output(Path(report), _inputs(source, model))
     labels = Labels(benign_labels, attack_labels)
-    tally = LabelCounter(labels)
+    counter = LabelCounter(labels)
     for frame, probabilities in _verdicts(table_model, source):
-        tally.add(labels.encode(frame[LABEL], frame["file"][0]), probabilities >= THRESHOLD)
+        counter.add(labels.encode(frame[LABEL], frame["file"][0]), probabilities >= THRESHOLD)
     source.reading.log_counts()
     table_model.remark_on_dialects(source.reading)
     labels.check()
     labels.log_mapping()
-    evaluation = tally.evaluation(source.reading)
+    evaluation = counter.evaluation(source.reading)
     if report is not None:
         from surgewatch.report.classification import write_evaluation_report
 

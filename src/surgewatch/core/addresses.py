@@ -37,8 +37,8 @@ def put_decimal(text: Bytes, at: int, number: int) -> int:
     """For numbers below 100,000."""
     end = at + 1 + (number > 9) + (number > 99) + (number > 999) + (number > 9999)
     rest = np.uint32(number)
-    for place in range(end - 1, at - 1, -1):
-        put(text, place, _ZERO + int(rest % np.uint32(10)))
+    for index in range(end - 1, at - 1, -1):
+        put(text, index, _ZERO + int(rest % np.uint32(10)))
         rest = np.uint32(rest // np.uint32(10))
     return end
 

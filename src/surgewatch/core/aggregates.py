@@ -38,7 +38,8 @@ def infer(flow: Flow) -> None:
     )
     is_icmp, has_ports = flow.protocol in (ICMP, ICMPV6), flow.protocol in (TCP, UDP)
     flow.packets = flow.packets or flow.ip_bytes // _USUAL_PACKET_BYTES + 1
-    flow.flags *= flow.protocol == TCP
+    if flow.protocol != TCP:
+        flow.flags = 0
     if is_icmp:  # its type stands in a port, which would part a request from its reply
         flow.source_port = flow.destination_port = 0
     if (

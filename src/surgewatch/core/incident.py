@@ -53,7 +53,7 @@ class Reason:
 
 @dataclass(frozen=True)
 class BaselineComparison:
-    """Packets a second of one kind, in the clearest window and in the target's history."""
+    """Packets a second of one traffic class, in the clearest window and in the baseline."""
 
     traffic: str
     pps: float

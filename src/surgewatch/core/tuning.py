@@ -29,6 +29,8 @@ MAX_TARGETS = 1 << 15
 """Hosts and prefixes that are watched at once, in all partitions. The next three grow with it."""
 CONNECTIONS_PER_TARGET = 64
 """It gives one partition room for a busy server's connections, beside a forged flood."""
+CROWDED_EVICTIONS = 32
+"""So many in one tick show that a partition's connections are full, and not just one set."""
 CANDIDATES_PER_TARGET = 8
 """Addresses with a few packets, which may become targets."""
 ATTACK_SAMPLES_PER_TARGET = 16

@@ -82,7 +82,7 @@ class Receiver:
         self.problem = ""
         self.waiting: deque[Message] = deque()
         self.finished: deque[str] = deque()
-        """Keys for the journal to strike from the outbox."""
+        """Keys for the dispatcher to strike from the outbox."""
         self._changed, self._is_closing = Condition(), False
         if not self._is_webhook:
             import apprise

@@ -168,7 +168,9 @@ class Daemon:
             log.info("Resuming with the baselines of %s.", counted(len(baselines), "target"))
         if (response := settings.response).mode != "propose":
             how = "automatically" if response.mode == "automatic" else "on approval"
-            paused = "; paused until 'surgewatch rules resume'" * self._components.is_paused
+            paused = (
+                "; paused until 'surgewatch rules resume'" if self._components.is_paused else ""
+            )
             log.info(
                 "Rules are enforced %s, through %s%s.", how, " and ".join(response.via), paused
             )
@@ -176,7 +178,7 @@ class Daemon:
             log.info("The dashboard is at http://%s/", self.http)
         feeds = [f"exports on {each}" for each in self.listening] + settings.interfaces
         targets = ", ".join(map(text_of, list(settings.protect)[:3])) or "any address"
-        more = " and more" * (len(settings.protect) > 3)
+        more = " and more" if len(settings.protect) > 3 else ""
         log.info("Watching %s, for attacks on %s%s.", " and ".join(feeds), targets, more)
 
     def _wind_down(self, parts: ExitStack) -> None:

@@ -65,6 +65,7 @@ class Aggregator:
     def close_windows(self, tick: Tick) -> Windows:
         """Those that are due, as far as the model's time allows. The others stay open."""
         state = self._state
+        state.tick_evictions.fill(0)
         due = self._due[: windows.find_due(state, tick.end_ns, tick.is_last, self._due)]
         indexes = _rationed(due)["index"].copy()
         for_rules = state.targets["window"]["attack_samples"][indexes].sum()

@@ -44,15 +44,17 @@ def count_all(
 ) -> None:
     """Take the records from `start` to `end`, which lie in one tick."""
     totals = state.totals[0]
-    held = totals.held_partitions
     for index in range(start, end):
         if index + _LOOK_AHEAD < len(steerings):
-            _prefetch(state, steerings[index + _LOOK_AHEAD], held)
+            _prefetch(state, steerings[index + _LOOK_AHEAD], steerings[index + _LOOK_AHEAD // 2])
         flow, steering = flows[index], steerings[index]
-        sender, receiver = signed(steering.source_partition), signed(steering.destination_partition)
+        sender = signed(steering.source_partition)
+        receiver = signed(steering.destination_partition)
         partition = sender
+        if sender != receiver and _is_held(state, sender) and _is_needless(state, flow, steering):
+            partition = receiver
         while True:
-            if held >> partition & 1:
+            if _is_held(state, partition):
                 tracked, progression = _track(state, flow, steering, partition, offset_ns)
                 connection = state.connections[np.uint64(tracked)]
                 if partition == sender:
@@ -66,15 +68,50 @@ def count_all(
 
 
 @helper
-def _prefetch(state: State, steering: Steering, held: int) -> None:
-    for partition in (signed(steering.source_partition), signed(steering.destination_partition)):
-        if held >> partition & 1:
-            home = slot_of(fingerprint_in(partition, steering.connection), len(state.connections))
-            prefetch(state.connections, home)
-            prefetch(state.stamps, home)
-            prefetch(
-                state.pairs, slot_of(fingerprint_in(partition, steering.pair), len(state.pairs))
-            )
+def _is_held(state: State, partition: int) -> bool:
+    return bool(state.totals[0].held_partitions >> partition & 1)
+
+
+@helper
+def _is_crowded(state: State, partition: int) -> bool:
+    return bool(state.tick_evictions[np.uint64(partition)] >= tuning.CROWDED_EVICTIONS)
+
+
+@helper
+def _is_needless(state: State, flow: Flow, steering: Steering) -> bool:
+    """In a full table, no room is made for senders that receive nothing, as forged ones do."""
+    partition = signed(steering.source_partition)
+    if not _is_crowded(state, partition):
+        return False
+    high, low = flow.source_high, flow.source_low
+    host = fingerprint_in(partition, steering.source)
+    network = targets.fingerprint_of(high, low, NETWORK, partition, state.key)
+    return (
+        max(targets.find(state.fingerprints, host), targets.find(state.fingerprints, network)) < 0
+    )
+
+
+@helper
+def _prefetch(state: State, later: Steering, sooner: Steering) -> None:
+    sender, receiver = signed(later.source_partition), signed(later.destination_partition)
+    if _is_held(state, sender) and not _is_crowded(state, sender):
+        _prefetch_sets(state, later, sender, later.source)
+    if _is_held(state, receiver):
+        _prefetch_sets(state, later, receiver, later.destination)
+    # In a flood, each record evicts an entry, which can be found once its set has been loaded.
+    receiver = signed(sooner.destination_partition)
+    if _is_held(state, receiver) and _is_crowded(state, receiver):
+        fingerprint = fingerprint_in(receiver, sooner.connection)
+        prefetch(state.connections, conntrack.vacancy(state.stamps, fingerprint, sooner.time_ns)[0])
+
+
+@helper
+def _prefetch_sets(state: State, steering: Steering, partition: int, host: np.uint64) -> None:
+    prefetch(state.fingerprints, slot_of(fingerprint_in(partition, host), len(state.fingerprints)))
+    home = slot_of(fingerprint_in(partition, steering.connection), len(state.connections))
+    prefetch(state.connections, home)
+    prefetch(state.stamps, home)
+    prefetch(state.pairs, slot_of(fingerprint_in(partition, steering.pair), len(state.pairs)))
 
 
 @helper
@@ -90,6 +127,7 @@ def _track(
     if index < 0:
         index, evicts = conntrack.vacancy(state.stamps, fingerprint, now_ns)
         state.totals[0].connections_evicted += evicts
+        state.tick_evictions[np.uint64(partition)] += evicts
     connection = state.connections[np.uint64(index)]
     if is_new:
         conntrack.begin(connection, fingerprint, start_ns, side)

@@ -38,8 +38,7 @@ def slots_for(
 ) -> tuple[int, int, int]:
     """Where a record goes in each reservoir (Vitter's algorithm R; Chao's for weights)."""
     window = target.window
-    share = flow.packets * flow.sampling_rate / window.packets
-    rank = draw / min(share, 1 / tuning.BY_PACKET)
+    rank = draw * max(window.packets / (flow.packets * flow.sampling_rate), tuning.BY_PACKET)
     by_packet = _slot(0, tuning.BY_PACKET, window.offered_by_packet, rank)
     window.offered_by_packet += 1
     by_flow = recent = NO_SLOT

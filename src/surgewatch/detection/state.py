@@ -55,6 +55,8 @@ class State(NamedTuple):
     key: Key
     connections: Connections
     stamps: Stamps
+    tick_evictions: NDArray[np.int64]
+    """Of each partition's connections, since the last tick."""
     pairs: Pairs
     candidates: Candidates
     fingerprints: Fingerprints
@@ -79,6 +81,7 @@ def new_state(key: Key, partitions: Collection[int], targets: int) -> State:
         key=key,
         connections=_aligned(connections, CONNECTION),
         stamps=_aligned(connections, np.dtype(np.uint32)),
+        tick_evictions=np.zeros(tuning.PARTITIONS, np.int64),
         pairs=_aligned(connections, np.dtype(np.uint64)),
         candidates=_aligned(tuning.CANDIDATES_PER_TARGET * targets, CANDIDATE),
         fingerprints=_aligned(targets, np.dtype(np.uint64)),

@@ -13,7 +13,7 @@ from surgewatch.core import tuning
 from surgewatch.core.evidence import AttackSamples
 from surgewatch.core.jit import Records, helper, kernel, record
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.core.verdict import Samples
+from surgewatch.core.verdict import HOST, Samples
 from surgewatch.detection import attack_samples, baselines, sampling, targets
 from surgewatch.detection.partitions import partition_of
 from surgewatch.detection.state import State
@@ -156,8 +156,9 @@ def _is_due(state: State, index: int, now_ns: int, is_last: bool) -> bool:
     if window.aggregates:  # records that come at once may cover minutes
         pps = baselines.total_pps(state.counters[index], _span_of(window, now_ns))
         lasted = max(lasted, window.packets / pps)
-    # The end of an attack counts too, though it fills only a part of its window.
-    is_active = packets >= tuning.MIN_PPS * lasted or (target.is_suspect and has_enough_samples)
+    # The end of a carpet counts too: a prefix's floor is thousands of packets.
+    is_tail = target.is_suspect and target.level != HOST and has_enough_samples
+    is_active = packets >= tuning.MIN_PPS * lasted or is_tail
     is_expired = seconds > tuning.LONGEST_WINDOW_SECONDS + 1
     if has_enough_samples and is_active and not is_expired:
         return True

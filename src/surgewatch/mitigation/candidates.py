@@ -61,7 +61,7 @@ def family_of(protocol: int, port: int, flags: int, record_flags: int, icmp_type
 def candidates(
     family: Match, samples: AttackSamples, services: list[Service], is_stateful: bool
 ) -> Iterator[tuple[Match, Mask]]:
-    """Each with the specimens that it takes."""
+    """Each with the samples that it takes."""
     weights = samples["packets"] / samples["packets"].sum()
     choices = []
     for name, values in _narrowings(family, samples, services).items():
@@ -114,7 +114,7 @@ def _few(samples: AttackSamples, fields: list[str], most: int) -> list[Any]:
     for value, weight in zip(samples[fields].tolist(), samples["packets"].tolist(), strict=True):
         packets[value] += weight
     floor = _LEAST_OF_FEW * packets.total()
-    # One specimen alone may be any of a million.
+    # One sample alone may be any of a million.
     least = 1 if samples["record_flags"][0] & IS_AGGREGATE and len(counts) <= most else 3
     return sorted(v for v, n in packets.most_common(most) if n >= floor and counts[v] >= least)
 

@@ -72,7 +72,7 @@ def derive(
 
 
 class _Cover:
-    """A greedy set cover of the attack's specimens."""
+    """A greedy set cover of the attack's samples."""
 
     def __init__(
         self,
@@ -117,8 +117,8 @@ class _Cover:
         """The largest first."""
         fields = ["protocol", "source_port", "flags", "record_flags", "icmp_type"]
         places = defaultdict(list)
-        for place, (protocol, port, *rest) in enumerate(self._attack[fields].tolist()):
-            places[protocol, port * (port in REFLECTORS), *rest].append(place)
+        for index, (protocol, port, *rest) in enumerate(self._attack[fields].tolist()):
+            places[protocol, port * (port in REFLECTORS), *rest].append(index)
         members: dict[Match, Mask] = defaultdict(lambda: np.zeros(len(self._attack), bool))
         for key, some in places.items():
             if (
@@ -133,7 +133,7 @@ class _Cover:
         samples = self._attack[members]
         weights = samples["packets"] / samples["packets"].sum()
         services = [each for each in self._services if each.share_in(family)]
-        # Ordinary packets hide among the specimens, so a wider rule needs the model's own word.
+        # Ordinary packets hide among the samples, so a wider rule needs the model's own word.
         needs_marks = family.protocol in (TCP, UDP) and not _is_by_product(family)
         options = [
             self._rated(match, float(weights @ mask), services)
@@ -158,7 +158,7 @@ class _Cover:
 
     def _rated(self, match: Match, share: float, services: list[Service]) -> _Option:
         halves = frozenset(number_of(parsed(each)) % (1 << 64) for each in match.sources)
-        shares = [(service.share_in(match, halves), service) for service in services]
+        shares = [(share, each) for each in services if (share := each.share_in(match, halves))]
         ranked = ((share, each.is_vital, each.name) for share, each in shares)
         harm, _, harmed = max(ranked, default=(0, False, ""))
         total = sum(share for share, _ in shares)
@@ -173,12 +173,12 @@ class _Cover:
             limit = self._limit_for(option.match)
             dropped = 1 - limit / max(self._incident.peak_pps * coverage, limit)
             note = f"It cannot be told from {option.harmed}, so both are limited."
-            note += " SYN cookies or a SYN proxy would spare clients." * _opens(option.match)
+            if _opens(option.match):
+                note += " SYN cookies or a SYN proxy would spare clients."
         elif option.match.unsolicited:
             note = "Load it where both directions pass."
-            note += " Connections older than their tracking will hang." * _cuts_untracked(
-                option.match
-            )
+            if _cuts_untracked(option.match):
+                note += " Connections older than their tracking will hang."
         if coverage * dropped < _LEAST_COVERAGE:
             return False
         self._is_open &= ~taken

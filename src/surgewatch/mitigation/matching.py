@@ -1,4 +1,4 @@
-"""Which of an attack's specimens a match takes."""
+"""Which of an attack's samples a match takes."""
 
 import numpy as np
 from numpy.typing import NDArray

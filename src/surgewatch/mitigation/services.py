@@ -1,8 +1,7 @@
 """The traffic that a rule must spare: what was seen before, and what every host needs."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from math import prod
+from functools import cache, lru_cache
 
 from surgewatch.core.evidence import FRAGMENTS, OWN_SERVICE, PEERS, REMOTE_SERVICE, Evidence
 from surgewatch.core.packet import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
@@ -13,7 +12,7 @@ ANY: Range = 0, 0xFFFF
 HIGH: Range = 1024, 0xFFFF
 KNOWN_AFTER_SECONDS = 30
 UNLIKELY = 0.004
-"""The weight of a service that a long history has not shown."""
+"""The weight of a service that a long baseline has not shown."""
 _IN_CONNECTION = (ACK, ACK | PSH, ACK | FIN, ACK | RST, RST)
 _LENGTH_MARGIN = 1.15
 
@@ -50,22 +49,32 @@ class Service:
             match.later_fragments or match.reads_transport
         ):
             return 0
-        checked = match.flags_set | match.flags_clear
-        if all(flags & checked != match.flags_set for flags in self.flags):
-            return 0
-        sides = (self.source_ports, match.source_ports), (self.ports, match.destination_ports)
-        ports = [_overlap(own, named) for own, named in sides]
-        # The other port is not left to chance where an attacker aims at the service's own.
-        is_aimed = any(own[0] == own[1] and own in named for own, named in sides)
-        if self.is_vital and (is_aimed or self.is_on_any_port):
-            ports = [share > 0 for share in ports]
-        elif self.is_on_any_port:
-            ports[1] = ports[1] > 0
+        source_ports = _overlap(self.source_ports, match.source_ports)
+        ports = _overlap(self.ports, match.destination_ports)
         lengths = _overlap(self.lengths, match.lengths)
-        is_of_type = _overlap(self.icmp_types, match.icmp_types) > 0
-        return (
-            self.weight * prod(ports) * is_of_type * (lengths if self.is_guessed else lengths > 0)
-        )
+        if not (source_ports and ports and lengths and _overlap(self.icmp_types, match.icmp_types)):
+            return 0
+        if not _has_flags(self.flags, match.flags_set, match.flags_clear):
+            return 0
+        # The other port is not left to chance where an attacker aims at the service's own.
+        if self.is_vital and (
+            self.is_on_any_port
+            or _is_named(self.source_ports, match.source_ports)
+            or _is_named(self.ports, match.destination_ports)
+        ):
+            source_ports = ports = 1
+        elif self.is_on_any_port:
+            ports = 1
+        return self.weight * source_ports * ports * (lengths if self.is_guessed else 1)
+
+
+def _is_named(own: Range, ranges: Ranges) -> bool:
+    return own[0] == own[1] and own in ranges
+
+
+@lru_cache(256)
+def _has_flags(combinations: tuple[int, ...], flags_set: int, flags_clear: int) -> bool:
+    return any(flags & (flags_set | flags_clear) == flags_set for flags in combinations)
 
 
 @lru_cache(4096)
@@ -98,7 +107,8 @@ def _vital_udp(name: str, port: int) -> list[Service]:
     return [server, replace(server, source_ports=_one(port)), client]
 
 
-def _presumed(version: int, is_known: bool) -> list[Service]:
+@cache
+def _presumed(version: int, is_known: bool) -> tuple[Service, ...]:
     extra, icmp = (20, ICMPV6) if version == 6 else (0, ICMP)
     answers = Service("", UDP, ports=HIGH, is_solicited=True, is_vital=True)
     outbound = replace(answers, protocol=TCP, flags=(SYN | ACK, *_IN_CONNECTION))
@@ -130,7 +140,7 @@ def _presumed(version: int, is_known: bool) -> list[Service]:
     services.append(replace(udp, weight=UNLIKELY if is_known else 1))
     if not is_known:
         services += [Service(unseen, protocol) for protocol in (4, 41, 47, 132)]
-    return services
+    return tuple(services)
 
 
 _VITAL_TCP = [("SSH", 22), ("BGP", 179), ("remote desktop", 3389)]
@@ -155,9 +165,8 @@ _ICMP = {
 
 
 def services_of(evidence: Evidence, version: int) -> list[Service]:
-    services = _presumed(
-        version, evidence.baseline_seconds >= KNOWN_AFTER_SECONDS and not evidence.is_crowded
-    )
+    is_known = evidence.baseline_seconds >= KNOWN_AFTER_SECONDS and not evidence.is_crowded
+    services = list(_presumed(version, is_known))
     fields = ["protocol", "role", "port", "other_port", "shortest", "longest", "source_low"]
     for use in evidence.service_profile[fields].tolist():
         services += _seen(*use, extra=20 * (version == 6))

@@ -39,9 +39,8 @@ def headline_of(event: Event, name: str = "") -> str:
         return f"UNWATCHED: surgewatch stopped during the attack on {target}"
     if event.kind == "end":
         return f"OVER: attack on {target}"
-    return f"{incident.severity.upper()}: attack on {target}" + " goes on" * (
-        event.kind == "update"
-    )
+    headline = f"{incident.severity.upper()}: attack on {target}"
+    return f"{headline} goes on" if event.kind == "update" else headline
 
 
 def summary_of(incident: Incident, in_full: bool = False) -> str:

@@ -1,4 +1,4 @@
-"""Lessons from stretches of many tables, in turn with other lessons.
+"""Batches from stretches of many tables, in turn with those of another sampler.
 
 A lone SYN or datagram is attack or not by the company that it keeps, so these rows stay in order.
 """

@@ -68,12 +68,12 @@ def train_table_model(
     checkpoint.unlink()
 
     used = [features.index(name) for name in model.encoding.columns]
-    test, tally = split.test, LabelCounter(labels)
+    test, counter = split.test, LabelCounter(labels)
     frames = (pl.DataFrame(values, features, orient="row") for _, values in blocks_of(test.values))
     flagged = np.concatenate(
         [np.empty(0, bool), *(chances >= THRESHOLD for _, chances in model.score([frames]))]
     )
-    tally.add(test.label_codes, flagged)
+    counter.add(test.label_codes, flagged)
     unseen = ~split.duplicates(used)
     baseline = None
     if recipe == "paper" and len(test):
@@ -88,7 +88,7 @@ def train_table_model(
         history=trainer.history,
         kept_epoch=trainer.kept_epoch,
         seconds=time.perf_counter() - started,
-        test=tally.evaluation(reading),
+        test=counter.evaluation(reading),
         unseen=Confusion.of(test.is_attack[unseen], flagged[unseen]),
         naive_bayes=baseline,
     )

@@ -34,7 +34,7 @@ class _Named(NamedTuple):
 class VectorShares:
     def __init__(self) -> None:
         self._packets: Counter[_Named] = Counter()
-        self._held_less_ended = 0
+        self._held_less_ended = 0.0
 
     def add(self, attack: AttackTraffic) -> None:
         samples, flows = attack.samples, attack.samples["flow"]
@@ -50,7 +50,7 @@ class VectorShares:
             if packets:
                 named = _vector_of(traffic_class, header, flags_in, is_in_connection)
                 self._packets[named] += packets
-        self._held_less_ended += _held_less_ended(samples)
+        self._held_less_ended += _held_less_ended(samples) / len(samples) * attack.packets.sum()
 
     def absorb(self, other: "VectorShares") -> None:
         self._packets.update(other._packets)

@@ -192,7 +192,7 @@ class Trainer:
                 "kept_weights": self._kept_weights,
                 "kept_epoch": self.kept_epoch,
                 "history": [astuple(epoch) for epoch in self.history],
-                "lessons": self._sampler.state,
+                "sampler": self._sampler.state,
             }
         )
 
@@ -202,5 +202,5 @@ class Trainer:
             self._optimizer.load_state_dict(state["optimizer"])
             self._kept_weights, self.kept_epoch = state["kept_weights"], state["kept_epoch"]
             self.history = [Epoch(*epoch) for epoch in state["history"]]
-            self._sampler.state = state["lessons"]
+            self._sampler.state = state["sampler"]
             log.info("Resuming after epoch %d, from %s.", len(self.history), checkpoint.path)

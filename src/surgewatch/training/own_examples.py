@@ -37,7 +37,7 @@ def own_examples(
 ) -> tuple[TrafficExamples, TrafficExamples]:
     """To train on, and from two stretches that are held out, each with a tenth of the records.
 
-    Each pass starts elsewhere, since a service must be known with a history and without.
+    Each pass starts elsewhere, since a service must be known with a baseline and without.
     """
     first, *edges = np.quantile(flows["arrival_ns"], np.arange(_BLOCKS) / _BLOCKS, method="lower")
 

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from surgewatch.core.incident import SEVERITIES, VectorName
 from surgewatch.daemon.components import Components
 
-Samples = Mapping[Any, float]
+ByLabels = Mapping[Any, float]
 """By the values of the labels."""
 
 
@@ -22,7 +22,7 @@ def registry_of(daemon: Components) -> CollectorRegistry:
     return registry
 
 
-def _family(name: str, about: str, labels: str, samples: Samples) -> Metric:
+def _family(name: str, about: str, labels: str, samples: ByLabels) -> Metric:
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"surgewatch_{name}", about, labels=labels.split())
     for values, number in samples.items():

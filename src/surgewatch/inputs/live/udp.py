@@ -138,15 +138,15 @@ def _gather(
 ) -> None:
     at = 0
     for index in range(len(messages)):
-        place, name, slot = places[index], names[index], slots[index]
-        place.time_ns = stamps[index].seconds * NANOSECONDS + stamps[index].nanoseconds
-        place.start, place.end = at, at + messages[index].size
-        place.sender_port = u16(name, 2)
+        datagram, name, slot = places[index], names[index], slots[index]
+        datagram.time_ns = stamps[index].seconds * NANOSECONDS + stamps[index].nanoseconds
+        datagram.start, datagram.end = at, at + messages[index].size
+        datagram.sender_port = u16(name, 2)
         if is_ipv6:
-            place.sender_high, place.sender_low = u64(name, 8), u64(name, 16)
+            datagram.sender_high, datagram.sender_low = u64(name, 8), u64(name, 16)
         else:
-            place.sender_high, place.sender_low = 0, IPV4_MAPPED | u32(name, 4)
-        room = data[at : place.end]
+            datagram.sender_high, datagram.sender_low = 0, IPV4_MAPPED | u32(name, 4)
+        room = data[at : datagram.end]
         for byte in range(len(room)):
             room[byte] = slot[byte]
-        at = place.end
+        at = datagram.end

@@ -104,8 +104,8 @@ def _load(data: Bytes, at: int, end: int, steps: Steps, values: FieldValues) -> 
             values[step.slot] = at << 16 | size if size else 0
         elif step.slot != UNWANTED:
             value = np.uint64(0)
-            for place in range(at, at + size):
-                value = value << np.uint64(8) | np.uint64(u8(data, place))
+            for position in range(at, at + size):
+                value = value << np.uint64(8) | np.uint64(u8(data, position))
             values[step.slot] = value
         at += size
     return at

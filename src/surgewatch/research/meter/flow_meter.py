@@ -78,7 +78,7 @@ class FlowMeter:
 
     def _take_block(self) -> Block:
         block, self._block = self._block, new_block(BLOCK_FLOWS)
-        rows, written_early, single_packets = block.tally[0].item()
+        rows, written_early, single_packets = block.totals[0].item()
         self.counts.flows += rows
         self.counts.written_early += written_early
         self.counts.single_packet_flows_left_out += single_packets

@@ -17,7 +17,7 @@ _LONGEST_LINE = 4 * LONGEST_TEXT + 24
 
 
 def identities_of(block: Block) -> Records:
-    return block.identities[: block.tally[0]["rows"]]
+    return block.identities[: block.totals[0]["rows"]]
 
 
 def to_frame(block: Block, labels: pl.Expr, cic2019: bool) -> pl.DataFrame:
@@ -79,6 +79,6 @@ def _sorts_later(flow: Identity) -> bool:
 
 @helper
 def _repeat(text: Bytes, at: int, start: int, end: int) -> int:
-    for place in range(start, end):
-        at = put(text, at, text[np.uint64(place)])
+    for index in range(start, end):
+        at = put(text, at, text[np.uint64(index)])
     return at

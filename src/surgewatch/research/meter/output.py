@@ -28,7 +28,7 @@ Identity = Record
 Identities = Records
 END_OF_INPUT = 1 << 62
 """A flow number above all others."""
-TALLY = record(rows=np.int64, written_early=np.int64, single_packets=np.int64)
+BLOCK_TOTALS = record(rows=np.int64, written_early=np.int64, single_packets=np.int64)
 # Rows are turned into columns a tile at a time, while the tile is in the processor's cache.
 _TILE_ROWS = 32
 
@@ -36,7 +36,7 @@ _TILE_ROWS = 32
 class Block(NamedTuple):
     """Flows on their way to a frame."""
 
-    tally: Records
+    totals: Records
     identities: Identities
     fractions: NDArray[np.float64]
     """[measurement, flow]"""
@@ -52,7 +52,12 @@ def new_block(rows: int) -> Block:
     tile = np.empty(_TILE_ROWS, ROW)
     cells = tile.view(np.float64).reshape(_TILE_ROWS, -1)
     return Block(
-        np.zeros(1, TALLY), np.empty(rows, IDENTITY), columns, columns.view(np.int64), tile, cells
+        np.zeros(1, BLOCK_TOTALS),
+        np.empty(rows, IDENTITY),
+        columns,
+        columns.view(np.int64),
+        tile,
+        cells,
     )
 
 
@@ -62,26 +67,26 @@ def drain(table: FlowTable, block: Block, now: int, before: int, policy: MeterOp
 
     Returns whether it stopped because the block is full.
     """
-    cursors, tally = table.cursors[0], block.tally[0]
+    cursors, totals = table.cursors[0], block.totals[0]
     tiled = 0
-    while cursors.oldest < cursors.next and tally.rows + tiled < len(block.identities):
+    while cursors.oldest < cursors.next and totals.rows + tiled < len(block.identities):
         slot = slot_of(table, cursors.oldest)
         if cursors.oldest >= before and not has_ended(table, slot, now, policy):
             break
-        tally.written_early += before != END_OF_INPUT and could_grow(table, slot, now, policy)
+        totals.written_early += before != END_OF_INPUT and could_grow(table, slot, now, policy)
         first, is_reversed = table.first_packets[slot], table.entries[slot].reversed
         flow = take_oldest(table, policy.cic2019)
         if policy.cic2019 and not flow.gaps.count:
-            tally.single_packets += 1
+            totals.single_packets += 1
             continue
-        _identify(block.identities[tally.rows + tiled], first, is_reversed, flow.last_time)
+        _identify(block.identities[totals.rows + tiled], first, is_reversed, flow.last_time)
         fill_row(block.tile[tiled], flow, first.payload_bytes, policy.cic2019)
         tiled += 1
         if tiled == _TILE_ROWS:
             _empty_tile(block, tiled)
             tiled = 0
     _empty_tile(block, tiled)
-    return bool(tally.rows == len(block.identities))
+    return bool(totals.rows == len(block.identities))
 
 
 @helper
@@ -97,7 +102,7 @@ def _identify(identity: Identity, first: Packet, is_reversed: bool, end: int) ->
 
 @helper
 def _empty_tile(block: Block, rows: int) -> None:
-    start = np.uint64(block.tally[0].rows)
+    start = np.uint64(block.totals[0].rows)
     for column in range(len(IS_WHOLE)):
         if IS_WHOLE[column]:
             for row in range(rows):
@@ -105,4 +110,4 @@ def _empty_tile(block: Block, rows: int) -> None:
         else:
             for row in range(rows):
                 block.fractions[column, start + np.uint64(row)] = block.tile_cells[row, column]
-    block.tally[0].rows += rows
+    block.totals[0].rows += rows

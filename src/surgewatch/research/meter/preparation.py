@@ -22,10 +22,10 @@ def tie_fragments(packets: Packets, first_fragments: Packets) -> None:
         if not packet.record_flags & (FIRST_FRAGMENT | LATER_FRAGMENT):
             continue
         mixed = packet.source_low * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)
-        place = (mixed + np.uint64(packet.fragment_id)) % np.uint64(_REMEMBERED_DATAGRAMS)
-        first = first_fragments[place]
+        position = (mixed + np.uint64(packet.fragment_id)) % np.uint64(_REMEMBERED_DATAGRAMS)
+        first = first_fragments[position]
         if packet.record_flags & FIRST_FRAGMENT:
-            first_fragments[place] = packet
+            first_fragments[position] = packet
         elif (
             first.fragment_id == packet.fragment_id
             and first.protocol == packet.protocol

@@ -153,13 +153,13 @@ def _is_forward(table: FlowTable, slot: int, packet: Packet, policy: MeterOption
 @helper
 def _has_timed_out(table: FlowTable, slot: int, now: int, policy: MeterOptions) -> bool:
     """By silence. A clock that jumps back by as much ends a flow too."""
-    start, place = time_of(table.first_packets[slot]), table.entries[slot].statistics
+    start, index = time_of(table.first_packets[slot]), table.entries[slot].statistics
     if policy.cic2019:
         return False
-    if place == _NO_STATISTICS:
+    if index == _NO_STATISTICS:
         last, closed = start, table.first_packets[slot].flags & RST != 0
     else:
-        last, closed = table.pool[place].last_time, statistics.is_closed(table.pool[place])
+        last, closed = table.pool[index].last_time, statistics.is_closed(table.pool[index])
     return abs(now - last) > (min(_LINGER, policy.idle_timeout) if closed else policy.idle_timeout)
 
 
@@ -170,7 +170,7 @@ def _is_too_old(table: FlowTable, slot: int, now: int, policy: MeterOptions) -> 
 
 @helper
 def _is_over_for(table: FlowTable, slot: int, packet: Packet, policy: MeterOptions) -> bool:
-    """Whether the conversation has ended, so that this packet belongs to another."""
+    """Whether the connection has ended, so that this packet belongs to another."""
     entry = table.entries[slot]
     if entry.finished or _has_timed_out(table, slot, time_of(packet), policy):
         return True

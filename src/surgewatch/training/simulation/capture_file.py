@@ -32,8 +32,8 @@ def write_capture(batches: Iterable[Packets], path: Path) -> int:
 
 @helper
 def _put(data: Bytes, at: int, size: int, value: int) -> None:
-    for place in range(size):
-        data[at + place] = np.int64(value) >> 8 * (size - 1 - place) & 255
+    for index in range(size):
+        data[at + index] = np.int64(value) >> 8 * (size - 1 - index) & 255
 
 
 @kernel
@@ -73,8 +73,8 @@ def _ipv4(data: Bytes, at: int, packet: Packet) -> int:
     _put(data, at + 12, 4, packet.source_low)
     _put(data, at + 16, 4, packet.destination_low)
     total = 0
-    for place in range(at, at + 20, 2):
-        total += u16(data, place)
+    for index in range(at, at + 20, 2):
+        total += u16(data, index)
     _put(data, at + 10, 2, -total % 0xFFFF)
     return at + 20
 

@@ -7,7 +7,14 @@ from surgewatch.core.ports import WEB_PORTS
 from surgewatch.training.simulation.legitimate import close, retry, transfer
 from surgewatch.training.simulation.parties import Draw, always, client_ports, crowd, service_port
 from surgewatch.training.simulation.randomness import RandomSource
-from surgewatch.training.simulation.wire import Activity, Connections, Parties, Path, Times, Wire
+from surgewatch.training.simulation.wire import (
+    Activity,
+    Parties,
+    Path,
+    SimulatedConnections,
+    Times,
+    Wire,
+)
 
 
 def _attackers(random: RandomSource, victims: Draw, port: int, few: bool = False) -> Parties:
@@ -50,7 +57,7 @@ def connection_flood(random: RandomSource, victims: Draw, sees_answers: bool) ->
         random.pick(1, 1, 1, 3, 10),
     )
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         lost, connections = begin(wire, times).split(dropped)
         retry(lost, 3)
         connections.handshake()
@@ -85,17 +92,17 @@ def connection_flood(random: RandomSource, victims: Draw, sees_answers: bool) ->
         else:
             close(connections, by_client=True)
 
-    return audit_entry
+    return act
 
 
-def _leave(connections: Connections, by_reset: bool) -> None:
+def _leave(connections: SimulatedConnections, by_reset: bool) -> None:
     if by_reset:
         connections.send(True, RST | ACK, window=0)
     else:
         close(connections, by_client=True)
 
 
-def _fail(connections: Connections, failure: str, delay: float, request: int) -> None:
+def _fail(connections: SimulatedConnections, failure: str, delay: float, request: int) -> None:
     if failure == "silence":
         unheard = connections.split(0.3)[0]
         unheard.wait(0.2)
@@ -129,7 +136,7 @@ def slow_connections(random: RandomSource, victims: Draw, hold: float) -> Activi
     )
     syn = {"window": random.pick(28, 512, 1152)} if style == "read" and random.chance(0.7) else {}
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         lost, connections = begin(wire, times).split(dropped)
         retry(lost, 5)
         connections.handshake(**syn)
@@ -171,4 +178,4 @@ def slow_connections(random: RandomSource, victims: Draw, hold: float) -> Activi
             connections.send(False, PSH | ACK, 400)
         close(connections, by_client=not times_out)
 
-    return audit_entry
+    return act

@@ -23,9 +23,9 @@ from surgewatch.training.simulation.wire import (
     ECHO,
     ECHO_REPLY,
     Activity,
-    Connections,
     Parties,
     Path,
+    SimulatedConnections,
     Times,
     Wire,
 )
@@ -100,12 +100,12 @@ def _opening(
     victims: Draw,
     source_ports: Draw,
     ports: Draw,
-) -> Callable[[Wire, Times], Connections]:
+) -> Callable[[Wire, Times], SimulatedConnections]:
     parties = Parties(sources, victims, source_ports, ports, protocol, Path.random(random), True)
     mirrored = random.pick(0.3, 1) * random.chance(0.1)
     is_known = random.chance(0.15)
 
-    def begin(wire: Wire, times: Times) -> Connections:
+    def begin(wire: Wire, times: Times) -> SimulatedConnections:
         connections, count = parties(wire, times), len(times)
         connections.server_port = np.where(
             random.which(count, mirrored), connections.client_port, connections.server_port
@@ -135,7 +135,7 @@ def syn_flood(random: RandomSource, victims: Draw) -> Activity:
     answering, is_open, resets = _answering(random), random.chance(0.65), random.pick(0, 0, 0.2, 1)
     repeats, attempts = random.pick(1, 1, 2, 4), random.pick(1, 1, 1, 1, 3)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         connections.send(True, SYN, payload(len(connections)), attempts, 1.5, **habits)
         connections = connections.split(answering)[0]
@@ -149,7 +149,7 @@ def syn_flood(random: RandomSource, victims: Draw) -> Activity:
         spoofed.wait(1, 0.02)
         spoofed.send(False, SYN | ACK, 0, repeats - 1, 2)
 
-    return audit_entry
+    return act
 
 
 def synack_flood(random: RandomSource, victims: Draw) -> Activity:
@@ -166,7 +166,7 @@ def synack_flood(random: RandomSource, victims: Draw) -> Activity:
     closed, filtered, repeats = random.share(0.35), random.share(0.15), random.pick(1, 1, 2, 5)
     answering = _answering(random)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         refusing, connections = begin(wire, times).split(closed)
         refusing.send(True, RST | ACK, window=0)
         refusing, connections = connections.split(filtered)
@@ -176,7 +176,7 @@ def synack_flood(random: RandomSource, victims: Draw) -> Activity:
         reset.turn(True, SYN | ACK)
         reset.send(False, RST, window=0)
 
-    return audit_entry
+    return act
 
 
 def _flag_flood(random: RandomSource, victims: Draw, flags: int, payload: Draw) -> Activity:
@@ -186,12 +186,12 @@ def _flag_flood(random: RandomSource, victims: Draw, flags: int, payload: Draw) 
     begin = _opening(random, TCP, _attackers(random), victims, *ends)
     answering, window = _answering(random) * (not flags & RST), random.pick(0, 512, 8192, 65535)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         connections.turn(True, flags, payload(len(connections)), header=20, window=window)
         connections.split(answering)[0].send(False, RST, window=0)
 
-    return audit_entry
+    return act
 
 
 def ack_flood(random: RandomSource, victims: Draw) -> Activity:
@@ -230,7 +230,7 @@ def udp_amplification(random: RandomSource, victims: Draw) -> Activity:
         begin = _opening(random, UDP, sources, victims, own_ports, ports)
         vectors.append((begin, size, random.pick(0, 0.05, 0.4 if port != 123 else 0), burst))
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         chosen = random.rng.integers(len(vectors), size=len(times))
         for number, (begin, size, spread, burst) in enumerate(vectors):
             refusing, connections = begin(wire, times[chosen == number]).split(filtered)
@@ -243,7 +243,7 @@ def udp_amplification(random: RandomSource, victims: Draw) -> Activity:
             connections.wait(connections.path.server_delay)
             connections.split(answering)[0].refuse(False, quoted=min(int(size) + 28, 548))
 
-    return audit_entry
+    return act
 
 
 def udp_flood(random: RandomSource, victims: Draw) -> Activity:
@@ -274,13 +274,13 @@ def udp_flood(random: RandomSource, victims: Draw) -> Activity:
         ends = always(random.pick(53, 80, 443, 123)), always(random.pick(80, 22, 21, 0))
     begin = _opening(random, UDP, sources, victims, *ends)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         connections.datagram(True, sizes(len(connections)))
         connections.wait(connections.path.server_delay)
         connections.split(answering)[0].refuse(False)
 
-    return audit_entry
+    return act
 
 
 def socket_flood(random: RandomSource, victims: Draw, sees_answers: bool) -> Activity:
@@ -301,13 +301,13 @@ def socket_flood(random: RandomSource, victims: Draw, sees_answers: bool) -> Act
         _answering(random) ** 3,
     )
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = sockets.only(random.rng.integers(len(sockets), size=len(times)))
         connections.wire, connections.time = wire, times
         connections.turn(True, payload=size)
         connections.split(answering)[0].refuse(False)
 
-    return audit_entry
+    return act
 
 
 def query_flood(random: RandomSource, victims: Draw) -> Activity:
@@ -315,12 +315,12 @@ def query_flood(random: RandomSource, victims: Draw) -> Activity:
     begin = _opening(random, UDP, _attackers(random), victims, _source_ports(random, 0), always(53))
     size, answered = random.between(30, 70), random.scale(0.02, 0.4)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         connections.turn(True, payload=random.around(len(connections), size, 0.1))
         connections.split(answered)[0].send(False, payload=int(size) + 60)
 
-    return audit_entry
+    return act
 
 
 def fragment_flood(random: RandomSource, victims: Draw) -> Activity:
@@ -329,14 +329,14 @@ def fragment_flood(random: RandomSource, victims: Draw) -> Activity:
     ports, size = _target_ports(random, 80, 53, 443), random.scale(3000, 65_000)
     begin = _opening(random, protocol, _attackers(random), victims, _source_ports(random, 0), ports)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         if is_whole:
             connections.datagram(True, size, icmp_type=ECHO * (protocol == ICMP))
         else:
             connections.send(True, 0, sizes(len(connections)), **AS_LATER_FRAGMENT)
 
-    return audit_entry
+    return act
 
 
 def icmp_flood(random: RandomSource, victims: Draw) -> Activity:
@@ -345,14 +345,14 @@ def icmp_flood(random: RandomSource, victims: Draw) -> Activity:
     sizes = always(random.pick(0, 0, 32, 56)) if random.chance(0.5) else _sizes(random, 0, 1472)
     answering = _answering(random) * (icmp_type == ECHO)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         payload = sizes(len(connections))
         connections.turn(True, payload=payload, icmp_type=icmp_type)
         answered = random.which(len(connections), answering)
         connections.only(answered).send(False, payload=payload[answered], icmp_type=ECHO_REPLY)
 
-    return audit_entry
+    return act
 
 
 def other_flood(random: RandomSource, victims: Draw) -> Activity:
@@ -364,8 +364,8 @@ def other_flood(random: RandomSource, victims: Draw) -> Activity:
     sources = anyone(random) if random.chance(0.5) else crowd(random, 100, 20_000)
     begin = _opening(random, protocol, sources, victims, always(0), always(0))
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         connections.send(True, payload=sizes(len(connections)))
 
-    return audit_entry
+    return act

@@ -113,9 +113,10 @@ class Load:
             streams.append(self.stream(pings, random.scale(30, 200), 200))
         if random.chance(0.12):
             group = random.pick(0xE00000FB, 0xEFFFFFFA, 0xFFFFFFFF, host | 255)
-            streams.append(
-                self.stream(legitimate.announcements(random, group), random.scale(3, 60), 60)
-            )
+            services, pps = random.pick(1, 1, 3, 6), random.scale(3, 60)
+            for _ in range(services):
+                calls = legitimate.announcements(random, group)
+                streams.append(self.stream(calls, pps / services, 60 / services))
         if random.chance(0.03) and self.boost == 1:
             scan = self.stream(legitimate.sweep(random, always(host), 1000), random.scale(10, 2000))
             start = random.between(0, self.seconds)

@@ -26,15 +26,15 @@ from surgewatch.training.simulation.wire import (
     SEGMENT,
     TIME_EXCEEDED,
     Activity,
-    Connections,
     Parties,
     Path,
+    SimulatedConnections,
     Times,
     Wire,
 )
 
 
-def transfer(connections: Connections, up: bool, sizes: Any, gap: float) -> None:
+def transfer(connections: SimulatedConnections, up: bool, sizes: Any, gap: float) -> None:
     """Data one way, acknowledged every second segment."""
     full, rest = np.divmod(np.maximum(sizes, 1).astype(np.int64) - 1, SEGMENT)
     connections.send(up, ACK, SEGMENT, full, gap)
@@ -46,13 +46,13 @@ def transfer(connections: Connections, up: bool, sizes: Any, gap: float) -> None
     connections.time = acknowledged
 
 
-def close(connections: Connections, by_client: bool) -> None:
+def close(connections: SimulatedConnections, by_client: bool) -> None:
     connections.turn(by_client, FIN | ACK)
     connections.turn(not by_client, FIN | ACK)
     connections.send(by_client, ACK)
 
 
-def retry(connections: Connections, count: int) -> None:
+def retry(connections: SimulatedConnections, count: int) -> None:
     for attempt in range(count):
         connections.send(True, SYN)
         connections.wait(2**attempt, 0.02)
@@ -90,7 +90,7 @@ def connections(
     reset = random.share(0.25 if port in WEB_PORTS and (brisk or not outbound) else 1)
     client_closes, acknowledges = random.pick(0, 0.5, 1), random.pick(0, 0.5, 1)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         lost, connections = begin(wire, times).split(unanswered)
         retry(lost, 3)
         lost, connections = connections.split(refused)
@@ -125,7 +125,7 @@ def connections(
             for part, by_client in zip(ending.split(client_closes), (True, False), strict=True):
                 close(part, by_client)
 
-    return audit_entry
+    return act
 
 
 def queries(
@@ -158,7 +158,7 @@ def queries(
     work, repeats = random.scale(2e-5, 0.05), random.pick(1, 1, 1, 2, 3)
     pause, symmetric = random.scale(1e-4, 2), random.between(0, 0.7) * (service == "ntp")
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections, count = begin(wire, times), len(times)
         connections.client_port[random.which(count, symmetric)] = port
         for _ in range(repeats):
@@ -170,7 +170,7 @@ def queries(
             answered.split(unanswered / 4)[0].refuse(True, quoted=28 + int(answer))
             connections.wait(pause)
 
-    return audit_entry
+    return act
 
 
 def pings(random: RandomSource, clients: Draw, servers: Draw, count: int = 1) -> Activity:
@@ -179,7 +179,7 @@ def pings(random: RandomSource, clients: Draw, servers: Draw, count: int = 1) ->
     pause = random.pick(0.02, 0.5, 1)
     traced = random.share(0.5)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         connections.turn(True, payload=size, count=count, gap=pause, icmp_type=ECHO)
         silent, connections = connections.split(lost)
@@ -187,7 +187,7 @@ def pings(random: RandomSource, clients: Draw, servers: Draw, count: int = 1) ->
         silent.split(traced)[0].refuse(False, TIME_EXCEEDED)
         connections.send(False, 0, size, count, pause, icmp_type=ECHO_REPLY)
 
-    return audit_entry
+    return act
 
 
 def probes(
@@ -198,7 +198,7 @@ def probes(
     refusing, stray = random.pick(0, 0.2, 1), random.share(0.3)
     window = random.pick(1024, 65535, 14600)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         datagrams, connections = begin(wire, times).split(stray)
         datagrams.send(True, payload=random.around(len(datagrams), 50), protocol=UDP)
         backscatter, connections = connections.split(stray / 2)
@@ -206,7 +206,7 @@ def probes(
         connections.turn(True, SYN, window=window, header=20)
         connections.split(refusing)[0].send(False, RST | ACK, window=0)
 
-    return audit_entry
+    return act
 
 
 def background_scans(random: RandomSource, targets: Draw) -> Activity:
@@ -232,7 +232,7 @@ def checks(random: RandomSource, clients: Draw, servers: Draw, is_up: bool = Fal
     begin = Parties(clients, servers, client_ports(random), port, TCP, Path.random(random))
     outcome = random.pick("open", "reset", *(() if is_up else ("half", "refused", "silent")))
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         if outcome == "open":
             connections.handshake()
@@ -247,7 +247,7 @@ def checks(random: RandomSource, clients: Draw, servers: Draw, is_up: bool = Fal
             connections.turn(False, SYN | ACK if outcome == "half" else RST | ACK)
             connections.split(outcome == "half")[0].send(True, RST)
 
-    return audit_entry
+    return act
 
 
 def announcements(random: RandomSource, group: int) -> Activity:
@@ -258,12 +258,12 @@ def announcements(random: RandomSource, group: int) -> Activity:
     begin = Parties(hosts, always(group), own_ports, always(port), UDP, Path.random(random))
     repeats = random.pick(1, 1, 3, 10)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         begin(wire, times).send(
             True, 0, random.around(len(times), size, 0.3 * (port != 137)), repeats, 0.02
         )
 
-    return audit_entry
+    return act
 
 
 def unheard(random: RandomSource, hosts: Draw, is_stream: bool) -> Activity:
@@ -279,7 +279,7 @@ def unheard(random: RandomSource, hosts: Draw, is_stream: bool) -> Activity:
     begin = Parties(crowd(random, 1, 3), hosts, own_ports, always(port), UDP, Path.random(random))
     burst, control = random.pick(1, 1, 2, 5), random.share(0.15)
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
         payload = np.minimum(random.around(len(connections), size, spread), 1450)
         connections.send(True, 0, payload, burst if is_stream else 1, 1e-3)
@@ -287,4 +287,4 @@ def unheard(random: RandomSource, hosts: Draw, is_stream: bool) -> Activity:
         reports.client_port, reports.server_port = reports.client_port ^ 2, reports.server_port ^ 2
         reports.send(True, payload=random.around(len(reports), 200, 0.8))
 
-    return audit_entry
+    return act

@@ -1,4 +1,4 @@
-"""Who takes part in conversations, and on which ports.
+"""Who takes part in connections, and on which ports.
 
 Addresses are IPv4 numbers throughout; `views` turns a whole scenario into IPv6.
 """

@@ -6,6 +6,7 @@ import numpy as np
 
 from surgewatch.core.flow import Flows, flows_of
 from surgewatch.core.incident import VectorName
+from surgewatch.core.packet import ACK, SYN, TCP
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.training.simulation import legitimate
 from surgewatch.training.simulation.attacks import LEAST_PPS, STATEFUL, Attack
@@ -220,21 +221,53 @@ def minor_floods(random: RandomSource) -> Flows:
     ]
     start = random.between(0.2, 0.7) * end if random.chance(0.8) else 0
     vectors = {name: weight for name, weight in _VECTORS.items() if name not in STATEFUL}
-    vectors[VectorName.SYN_FLOOD] *= 3
-    for _ in range(random.weighted({0: 2, 1: 2, 2: 4, 3: 1})):
+    for _ in range(random.weighted({0: 2, 1: 4, 2: 2})):
         pps = max(legitimate_pps * random.scale(0.03, 0.5), 100)
         attack = Attack(random.weighted(vectors), pps, start, end)
         streams.append(attack.stream(random, always(host), not view.inbound_only))
     simulated = joined(list(packets_of(random, streams + load.noise(host), end)))
     flows = flows_of(as_packets(simulated))
     flows["tag"] = simulated["attack"]
-    return view.of(random, flows, simulated["destination"] == host)
+    inbound = simulated["destination"] == host
+    if random.chance(0.6):
+        forged, is_inbound = _copied_syns(random, flows, inbound, start, end)
+        flows, inbound = np.concatenate([flows, forged]), np.concatenate([inbound, is_inbound])
+        order = np.argsort(flows["arrival_ns"], kind="stable")
+        flows, inbound = flows[order], inbound[order]
+    return view.of(random, flows, inbound)
+
+
+def _copied_syns(
+    random: RandomSource, flows: Flows, inbound: np.ndarray, start: float, end: float
+) -> tuple[Flows, np.ndarray]:
+    """A SYN flood that differs from the clients' SYNs only in finishing no handshake.
+
+    Returns it with the server's answers, if it gives any, and which of them are inbound.
+    """
+    is_legitimate = (flows["tag"] == 0) & (flows["protocol"] == TCP)
+    syns = flows[is_legitimate & inbound & (flows["flags"] == SYN)]
+    synacks = flows[is_legitimate & ~inbound & (flows["flags"] == SYN | ACK)]
+    if not len(syns) or not len(synacks):
+        return flows[:0], inbound[:0]
+    count = int(max(len(syns) / end * random.scale(0.15, 4), 100) * (end - start))
+    forged = syns[random.rng.integers(len(syns), size=count)]
+    times_ns = START_NS + (random.rng.uniform(start, end, count) * NANOSECONDS).astype(np.int64)
+    forged["arrival_ns"] = forged["end_ns"] = times_ns
+    forged["source_low"] ^= random.rng.integers(1, 1 << 32, count).astype(np.uint64)
+    forged["source_port"], forged["tag"] = random.rng.integers(1024, 65536, count), 1
+    answers = synacks[random.rng.integers(len(synacks), size=count * random.chance(0.6))]
+    asked = forged[: len(answers)]
+    answers["arrival_ns"] = answers["end_ns"] = asked["end_ns"] + NANOSECONDS // 10_000
+    answers["destination_low"] = asked["source_low"]
+    answers["source_port"] = asked["destination_port"]
+    answers["destination_port"] = asked["source_port"]
+    return np.concatenate([forged, answers]), np.arange(count + len(answers)) < count
 
 
 def after_silence(
     random: RandomSource, flows: Flows, is_long: bool, start_ns: int = START_NS
 ) -> Flows:
-    """On a real link the detector is already running, so a target's silence is its history."""
+    """On a real link the detector is already running, so a target's silence is its baseline."""
     if not len(flows):
         return flows
     stranger = flows[:1].copy()
@@ -250,7 +283,7 @@ def after_silence(
 def _attacks(
     random: RandomSource, view: View, seconds: float, most_pps: float, boost: float, hosts: int
 ) -> list[Attack]:
-    # Held connections show only where whole conversations do, over seconds.
+    # Held connections show only where whole connections do, over seconds.
     sees_state = view.shows_handshakes and seconds > 3 and hosts == 1
     vectors = {name: w for name, w in _VECTORS.items() if sees_state or name not in STATEFUL}
     start = random.between(0, 0.8) * seconds if random.chance(0.6) else -min(seconds, 3)

@@ -80,7 +80,7 @@ def sessions(
     is_open = not opens or protocol != TCP
     client_leads = sizes[0] * counts[0] >= sizes[1] * counts[1] or 0 not in sizes
 
-    def audit_entry(wire: Wire, times: Times) -> None:
+    def act(wire: Wire, times: Times) -> None:
         nonlocal is_open
         members.wire = wire
         if not is_open and times[0] > 0:
@@ -105,4 +105,4 @@ def sessions(
         if protocol == TCP and acknowledges and 0 not in sizes:
             connections.send(client_leads, ACK)
 
-    return audit_entry
+    return act

@@ -1,4 +1,4 @@
-"""Packets as they pass the point of observation, and the conversations that make them."""
+"""Packets as they pass the point of observation, and the connections that make them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -59,7 +59,7 @@ class Wire:
 
 
 Activity = Callable[[Wire, Times], None]
-"""Begins one conversation, or one exchange in a standing one, at each of the times."""
+"""Begins one connection, or one exchange in a standing one, at each of the times."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class Path:
 
 
 @dataclass
-class Connections:
-    """Many conversations that go through the same steps, each at its own `time`."""
+class SimulatedConnections:
+    """Many connections that go through the same steps, each at its own `time`."""
 
     wire: Wire
     time: Times
@@ -97,11 +97,11 @@ class Connections:
     def __len__(self) -> int:
         return len(self.time)
 
-    def only(self, chosen: Selection | Numbers) -> "Connections":
+    def only(self, chosen: Selection | Numbers) -> "SimulatedConnections":
         columns = ("time", "client", "server", "client_port", "server_port")
         return replace(self, **{name: getattr(self, name)[chosen] for name in columns})
 
-    def split(self, share: float) -> tuple["Connections", "Connections"]:
+    def split(self, share: float) -> tuple["SimulatedConnections", "SimulatedConnections"]:
         chosen = self.wire.random.which(len(self), share)
         return self.only(chosen), self.only(~chosen)
 
@@ -117,7 +117,7 @@ class Connections:
         gap: Any = 0,
         **fields: Any,
     ) -> None:
-        """`count` packets in each conversation, `gap` apart, from the client if `up`."""
+        """`count` packets in each connection, `gap` apart, from the client if `up`."""
         if not len(self):
             return
         rows: Any = slice(None)
@@ -179,7 +179,7 @@ class Connections:
 
 @dataclass(frozen=True)
 class Parties:
-    """Draws the two ends of new conversations."""
+    """Draws the two ends of new connections."""
 
     clients: Draw
     servers: Draw
@@ -189,8 +189,10 @@ class Parties:
     path: Path
     attack: bool = False
 
-    def __call__(self, wire: Wire, times: Times) -> Connections:
+    def __call__(self, wire: Wire, times: Times) -> SimulatedConnections:
         count = len(times)
         ends = self.clients(count), self.servers(count)
         ports = self.client_ports(count), self.server_ports(count)
-        return Connections(wire, times, *ends, *ports, self.protocol, self.path, self.attack)
+        return SimulatedConnections(
+            wire, times, *ends, *ports, self.protocol, self.path, self.attack
+        )
