@@ -23,8 +23,8 @@ from surgewatch.training.simulation.stream import packets_of
 from surgewatch.training.simulation.views import as_packets
 from surgewatch.training.simulation.wire import joined
 
-# Training draws from family 0, and we chose settings on families 2 to 4. `adapt` rehearses 5.
-TEST_FAMILY = 6
+# Training draws from family 0, and `adapt` rehearses 5. We have seen the others up to 6.
+TEST_FAMILY = 7
 VIEWS = {
     "whole": View(),
     "inbound only": View(inbound_only=True),

@@ -10,7 +10,7 @@ import pytest
 from surgewatch.core.addresses import parsed
 from surgewatch.core.packet import ACK, RST, SYN
 from surgewatch.core.rule import Match, Rule
-from surgewatch.mitigation.backends.nftables import script
+from surgewatch.mitigation.backends.nftables import NftablesBackend
 from surgewatch.mitigation.policy import Policy
 from tests.namespaces import namespace
 from tests.packet_builders import CLIENT, CLIENT6, SERVER, SERVER6, ip, tcp, udp
@@ -68,7 +68,12 @@ def link(isolated, program):
 def test_a_rule_takes_and_spares(link, match, taken, spared):
     sender, host = link
     rule = Rule(SERVER if taken[0] >> 4 == 4 else SERVER6, match, None, 100, 1, 0, ("nftables",))
-    host.run("nft", "-f", "-", input=script({rule: 60}, Policy(trusted=(parsed(TRUSTED),)), "t"))
+    host.run(
+        "nft",
+        "-f",
+        "-",
+        input=NftablesBackend(Policy(trusted=(parsed(TRUSTED),))).render({rule: 60}, 0),
+    )
     counts = []
     for packet in (spared, taken):
         sender.inject("out0", [packet])
@@ -79,7 +84,7 @@ def test_a_rule_takes_and_spares(link, match, taken, spared):
 def test_a_limit_lets_some_pass(link):
     sender, host = link
     rule = Rule(SERVER, Match(17), 100, 100, 1, 0, ("nftables",))
-    host.run("nft", "-f", "-", input=script({rule: 60}, Policy(), "t"))
+    host.run("nft", "-f", "-", input=NftablesBackend(Policy()).render({rule: 60}, 0))
     sender.inject("out0", [ip(udp())] * 2000)
     assert (
         1000

@@ -158,13 +158,14 @@ class _Cover:
 
     def _rated(self, match: Match, share: float, services: list[Service]) -> _Option:
         halves = frozenset(number_of(parsed(each)) % (1 << 64) for each in match.sources)
-        shares = [(share, each) for each in services if (share := each.share_in(match, halves))]
-        ranked = ((share, each.is_vital, each.name) for share, each in shares)
-        harm, _, harmed = max(ranked, default=(0, False, ""))
-        total = sum(share for share, _ in shares)
-        touches_vital = any(share > CLEAN and each.is_vital for share, each in shares)
-        is_minor = all(each.protocol in (ICMP, ICMPV6) for share, each in shares if share > CLEAN)
-        return _Option(match, share, harm, harmed, total, touches_vital, is_minor)
+        every_harm = ((each.share_in(match, halves), each) for each in services)
+        harms = [(harm, each) for harm, each in every_harm if harm]
+        ranked = ((harm, each.is_vital, each.name) for harm, each in harms)
+        worst, _, harmed = max(ranked, default=(0, False, ""))
+        total = sum(harm for harm, _ in harms)
+        touches_vital = any(harm > CLEAN and each.is_vital for harm, each in harms)
+        is_minor = all(each.protocol in (ICMP, ICMPV6) for harm, each in harms if harm > CLEAN)
+        return _Option(match, share, worst, harmed, total, touches_vital, is_minor)
 
     def _take(self, option: _Option) -> bool:
         taken = matching(option.match, self._attack) & self._is_open

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import polars as pl
 
+import surgewatch.core.polars_signals  # noqa: F401
 from surgewatch.core.files import StrPath
 from surgewatch.research.table_writer import check_table_output, write_table
 

@@ -5,9 +5,4 @@
 until a job needs them (`labels`, `times`), because scoring needs neither.
 """
 
-import signal
-
-import polars  # noqa: F401
-
-# Polars installs a handler under which Ctrl-C no longer ends a wait on a silent pipe.
-signal.siginterrupt(signal.SIGINT, True)
+import surgewatch.core.polars_signals  # noqa: F401
