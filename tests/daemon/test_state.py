@@ -91,8 +91,8 @@ def test_an_incident_that_is_not_found_again_ends():
     announced_incidents = AnnouncedIncidents(
         [incident], now := incident.end.timestamp() + 5, Policy()
     )
-    assert not list(announced_incidents.expire(now + 29))
-    assert [event for event, _ in announced_incidents.expire(now + 31)] == [Event("end", incident)]
+    assert not list(announced_incidents.expire(now + 119))
+    assert [event for event, _ in announced_incidents.expire(now + 121)] == [Event("end", incident)]
 
 
 def test_after_a_long_stop_an_attack_is_a_new_incident():

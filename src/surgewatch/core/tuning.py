@@ -121,7 +121,7 @@ PROVEN_BONUS_NS = 3600 * NANOSECONDS
 SURGE_FACTOR = 4
 """A traffic class at so many times its baseline has surged."""
 WIDEST_DOUBT_LOG_ODDS = 3
-"""Beside a blatant vector, the model's scores of other flows are unsure by up to this."""
+"""Beside a blatant vector, the model may score a lesser one too low by up to this."""
 CONFIRMING_MARKS = 3
 """Marked samples that make a traffic class part of the attack."""
 SURE_LOG_ODDS = 2

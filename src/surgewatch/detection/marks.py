@@ -21,7 +21,7 @@ def marks_of(windows: Windows, log_odds: NDArray[np.float32]) -> Marks:
     # it is unsure of count if they went unanswered, and their class has surged.
     doubt = np.clip(log_odds.max(axis=1, keepdims=True) / 2 - 2, 0, tuning.WIDEST_DOUBT_LOG_ODDS)
     is_likely = has_surged & (samples["payload_out"] == 0)
-    marks: Marks = log_odds > np.where(is_likely, -doubt, doubt)
+    marks: Marks = log_odds > np.where(is_likely, -doubt, 0)
     marks &= has_surged | ~_waits_for_slow_server(windows)
     own = np.s_[:, :OWN_SLOTS]
     marks[own] &= _is_confirmed(samples["traffic_class"][own], marks[own], log_odds[own])
