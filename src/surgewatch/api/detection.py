@@ -66,6 +66,7 @@ def detect(
     exports: bool = False,
     sampling_rate: int = 1,
     time_format: str | None = None,
+    time_zone: str | None = None,
     config: StrPath | None = None,
     report: StrPath | None = None,
     ray: str | None = None,
@@ -75,7 +76,8 @@ def detect(
 
     `protect` limits the targets to these prefixes. `exports` says that the captures hold NetFlow,
     IPFIX or sFlow. `sampling_rate` says that the input holds one packet in that many, whatever
-    it says itself. `config` is a settings file of `watch`, for its prefixes, its model and
+    it says itself. `time_zone`, such as "Europe/Berlin", is that of times which name none.
+    `config` is a settings file of `watch`, for its prefixes, its model and
     its limits on rules. The `report` is written once the last incident has been taken.
     `ray` is the address of a cluster to read the captures on, or "local".
     """
@@ -94,7 +96,7 @@ def detect(
     if report is not None:
         check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
     summary = InputSummary(sampling_rate, None if report is None else Timeline())
-    options = ReadOptions(exports, sampling_rate, time_format, ray, progress)
+    options = ReadOptions(exports, sampling_rate, time_format, time_zone, ray, progress)
     batches = open_files(given, options, summary).batches()
     detector = Detector(TrafficModel(model), new_key(_SEED), prefixes)
     return Detection(_incidents(detector, batches, summary, policy, report), summary, policy, least)

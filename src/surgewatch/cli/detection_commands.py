@@ -37,6 +37,7 @@ def detect(
     exports: Exports = False,
     sampling_rate: int = 1,
     time_format: TimeFormat = None,
+    time_zone: str | None = None,
     rules: RuleFormat | None = None,
     config: Path | None = None,
     ray: Ray = None,
@@ -47,6 +48,7 @@ def detect(
         inputs: Captures, flow tables or nfdump's output: files, folders, or - for standard input.
         protect: Look only at targets in this prefix; repeatable.
         sampling_rate: The input holds one packet in this many.
+        time_zone: The zone of times that name none, such as Europe/Berlin.
         rules: Print only the rules that stop the attacks, ready to load.
         config: A settings file of watch, for its prefixes, model and limits on rules.
     """
@@ -60,6 +62,7 @@ def detect(
             exports=exports,
             sampling_rate=sampling_rate,
             time_format=time_format,
+            time_zone=time_zone,
             config=config,
             report=report,
             ray=ray,

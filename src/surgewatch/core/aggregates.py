@@ -3,7 +3,7 @@
 Real and simulated exports both pass through here, so the model meets the same guesses in each.
 """
 
-from surgewatch.core.flow import IS_AGGREGATE, Flow, Flows
+from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER, IS_AGGREGATE, Flow, Flows
 from surgewatch.core.jit import helper, kernel
 from surgewatch.core.packet import (
     FLAGS_UNKNOWN,
@@ -21,6 +21,7 @@ _USUAL_TCP_HEADER = 32
 _LONGEST_TCP_HEADER = 60
 _USUAL_PACKET_BYTES = 700  # for firewalls that count bytes alone
 _HALF_MILLISECOND = 500_000
+_KNOWN_TO_INPUTS = IPV6 | PORTS_UNKNOWN | FROM_INITIATOR | FROM_RESPONDER
 
 
 @kernel
@@ -32,10 +33,8 @@ def infer_all(flows: Flows) -> None:
 @helper
 def infer(flow: Flow) -> None:
     """From the ports, protocol, flags and counters."""
-    flow.tcp_window, flow.record_flags = (
-        0,
-        flow.record_flags & (IPV6 | PORTS_UNKNOWN) | IS_AGGREGATE,
-    )
+    flow.tcp_window = 0
+    flow.record_flags = flow.record_flags & _KNOWN_TO_INPUTS | IS_AGGREGATE
     is_icmp, has_ports = flow.protocol in (ICMP, ICMPV6), flow.protocol in (TCP, UDP)
     flow.packets = flow.packets or flow.ip_bytes // _USUAL_PACKET_BYTES + 1
     if flow.protocol != TCP:

@@ -34,6 +34,9 @@ Flow = Record
 Flows = Records
 IS_AGGREGATE = 32
 """A bit of `record_flags`: it sums up packets, so its TCP flags are ORed and it has no window."""
+FROM_INITIATOR = 64
+FROM_RESPONDER = 128
+"""Bits of `record_flags`, for inputs that know which end began the connection."""
 
 
 def flows_of(packets: Packets, sampling_rate: float = 1) -> Flows:

@@ -29,5 +29,6 @@ class ReadOptions:
     exports: bool = False
     sampling_rate: int = 1
     time_format: str | None = None
+    time_zone: str | None = None
     ray: str | None = None
     progress: Progress | None = None
