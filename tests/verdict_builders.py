@@ -5,11 +5,14 @@ import numpy as np
 from surgewatch.core import tuning
 from surgewatch.core.addresses import number_of, parsed, text_of
 from surgewatch.core.evidence import ATTACK_SAMPLE
+from surgewatch.core.forensics import LOGGED, Forensics
+from surgewatch.core.hashing import new_key
 from surgewatch.core.packet import ACK, RST, SYN, TCP
 from surgewatch.core.traffic_class import CLASSES, TrafficClass
 from surgewatch.core.verdict import SAMPLE, AttackTraffic, WindowVerdict, level_of
 from surgewatch.tracking.tracker import Tracker
 
+_KEY = new_key(0)
 _FLAGS = {
     TrafficClass.TCP_SYN: SYN,
     TrafficClass.TCP_SYNACK: SYN | ACK,
@@ -33,18 +36,25 @@ def verdict(target, pps, *, hosts=None, source=None, sends=TrafficClass.TCP_SYN,
     samples["flags_in"] = SYN * (sends == TrafficClass.TCP_SYN)
 
     def at(now_ns):
+        records = np.zeros(len(samples), LOGGED)
+        for name in ("source_high", "source_low", "protocol"):
+            records[name] = flows[name]
+        records["end_ns"], records["seconds"] = now_ns - 1, 0.4999
+        records["packets"], records["sampling_rate"] = max(pps, 1) / 2 / len(samples), 1
+        records["ip_bytes"], records["traffic_class"] = 40 * records["packets"], sends
+        forensics = Forensics.of(records, np.ones(len(records), np.float32), _KEY)
         attack = AttackTraffic(
             start_ns=now_ns - tuning.TICK_NS,
             end_ns=now_ns - 1,
             window_seconds=0.5,
             pps=pps,
-            ip_bytes=20 * pps,
             new_sources=0,
             new_connections=0,
             is_sampled=False,
             has_aggregates=False,
             samples=samples,
             packets=np.full(len(samples), pps / 2 / len(samples)),
+            forensics={False: forensics},
             attack_samples=np.empty(0, ATTACK_SAMPLE),
             class_pps=pps * np.eye(CLASSES)[sends],
             baseline_pps=None,
@@ -79,7 +89,7 @@ class Tracked:
         assert sorted(each.id for each in self.started()) == sorted(
             [each.id for each in ended] + absorbed
         )
-        return [(text_of(each.target), each.as_incident(10**12)) for each in ended]
+        return [(text_of(each.target), each.as_incident()) for each in ended]
 
     def targets(self):
         return sorted(target for target, _ in self.incidents())

@@ -51,6 +51,8 @@ class DetectorCounts:
     targets_displaced: int
     records_without_room: int
     """Their targets were not watched, as busier ones filled the table."""
+    records_not_logged: int
+    """Other records of their windows stand for them in an incident's figures."""
     connections_evicted: int
 
 
@@ -73,7 +75,7 @@ class Detector:
     ) -> None:
         """Unless it `is_live`, an incident has updates only when it takes in others, and gets its
         reasons and evidence at its end. `on_counters` gets each tick's end and its counters."""
-        self._classifier = classifier
+        self._classifier, self._key = classifier, key
         self._scheduler = Scheduler(key, protected, targets, assignment)
         self.clock = self._scheduler.clock
         self._tracker = Tracker()
@@ -117,7 +119,7 @@ class Detector:
             events += self._settle()
             if self._on_counters:
                 for aggregator in self._scheduler.aggregators:
-                    self._on_counters(tick.end_ns, aggregator.take_counters())
+                    self._on_counters(tick.end_ns, aggregator.take_counters(tick))
             self._close_windows(tick)
             if tick.is_last:
                 events += self._end_recording(tick)
@@ -134,13 +136,13 @@ class Detector:
         self._unsettled_tick = tick
         for aggregator in self._scheduler.aggregators:
             if len(windows := aggregator.close_windows(tick)):
-                judging = self._model_thread.submit(self._judge, windows)
+                judging = self._model_thread.submit(self._judge, windows, tick)
                 self._being_judged.append((aggregator, windows, judging))
 
-    def _judge(self, windows: Windows) -> _Judged:
+    def _judge(self, windows: Windows, tick: Tick) -> _Judged:
         features = features_of(windows)
         log_odds = self._classifier.log_odds(features)
-        return log_odds, verdicts_of(windows, features, log_odds)
+        return log_odds, verdicts_of(windows, features, log_odds, self._key, tick.offset_ns)
 
     def _settle(self) -> list[Event]:
         """Give the last tick's verdicts to the baselines and to the tracker."""
@@ -161,11 +163,10 @@ class Detector:
         else:
             reported = [each for each in changes if each.kind != "update" or each.absorbed]
             due = [(change, change.kind == "end") for change in reported]
-        observed_ns = min(self.clock.now_ns, tick.end_ns) - self.clock.first_ns
         events = []
         for change, is_detailed in due:
             evidence = self._detail(change.incident, tick) if is_detailed else None
-            incident = change.incident.as_incident(observed_ns)
+            incident = change.incident.as_incident()
             events.append(Event(change.kind, incident, change.absorbed, evidence=evidence))
         return events
 

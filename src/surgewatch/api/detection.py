@@ -151,6 +151,9 @@ def _remark_on_limits(detector: Detector, summary: InputSummary) -> None:
     if counts.targets_displaced:
         windows = counted(counts.targets_displaced, "window")
         summary.remark(f"Dropped {windows} of quiet targets, to make room for busier ones.")
+    if counts.records_not_logged:
+        records = counted(counts.records_not_logged, "record")
+        summary.remark(f"Sources and ports leave out {records}, as too many came at once.")
     if counts.records_without_room:
         records = counted(counts.records_without_room, "record")
         summary.remark(f"Passed over {records} to quiet targets, as busier ones took all room.")

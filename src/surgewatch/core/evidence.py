@@ -19,7 +19,7 @@ ATTACK_SAMPLE = record(
     record_flags=np.uint8,
     icmp_type=np.uint8,
     traffic_class=np.uint8,
-    is_marked=np.bool_,  # by the model itself, and not for being of a marked traffic class
+    is_marked=np.bool_,  # by the model itself, and not for being like what it marked
 )
 AttackSample = Record
 AttackSamples = Records

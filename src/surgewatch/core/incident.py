@@ -53,7 +53,7 @@ class Reason:
 
 @dataclass(frozen=True)
 class BaselineComparison:
-    """Packets a second of one traffic class, in the clearest window and in the baseline."""
+    """Packets a second of one traffic class, in the attack and in the baseline."""
 
     traffic: str
     pps: float
@@ -87,6 +87,13 @@ class Incident:
     rules: list[Rule] = field(default_factory=list)
     rule_notes: list[str] = field(default_factory=list)
     """Why a part of the attack has no rule."""
+    peak_seconds: float = 1
+    """The interval of the peaks. Below a second, they are extrapolated from a short attack."""
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For each figure that is an estimate: where the truth lies, 19 times in 20."""
+    start_margin_seconds: float = 0
+    """How much earlier it may have begun, unseen by the sampling."""
+    top_source_prefixes: list[Share] = field(default_factory=list)
 
     def shifted(self, by_ns: int) -> "Incident":
         """As a clock that is so far ahead would have timed it."""
@@ -103,6 +110,7 @@ class Incident:
         times = {name: iso_time(getattr(self, name)) for name in ("start", "end", "detected_at")}
         fields = asdict(replace(self, timeline=[], rules=[])) | times
         fields["rules"] = [rule.as_dict() for rule in self.rules]
+        fields["ranges"] = {name: list(ends) for name, ends in self.ranges.items()}
         del fields["timeline"]
         return fields
 

@@ -38,6 +38,11 @@ def record(**fields: Any) -> np.dtype[Any]:
     return np.dtype(list(fields.items()), align=True)
 
 
+def joined(parts: list[Records]) -> Records:
+    """As bytes, since NumPy joins record arrays field by field, many times more slowly."""
+    return np.concatenate([each.view(np.uint8) for each in parts]).view(parts[0].dtype)
+
+
 def helper(function: Function) -> Function:
     """A function for compiled code. It is inlined, as a call would copy its many arguments."""
     return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)

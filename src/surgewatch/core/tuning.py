@@ -18,8 +18,10 @@ LONGEST_STEP_BACK_NS = 600 * NANOSECONDS
 """After a longer step back, what follows is another recording. Archives rotate every 5 minutes."""
 LASTING_RECORD_SECONDS = 2
 """From this length on, a flow record counts at its own mean rate and not as a burst."""
-LONGEST_RECORD_SECONDS = 120
-"""Of a record that ran for hours, only the share of its last minutes counts."""
+LONGEST_ACTIVE_TIMEOUT_SECONDS = 3600
+"""No router waits longer to report a flow that goes on. Cisco's default is half of it."""
+HOLD_LIMITS_SECONDS = (16, 128)
+"""Long records are held apart by their length, so that a slow one does not delay a quick one."""
 
 # --- Capacity ---
 
@@ -33,8 +35,8 @@ CROWDED_EVICTIONS = 32
 """So many in one tick show that a partition's connections are full, and not just one set."""
 CANDIDATES_PER_TARGET = 8
 """Addresses with a few packets, which may become targets."""
-ATTACK_SAMPLES_PER_TARGET = 16
-"""Enough for a hundred victims in one subnet."""
+LOGGED_RECORDS_PER_TARGET = 64
+"""Two million in all: one tick of a flood of four million records a second."""
 SUSPECT_ACTIVITY_FACTOR = 4
 """In a full table, a suspect counts as so much more active, so that its incident goes on."""
 WINDOWS_PER_TICK = 64
@@ -130,8 +132,12 @@ BY_FLOW_WEIGHT = 0.02
 """Beside a sample by packet. One by flow only stands in for a class that the others missed."""
 MAIN_CLASS_SHARE = 0.2
 """Of the largest class. Smaller ones may be marked by mistake, and do not set the times."""
-LONGEST_VERDICT_NS = 300 * NANOSECONDS
-"""No window reaches further back, so an earlier start is a wrong time."""
+LIKE_SOURCE_FACTOR = 8
+"""A source is like the marked ones if its packets are within this factor of theirs."""
+ORDINARY_FACTOR = 2
+"""Records unlike the marked ones are attack too, if they are so many times the ordinary traffic."""
+STRAY_SHARE = 0.02
+"""Of a window's mean attack rate. Slower traffic at its edges does not set the times."""
 OLD_QUERY_SECONDS = 0.75
 """By this age, a working UDP server has answered."""
 SERVED_SHARE = 0.65
@@ -140,8 +146,6 @@ HELD_CONNECTION_SECONDS = 2
 """A marked connection that lasts longer is being held open."""
 FASTEST_DRIP_PPS = 1000
 """Above this, data without a handshake is an ACK flood and not a slow attack's drip."""
-ATTACK_SAMPLES_IN_FULL = 192
-"""The first records of a window are all kept for deriving rules, and later ones ever fewer."""
 ATTACK_SAMPLES_PER_WINDOW = 256
 """Enough not to miss a vector of a few percent."""
 ATTACK_SAMPLES_PER_INCIDENT = 768
@@ -175,7 +179,8 @@ SLICE_WEIGHT = 0.25
 PAUSE_NS = 120 * NANOSECONDS
 """An incident ends after so long without its attack, so that pulses wake the operator once."""
 EXPORT_DELAY_NS = 60 * NANOSECONDS
-"""Added to that for samples and flow records, which a router may hold back."""
+"""Added to that for samples and flow records, which a router may hold back. Longer records add
+their own length."""
 BACKSCATTER_FACTOR = 8
 """Replies are at most so many times what caused them. Linux sends a SYN-ACK six times."""
 PEAK_HALF_LIFE_NS = 12 * NANOSECONDS
@@ -198,6 +203,19 @@ UPDATE_NS = 10 * NANOSECONDS
 """Their pause doubles up to this."""
 SAMPLE_FADING = 0.25
 """What older attack samples count after each update, so that live rules follow a change."""
+
+# --- An incident's figures ---
+
+PEAK_SECONDS = 1
+"""The interval of a peak, unless sampling or long records need a longer one."""
+PEAK_STANDARD_ERROR = 0.02
+"""That interval grows until it is so exact, since the noisiest of many short ones would win."""
+EXTRAPOLATION_PACKETS = 1000
+"""An attack that is over within a second needs so many observed packets to have a rate."""
+SHORTEST_PEAK_SECONDS = 0.01
+"""No rate is extrapolated from less, as that is how long a queue may take to empty."""
+START_SAMPLES = 10
+"""The pace of an attack's first samples tells how long it may have gone unsampled."""
 
 # --- Carpets ---
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from surgewatch.core.addresses import Prefix
 from surgewatch.core.evidence import AttackSamples
 from surgewatch.core.flow import FLOW
+from surgewatch.core.forensics import Forensics
 from surgewatch.core.jit import Record, Records, record
 
 # The levels of targets.
@@ -55,7 +56,6 @@ class AttackTraffic:
     """Both by the input's own times."""
     window_seconds: float
     pps: float
-    ip_bytes: float
     new_sources: float
     new_connections: float
     is_sampled: bool
@@ -65,6 +65,8 @@ class AttackTraffic:
     """Those that the model marked."""
     packets: NDArray[np.float64]
     """What each of them stands for. It is 0 for one that only shows the state of a connection."""
+    forensics: dict[bool, Forensics]
+    """By whether those records were passed on to the prefix around the target."""
     attack_samples: AttackSamples
     class_pps: NDArray[np.float64]
     """All of the window's traffic, by traffic class."""

@@ -18,7 +18,7 @@ class AnnouncedIncidents:
         self._policy = policy
         self.open = {incident.id: incident for incident in left_open}
         self._deadlines = {
-            each.id: now + pause_ns(each.estimated) / 1e9
+            each.id: now + pause_ns(each.estimated, each.peak_seconds) / 1e9
             if now - each.end.timestamp() < _LONGEST_STOP_SECONDS
             else 0
             for each in left_open
@@ -82,8 +82,18 @@ def _is_same_attack(target: Prefix, other: Prefix) -> bool:
 
 def _joined(earlier: Incident, later: Incident) -> Incident:
     pps, bps = max(earlier.peak_pps, later.peak_pps), max(earlier.peak_bps, later.peak_bps)
+    busier = max(later, earlier, key=lambda each: each.peak_pps)
+    ranges = {}
+    for name in earlier.ranges | later.ranges:
+        join = sum if name in ("packets", "bytes") else max
+        ends = (each.ranges.get(name, (getattr(each, name),) * 2) for each in (earlier, later))
+        lows, highs = zip(*ends, strict=True)
+        ranges[name] = join(lows), sum(highs) if name == "sources" else join(highs)
     return replace(
         later,
+        peak_seconds=busier.peak_seconds,
+        ranges=ranges,
+        start_margin_seconds=earlier.start_margin_seconds,
         id=earlier.id,
         start=earlier.start,
         detected_at=earlier.detected_at,

@@ -5,10 +5,10 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
+from surgewatch.core import rates, tuning
 from surgewatch.core.flow import Flows
 from surgewatch.core.jit import kernel
 
-_LONGEST_SECONDS = 120
 _KEPT_SECONDS = 900
 
 
@@ -19,7 +19,7 @@ class LinkRates:
         self.history: deque[tuple[int, int, int]] = deque(maxlen=_KEPT_SECONDS)
         """Nanoseconds since 1970, packets and bits a second."""
         # Packets and bytes a second, by how many more seconds they last.
-        self._rates = np.zeros((_LONGEST_SECONDS, 2))
+        self._rates = np.zeros((tuning.LONGEST_ACTIVE_TIMEOUT_SECONDS, 2))
 
     def add(self, flows: Flows) -> None:
         self.records += len(flows)
@@ -34,10 +34,11 @@ class LinkRates:
 
 
 @kernel
-def _add(flows: Flows, rates: NDArray[np.float64]) -> None:
+def _add(flows: Flows, by_length: NDArray[np.float64]) -> None:
     for index in range(len(flows)):
         flow = flows[index]
-        seconds = max(int(flow.seconds + 0.5), 1)
-        row = rates[min(seconds, len(rates)) - 1]
-        row[0] += flow.packets * flow.sampling_rate / seconds
-        row[1] += flow.ip_bytes * flow.sampling_rate / seconds
+        held = rates.held_seconds(flow)
+        seconds = max(int(held + 0.5), 1)
+        share = held / rates.seconds_of(flow) if held else 1
+        by_length[seconds - 1, 0] += share * rates.packets_of(flow) / seconds
+        by_length[seconds - 1, 1] += share * rates.bytes_of(flow) / seconds

@@ -52,4 +52,4 @@ class TopTargets:
 
 
 def _pps_of(rows: TickCounters) -> NDArray[np.float32]:
-    return np.asarray(rows["brief_packets"] / _SECONDS + rows["lasting_pps"])
+    return np.asarray(rows["packets"].sum(axis=1) / _SECONDS)

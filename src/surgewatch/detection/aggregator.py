@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix
 from surgewatch.core.baseline import Baselines
-from surgewatch.core.evidence import ATTACK_SAMPLE, AttackSamples
 from surgewatch.core.flow import Flows
+from surgewatch.core.forensics import LOGGED, LoggedRecords
 from surgewatch.core.hashing import Key
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.verdict import SAMPLE, Samples
@@ -33,14 +33,18 @@ class Windows:
     headers: Headers
     counters: ClassCounters
     samples: Samples
-    attack_samples: AttackSamples
+    records: LoggedRecords
 
     def __len__(self) -> int:
         return len(self.headers)
 
     def __getitem__(self, chosen: NDArray[np.intp]) -> "Windows":
         rows = self.headers[chosen], self.counters[chosen], self.samples[chosen]
-        return Windows(*rows, self.attack_samples)
+        return Windows(*rows, self.records)
+
+    def records_of(self, number: int) -> LoggedRecords:
+        header = self.headers[number]
+        return self.records[header["first_record"] :][: header["target"]["window"]["logged"]]
 
     @cached_property
     def class_pps(self) -> NDArray[np.float64]:
@@ -59,8 +63,8 @@ class Aggregator:
     def add(self, flows: Flows, steerings: Steerings, start: int, end: int, offset_ns: int) -> None:
         count_all(self._state, flows, steerings, start, end, offset_ns)
 
-    def take_counters(self) -> TickCounters:
-        return take_tick_counters(self._state)
+    def take_counters(self, tick: Tick) -> TickCounters:
+        return take_tick_counters(self._state, tick.end_ns)
 
     def close_windows(self, tick: Tick) -> Windows:
         """Those that are due, as far as the model's time allows. The others stay open."""
@@ -68,15 +72,15 @@ class Aggregator:
         state.tick_evictions.fill(0)
         due = self._due[: windows.find_due(state, tick.end_ns, tick.is_last, self._due)]
         indexes = _rationed(due)["index"].copy()
-        for_rules = state.targets["window"]["attack_samples"][indexes].sum()
+        logged = state.targets["window"]["logged"][indexes].sum()
         closed = Windows(
             np.empty(len(indexes), HEADER),
             np.empty((len(indexes), CLASSES), COUNTERS),
             np.zeros((len(indexes), SLOTS), SAMPLE),
-            np.empty(for_rules, ATTACK_SAMPLE),
+            np.empty(logged, LOGGED),
         )
         if len(closed):
-            arrays = closed.headers, closed.counters, closed.samples, closed.attack_samples
+            arrays = closed.headers, closed.counters, closed.samples, closed.records
             windows.close_for_judging(state, indexes, tick.end_ns, tick.is_last, *arrays)
         return closed
 

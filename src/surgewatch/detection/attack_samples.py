@@ -1,29 +1,47 @@
-"""A larger sample of each window than the model reads, since a rule must not miss a small vector.
-
-Each partition has a pool of entries. An open window holds a chain of them, and gives it back when
-it closes. If a pool runs out, windows keep what they have.
-"""
+"""A sample of a window's attack for deriving rules, large enough not to miss a small vector."""
 
 import numpy as np
 
-from surgewatch.core import tuning
+from surgewatch.core import rates, tuning
 from surgewatch.core.evidence import ATTACK_SAMPLE, AttackSample, AttackSamples
-from surgewatch.core.flow import Flow
-from surgewatch.core.jit import Records, helper, record
-from surgewatch.detection.targets import Target
+from surgewatch.core.forensics import LoggedRecords
+from surgewatch.core.jit import Record, helper, kernel
+from surgewatch.core.timeline import Weights
+from surgewatch.core.verdict import Samples
+from surgewatch.detection.attribution import Attribution
 
-POOL_ENTRY = record(sample=ATTACK_SAMPLE, next=np.int32)
-PoolEntries = Records
-POOL = record(
-    ever_used=np.int64,
-    free=np.int64,  # the length of the chain of entries that were given back
-    first_free=np.int64,
-)
-Pools = Records
+_GOLDEN_RATIO = 0.6180339887498949
+
+
+def attack_samples_of(attribution: Attribution, marked: Samples) -> AttackSamples:
+    samples = np.zeros(len(marked) + tuning.ATTACK_SAMPLES_PER_WINDOW + 1, ATTACK_SAMPLE)
+    step = attribution.class_packets.sum() / tuning.ATTACK_SAMPLES_PER_WINDOW
+    return samples[: _draw(marked, attribution.records, attribution.weights, step, samples)]
+
+
+@kernel
+def _draw(
+    marked: Samples, records: LoggedRecords, weights: Weights, step: float, samples: AttackSamples
+) -> int:
+    """One from each `step` of packets, at a place that varies, since attacks repeat in cycles."""
+    for count in range(len(marked)):
+        _fill(samples[count], marked[count].flow, marked[count].traffic_class)
+        samples[count].is_marked = True
+    count, drawn, packets, next_draw = len(marked), 0, 0.0, step / 2
+    for index in range(len(records)):
+        packets += weights[index] * rates.packets_of(records[index])
+        if packets > next_draw and count < len(samples):
+            _fill(samples[count], records[index], records[index].traffic_class)
+            while packets > next_draw:
+                samples[count].packets += step
+                drawn += 1
+                next_draw = step * (drawn + drawn * _GOLDEN_RATIO % 1)
+            count += 1
+    return count
 
 
 @helper
-def fill_from(sample: AttackSample, flow: Flow, traffic_class: int, packets: float) -> None:
+def _fill(sample: AttackSample, flow: Record, traffic_class: int) -> None:
     sample.source_high, sample.source_low = flow.source_high, flow.source_low
     sample.source_port, sample.destination_port = flow.source_port, flow.destination_port
     sample.length = min(flow.ip_bytes / flow.packets, 0xFFFF)
@@ -32,50 +50,3 @@ def fill_from(sample: AttackSample, flow: Flow, traffic_class: int, packets: flo
     sample.record_flags = flow.record_flags
     sample.icmp_type = flow.icmp_type
     sample.traffic_class = traffic_class
-    sample.packets = packets
-    sample.is_marked = False
-
-
-@helper
-def offer(
-    pools: Pools, entries: PoolEntries, target: Target, flow: Flow, traffic_class: int, draw: float
-) -> None:
-    """Later records are taken less often, and count for more."""
-    window, packets = target.window, flow.packets * flow.sampling_rate
-    if draw * window.packets >= tuning.ATTACK_SAMPLES_IN_FULL * packets:
-        return
-    pool, size = pools[target.partition], len(entries) // len(pools)
-    if pool.free:
-        index = pool.first_free
-        pool.first_free = entries[index].next
-        pool.free -= 1
-    elif pool.ever_used < size:
-        index = target.partition * size + pool.ever_used
-        pool.ever_used += 1
-    else:
-        return
-    stands_for = max(packets, window.packets / tuning.ATTACK_SAMPLES_IN_FULL)
-    fill_from(entries[index].sample, flow, traffic_class, stands_for)
-    entries[index].next = window.first_attack_sample
-    window.first_attack_sample = index
-    if not window.attack_samples:
-        window.last_attack_sample = index
-    window.attack_samples += 1
-
-
-@helper
-def copy_out(entries: PoolEntries, target: Target, samples: AttackSamples) -> None:
-    index = target.window.first_attack_sample
-    for number in range(target.window.attack_samples):
-        samples[number] = entries[index].sample
-        index = entries[index].next
-
-
-@helper
-def give_back(pools: Pools, entries: PoolEntries, target: Target) -> None:
-    window, pool = target.window, pools[target.partition]
-    if window.attack_samples:
-        entries[window.last_attack_sample].next = pool.first_free
-        pool.first_free = window.first_attack_sample
-        pool.free += window.attack_samples
-        window.attack_samples = 0

@@ -18,6 +18,7 @@ from surgewatch.core.flow import Flow
 from surgewatch.core.jit import helper, signed
 from surgewatch.core.packet import PORTS_UNKNOWN, TCP, UDP
 from surgewatch.core.traffic_class import IS_REFLECTOR, TrafficClass, is_icmp
+from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import Sample
 from surgewatch.detection.state import State
 from surgewatch.detection.targets import ClassCounters, Counters, Target
@@ -57,22 +58,34 @@ def _extend(target: Target, seconds: float) -> float:
 
 
 @helper
-def learn_silence(state: State, index: int, seconds: float) -> None:
-    weight = _extend(state.targets[index], seconds)
+def learn_pause(state: State, index: int, now_ns: int, covered_seconds: float) -> None:
+    """Of the time since the last window, in which only long records were released."""
+    target = state.targets[index]
+    silent_seconds = max(now_ns - max(target.closed_ns, target.held_until_ns), 0) / NANOSECONDS
+    since_ns, was_calm = target.closed_ns, is_calm(target, target.closed_ns)
+    if not was_calm:
+        since_ns = max(since_ns, min(target.held_until_ns, now_ns))
+    seconds = (now_ns - since_ns) / NANOSECONDS - min(covered_seconds, silent_seconds)
+    weight = _extend(target, seconds)
     for counters in state.counters[index]:
-        counters.baseline_pps *= 1 - weight
+        pps = 0.0
+        # Until the last window's verdict is in, what it released waits for the next one.
+        if now_ns - target.closed_ns >= tuning.TICK_NS:
+            pps = counters.released_packets / seconds if was_calm and weight else 0
+            counters.released_packets = 0
+        counters.baseline_pps += weight * (pps - counters.baseline_pps)
         counters.baseline_flow_rate *= 1 - weight
 
 
 @helper
-def learn_rates(
-    state: State, index: int, window: ClassCounters, seconds: float, span_seconds: float
-) -> None:
+def learn_rates(state: State, index: int, window: ClassCounters, seconds: float) -> None:
+    seconds = max(seconds, tuning.SHORTEST_WINDOW_SECONDS)
     weight = _extend(state.targets[index], seconds)
     for traffic_class in range(len(window)):
         seen, own = window[traffic_class], state.counters[index, traffic_class]
-        own.baseline_pps += weight * (pps_of(seen, span_seconds) - own.baseline_pps)
-        own.baseline_flow_rate += weight * (seen.new_flows / span_seconds - own.baseline_flow_rate)
+        pps = (seen.brief_packets + seen.released_packets) / seconds
+        own.baseline_pps += weight * (pps - own.baseline_pps)
+        own.baseline_flow_rate += weight * (seen.new_flows / seconds - own.baseline_flow_rate)
 
 
 @helper

@@ -48,7 +48,6 @@ class Clock:
     def __init__(self) -> None:
         self._array = np.zeros(1, _TIMES)
         self._times = self._array[0]
-        self.first_ns = 0
         self.started_ns = 0
         """The end of the recording's first tick. From then on, silence is known to be silence."""
         self.steps_back = TimeSteps()
@@ -80,7 +79,7 @@ class Clock:
         """The ticks that end on the way."""
         times = self._times
         if not times["tick_end_ns"]:
-            times["now_ns"] = self.first_ns = input_ns
+            times["now_ns"] = input_ns
             times["tick_end_ns"] = self.started_ns = _end_of_tick(input_ns)
         self._adjust_offset(input_ns)
         while (end_ns := int(times["tick_end_ns"])) <= input_ns + self.offset_ns:

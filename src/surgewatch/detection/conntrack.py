@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.flow import IS_AGGREGATE, Flow
+from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER, IS_AGGREGATE, Flow
 from surgewatch.core.jit import Record, Records, helper, record, signed
 from surgewatch.core.packet import ACK, FIN, PSH, RST, SYN, TCP
 from surgewatch.core.traffic_class import is_synack
@@ -107,8 +107,15 @@ def is_closed(connection: Connection) -> bool:
 
 
 @helper
+def is_served(flags_in: int, payload_out: float) -> bool:
+    """The peer has finished its handshake, or the target has sent it data."""
+    return bool((flags_in & (SYN | ACK) == SYN | ACK) | (payload_out > 0))
+
+
+@helper
 def continues(connection: Connection, flow: Flow, now_ns: int) -> bool:
     """False if the record begins another connection between the same ports."""
+    now_ns -= signed(flow.seconds * NANOSECONDS)
     if now_ns - max(connection.last_ns[0], connection.last_ns[1]) > tuning.CONNECTION_TIMEOUT_NS:
         return False
     is_bare_syn = flow.flags & (SYN | ACK | FIN | RST) == SYN
@@ -116,8 +123,22 @@ def continues(connection: Connection, flow: Flow, now_ns: int) -> bool:
 
 
 @helper
-def start_of(flow: Flow) -> int:
-    return int(flow.end_ns - signed(flow.seconds * NANOSECONDS))
+def initiator_by(flow: Flow, side: int) -> int:
+    """As far as this record alone can tell."""
+    return 1 - side if flow.record_flags & FROM_RESPONDER else side
+
+
+@helper
+def precedes(connection: Connection, flow: Flow, start_ns: int, side: int) -> bool:
+    """Routers export the two directions in any order, so the opening may come second."""
+    if not flow.record_flags & IS_AGGREGATE or flow.record_flags & FROM_RESPONDER:
+        return False
+    if flow.record_flags & FROM_INITIATOR:
+        return True
+    # Where both directions share their times, the flags may still tell.
+    if flow.flags & (SYN | ACK) == SYN and not connection.flags[1 - side] & SYN:
+        return True
+    return bool(start_ns < connection.start_ns)
 
 
 @helper
@@ -135,9 +156,8 @@ def begin(connection: Connection, fingerprint: np.uint64, start_ns: int, side: i
 @helper
 def add(connection: Connection, flow: Flow, start_ns: int, side: int, now_ns: int) -> None:
     is_aggregate = flow.record_flags & IS_AGGREGATE != 0
-    # Routers export the two directions in any order.
-    if is_aggregate and start_ns < connection.start_ns:
-        connection.start_ns, connection.initiator = start_ns, side
+    if precedes(connection, flow, start_ns, side):
+        connection.start_ns, connection.initiator = min(connection.start_ns, start_ns), side
     connection.last_ns[side] = now_ns
     connection.packets[side] += flow.packets
     connection.payload_bytes[side] += flow.payload_bytes
@@ -156,7 +176,9 @@ def add(connection: Connection, flow: Flow, start_ns: int, side: int, now_ns: in
 
 
 @helper
-def note_contact(pairs: Pairs, fingerprint: np.uint64, side: int, now_ns: int) -> int:
+def note_contact(
+    pairs: Pairs, fingerprint: np.uint64, side: int, now_ns: int, is_correction: bool
+) -> int:
     """Note a new connection of two addresses. Returns the side that spoke first, if one has."""
     first = slot_of(fingerprint, len(pairs)) & -_PAIR_WAYS
     check, seconds = fingerprint << _PAIR_LOW_BITS, now_ns // NANOSECONDS & _SECONDS_MASK
@@ -166,7 +188,7 @@ def note_contact(pairs: Pairs, fingerprint: np.uint64, side: int, now_ns: int) -
         silence = seconds - (signed(entry) >> 1) & _SECONDS_MASK if entry else _SECONDS_MASK
         if entry >> _PAIR_LOW_BITS << _PAIR_LOW_BITS == check:
             chosen = index
-            if silence * NANOSECONDS < tuning.CONNECTION_TIMEOUT_NS:
+            if silence * NANOSECONDS < tuning.CONNECTION_TIMEOUT_NS and not is_correction:
                 first_contact = side = int(signed(entry) & 1)
             break
         if silence > longest:

@@ -9,18 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surgewatch.core import tuning
+from surgewatch.core import rates, tuning
 from surgewatch.core.flow import IS_AGGREGATE, Flow, Flows
 from surgewatch.core.jit import helper, kernel, prefetch, signed
 from surgewatch.core.packet import ACK, FIN, RST, SYN
+from surgewatch.core.timeline import start_of
 from surgewatch.core.traffic_class import TrafficClass, class_of, is_icmp_error, is_synack
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import HOST, NETWORK
-from surgewatch.detection import attack_samples, conntrack, sampling, targets
+from surgewatch.detection import conntrack, holds, record_log, sampling, targets
 from surgewatch.detection.conntrack import NEITHER_SIDE, Connection
 from surgewatch.detection.partitions import Steering, Steerings, fingerprint_in, slice_of, slot_of
 from surgewatch.detection.state import State
-from surgewatch.detection.targets import Counters, Target
+from surgewatch.detection.targets import Target
 from surgewatch.detection.windows import admit, open_window
 
 _LOOK_AHEAD = 8
@@ -31,6 +32,8 @@ class Progression(NamedTuple):
     """What a record changed in its connection."""
 
     is_new: bool
+    """It is the connection's opening, even if a router has exported the answer before it."""
+    makes_two_way: bool
     previous_ns: int
     """When its sender last sent in it, or 0."""
     is_first_payload: bool
@@ -61,7 +64,7 @@ def count_all(
                     _sent(state, flow, steering, connection, progression)
                 if partition == receiver:
                     totals.protected_records += 1
-                    _received(state, flow, steering, connection, progression, offset_ns)
+                    _received(state, flow, steering, tracked, progression, offset_ns)
             if partition == receiver:
                 break
             partition = receiver
@@ -121,7 +124,7 @@ def _track(
     """Add a record to its connection, and return the index of that."""
     side, now_ns = signed(steering.side), steering.time_ns
     fingerprint = fingerprint_in(partition, steering.connection)
-    start_ns = conntrack.start_of(flow) + offset_ns
+    start_ns = start_of(flow) + offset_ns
     index = conntrack.find(state.connections, state.stamps, fingerprint)
     is_new = index < 0 or not conntrack.continues(state.connections[index], flow, now_ns)
     if index < 0:
@@ -129,12 +132,21 @@ def _track(
         state.totals[0].connections_evicted += evicts
         state.tick_evictions[np.uint64(partition)] += evicts
     connection = state.connections[np.uint64(index)]
+    pair, pair_side = fingerprint_in(partition, steering.pair), signed(steering.pair_side)
     if is_new:
-        conntrack.begin(connection, fingerprint, start_ns, side)
-        pair, pair_side = fingerprint_in(partition, steering.pair), signed(steering.pair_side)
-        first = conntrack.note_contact(state.pairs, pair, pair_side, now_ns)
+        initiator = conntrack.initiator_by(flow, side)
+        conntrack.begin(connection, fingerprint, start_ns, initiator)
+        first = conntrack.note_contact(
+            state.pairs, pair, pair_side ^ side ^ initiator, now_ns, False
+        )
         if first != NEITHER_SIDE:
             connection.first_contact = side if first == pair_side else 1 - side
+    makes_two_way = not is_new and not connection.last_ns[side]
+    opens = is_new and connection.initiator == side
+    if makes_two_way and conntrack.precedes(connection, flow, start_ns, side):
+        opens = True
+        if connection.first_contact == NEITHER_SIDE:
+            conntrack.note_contact(state.pairs, pair, pair_side, now_ns, True)
     previous_ns, was_closed = connection.last_ns[side], conntrack.is_closed(connection)
     is_first_payload = flow.payload_bytes > 0 and not connection.payload_bytes[side]
     had_ack = connection.flags[side] & ACK != 0
@@ -143,7 +155,9 @@ def _track(
     state.stamps[np.uint64(index)] = conntrack.stamp_of(connection, now_ns)
     had_handshake = connection.flags[connection.initiator] & SYN != 0
     closes = not was_closed and flow.flags & (FIN | RST) != 0 and had_handshake
-    return index, Progression(is_new, previous_ns, is_first_payload, is_first_ack, closes)
+    return index, Progression(
+        opens, makes_two_way, previous_ns, is_first_payload, is_first_ack, closes
+    )
 
 
 @helper
@@ -151,7 +165,7 @@ def _sent(
     state: State, flow: Flow, steering: Steering, connection: Connection, progression: Progression
 ) -> None:
     partition = signed(steering.source_partition)
-    if not progression.previous_ns and not progression.is_new:
+    if progression.makes_two_way:
         _count_two_way(state, flow, partition)
     index = targets.find(state.fingerprints, fingerprint_in(partition, steering.source))
     if index < 0:
@@ -159,7 +173,7 @@ def _sent(
     target = state.targets[index]
     target.last_sent_ns = steering.time_ns
     target.last_seen_ns = max(target.last_seen_ns, steering.time_ns)
-    window, packets = target.window, flow.packets * flow.sampling_rate
+    window, packets = target.window, rates.packets_of(flow)
     window.sent_packets += packets
     if flow.flags & RST or is_icmp_error(flow):
         window.sent_refusals += packets
@@ -195,10 +209,11 @@ def _received(
     state: State,
     flow: Flow,
     steering: Steering,
-    connection: Connection,
+    tracked: int,
     progression: Progression,
     offset_ns: int,
 ) -> None:
+    connection = state.connections[np.uint64(tracked)]
     side, now_ns = signed(steering.side), steering.time_ns
     partition = signed(steering.destination_partition)
     high, low = flow.destination_high, flow.destination_low
@@ -212,6 +227,10 @@ def _received(
     # Transfers that the target takes part in are most of all traffic, and need few verdicts.
     is_flowing = is_answer or gap_seconds < tuning.ROUTINE_GAP_SECONDS
     is_routine = not is_unanswered and is_flowing and traffic_class < TrafficClass.LATER_FRAGMENT
+
+    end_ns = flow.end_ns + offset_ns
+    if not flow.record_flags & IS_AGGREGATE and abs(end_ns - now_ns) > tuning.DISORDER_NS:
+        end_ns = now_ns  # a packet with a wrong time
 
     fingerprint = fingerprint_in(partition, steering.destination)
     for level in range(NETWORK + 1):
@@ -228,14 +247,14 @@ def _received(
                 continue
         target, counters = state.targets[index], state.counters[index, traffic_class]
         if not target.is_open:
-            open_window(state, index, now_ns)
+            open_window(state, index, now_ns, rates.held_seconds(flow))
         window = target.window
         target.last_seen_ns = max(target.last_seen_ns, now_ns)
 
-        packets = _count_volume(target, counters, flow, now_ns - offset_ns)
+        packets = _count_volume(state, index, traffic_class, flow, now_ns)
         window.unanswered += packets * is_unanswered
         weight = tuning.ROUTINE_WEIGHT if is_routine else 1
-        window.notable += flow.packets * flow.sampling_rate * weight
+        window.notable += packets * weight
         is_first_in_window = progression.previous_ns < window.opened_ns
         window.flows += is_first_in_window * flow.sampling_rate
         if progression.is_new:
@@ -243,7 +262,7 @@ def _received(
             counters.new_peers += connection.first_contact == NEITHER_SIDE
         if not progression.previous_ns:
             target.flows_received += 1
-            target.flows_two_way += not progression.is_new
+            target.flows_two_way += progression.makes_two_way
         if had_syn and not is_answer:
             target.connections_opened += progression.is_new
             window.handshakes_begun += progression.is_new
@@ -260,37 +279,36 @@ def _received(
                 slot.flow, slot.connection_id = flow, connection.fingerprint
                 slot.received_ns, slot.gap_seconds = now_ns, gap_seconds
                 slot.traffic_class, slot.side = traffic_class, side
-        if not is_routine:
-            attack_samples.offer(state.pools, state.pool_entries, target, flow, traffic_class, draw)
-        if _feeds_no_prefix(target):
+        is_passed_on = level != NETWORK and not _feeds_no_prefix(target)
+        place = -1
+        if is_routine and not target.is_suspect:
+            counters.routine_packets += packets
+        else:
+            place = record_log.append(state.totals[0], state.log_links, window)
+        if place >= 0:
+            entry = state.log[np.uint64(place)]
+            record_log.fill(entry, flow, end_ns, traffic_class)
+            record_log.note_connection(entry, tracked, connection.fingerprint, side)
+            entry.is_passed_on = is_passed_on
+        if not is_passed_on:
             return
 
 
 @helper
-def _count_volume(target: Target, counters: Counters, flow: Flow, arrival_ns: int) -> float:
+def _count_volume(state: State, index: int, traffic_class: int, flow: Flow, now_ns: int) -> float:
     """Returns the packets that it counted."""
+    target, counters = state.targets[index], state.counters[index, traffic_class]
     window, is_aggregate = target.window, flow.record_flags & IS_AGGREGATE != 0
-    share = 1.0
-    if flow.seconds > tuning.LONGEST_RECORD_SECONDS:
-        share = tuning.LONGEST_RECORD_SECONDS / flow.seconds
-    packets = flow.packets * flow.sampling_rate * share
-    ip_bytes = flow.ip_bytes * flow.sampling_rate * share
-    has_sound_time = is_aggregate or abs(flow.end_ns - arrival_ns) <= tuning.DISORDER_NS
-    end_ns = flow.end_ns if has_sound_time else arrival_ns
-    start_ns = end_ns - signed(flow.seconds * share * NANOSECONDS)
-    counters.first_ns = min(counters.first_ns, start_ns) if counters.packets else start_ns
-    counters.last_ns = max(counters.last_ns, end_ns)
+    packets, ip_bytes = rates.packets_of(flow), rates.bytes_of(flow)
     counters.packets += packets
     counters.ip_bytes += ip_bytes
-    counters.tick_packets += packets
-    counters.tick_bytes += ip_bytes
-    if flow.seconds >= tuning.LASTING_RECORD_SECONDS:
-        pps = flow.packets * flow.sampling_rate / flow.seconds
-        counters.lasting_pps += pps
-        target.tick_lasting_pps += pps
+    if rates.held_seconds(flow):
+        own = state.holds[index, traffic_class]
+        counters.lasting_pps = holds.add(target, counters, own, flow, now_ns)
     else:
         counters.brief_packets += packets
-        target.tick_brief_packets += packets
+        counters.tick_packets += packets
+        counters.tick_bytes += ip_bytes
         if is_aggregate:
             window.earliest_end_ns = min(window.earliest_end_ns, flow.end_ns)
             window.latest_end_ns = max(window.latest_end_ns, flow.end_ns)
@@ -298,4 +316,4 @@ def _count_volume(target: Target, counters: Counters, flow: Flow, arrival_ns: in
     window.observed += flow.packets
     window.aggregates += is_aggregate
     target.tick_observed += flow.packets
-    return float(packets)
+    return packets

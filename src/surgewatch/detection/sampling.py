@@ -6,6 +6,7 @@ from surgewatch.core import tuning
 from surgewatch.core.flow import Flow
 from surgewatch.core.hashing import mix
 from surgewatch.core.jit import helper, signed
+from surgewatch.core.timeline import start_of
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import Sample, Samples
 from surgewatch.detection import conntrack
@@ -136,8 +137,10 @@ def _connection_of(state: State, slot: Slot) -> Connection:
         return state.connections[index]
     # It has been evicted, so only the sample itself is known.
     connection, flow = state.scratch_connection[0], slot.flow
-    start_ns = conntrack.start_of(flow) - flow.arrival_ns + slot.received_ns
-    conntrack.begin(connection, slot.connection_id, start_ns, slot.side)
+    start_ns = start_of(flow) - flow.arrival_ns + slot.received_ns
+    conntrack.begin(
+        connection, slot.connection_id, start_ns, conntrack.initiator_by(flow, slot.side)
+    )
     conntrack.add(connection, flow, start_ns, slot.side, slot.received_ns)
     return connection
 

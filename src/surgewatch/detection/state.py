@@ -2,6 +2,7 @@
 
 Each partition has its own stretch of every table, so what happens in one never touches another.
 The stretches of partitions that an aggregator does not hold are never written, and take no memory.
+Only the log of records is shared, since one flood may need most of it.
 """
 
 from collections.abc import Collection
@@ -12,12 +13,14 @@ from numpy.typing import NDArray
 
 from surgewatch.core import tuning
 from surgewatch.core.evidence import PROFILE_ENTRY, ProfileEntries
+from surgewatch.core.forensics import LOGGED, LoggedRecords
 from surgewatch.core.hashing import Key
 from surgewatch.core.jit import Records, record
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.verdict import SAMPLE, Samples
-from surgewatch.detection.attack_samples import POOL, POOL_ENTRY, PoolEntries, Pools
 from surgewatch.detection.conntrack import CONNECTION, Connections, Pairs, Stamps
+from surgewatch.detection.holds import HOLD, LENGTHS, Holds
+from surgewatch.detection.record_log import BLOCK, Links
 from surgewatch.detection.targets import (
     CANDIDATE,
     COUNTERS,
@@ -37,11 +40,15 @@ TOTALS = record(
     held_partitions=np.int64,  # a bit for each
     started_ns=np.int64,
     open_windows=np.int64,
+    blocks_ever_used=np.int64,  # of the log
+    free_blocks=np.int64,  # the length of the chain of those that were given back
+    first_free_block=np.int64,
     # The rest is reported as `DetectorCounts`.
     protected_records=np.int64,
     connections_evicted=np.int64,
     targets_displaced=np.int64,
     records_without_room=np.int64,
+    records_not_logged=np.int64,
     windows_judged=np.int64,
     windows_routine=np.int64,
     windows_over_budget=np.int64,
@@ -60,14 +67,15 @@ class State(NamedTuple):
     pairs: Pairs
     candidates: Candidates
     fingerprints: Fingerprints
-    """Of the targets. This and the next four have one row for each target."""
+    """Of the targets. This and the next five have one row for each target."""
     targets: Targets
     counters: ClassCounters
+    holds: Holds
     slots: Slots
     service_profiles: ProfileEntries
     open_targets: NDArray[np.int32]
-    pools: Pools
-    pool_entries: PoolEntries
+    log: LoggedRecords
+    log_links: Links
     blank_target: Targets
     scratch_connection: Connections
     scratch_samples: Samples
@@ -87,11 +95,12 @@ def new_state(key: Key, partitions: Collection[int], targets: int) -> State:
         fingerprints=_aligned(targets, np.dtype(np.uint64)),
         targets=np.zeros(targets, TARGET),
         counters=_aligned(targets * CLASSES, COUNTERS).reshape(targets, CLASSES),
+        holds=np.zeros((targets, CLASSES, LENGTHS), HOLD),
         slots=np.zeros((targets, SLOTS), SLOT),
         service_profiles=np.zeros((targets, tuning.PROFILE_SIZE), PROFILE_ENTRY),
         open_targets=np.zeros(targets, np.int32),
-        pools=np.zeros(tuning.PARTITIONS, POOL),
-        pool_entries=np.zeros(tuning.ATTACK_SAMPLES_PER_TARGET * targets, POOL_ENTRY),
+        log=np.zeros(tuning.LOGGED_RECORDS_PER_TARGET * targets, LOGGED),
+        log_links=np.zeros(tuning.LOGGED_RECORDS_PER_TARGET * targets // BLOCK, np.int32),
         blank_target=np.zeros(1, TARGET),
         scratch_connection=np.zeros(1, CONNECTION),
         scratch_samples=np.zeros(SLOTS, SAMPLE),

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from surgewatch.core import tuning
 from surgewatch.core.jit import Records, kernel, record
 from surgewatch.core.traffic_class import CLASSES
+from surgewatch.detection import holds
 from surgewatch.detection.state import State
 
 # A host's row has all its traffic. A prefix's has only that of the quiet hosts that feed it.
@@ -13,36 +15,34 @@ TICK_COUNTERS = record(
     level=np.uint8,
     is_suspect=np.bool_,
     observed=np.float32,  # packets, before the sampling is undone
-    brief_packets=np.float32,  # those of single packets and short records
-    lasting_pps=np.float32,  # the rates of long records
     baseline_pps=np.float32,
-    packets=(np.float32, CLASSES),
+    packets=(np.float32, CLASSES),  # of long records, only what has been released
     ip_bytes=(np.float32, CLASSES),
 )
 TickCounters = Records
 
 
-def take_tick_counters(state: State) -> TickCounters:
-    rows = np.empty(state.totals["open_windows"][0], TICK_COUNTERS)
-    return rows[: _take(state, rows)]
+def take_tick_counters(state: State, end_ns: int) -> TickCounters:
+    rows = np.empty(np.count_nonzero(state.fingerprints), TICK_COUNTERS)
+    return rows[: _take(state, end_ns, rows)]
 
 
 @kernel
-def _take(state: State, rows: TickCounters) -> int:
+def _take(state: State, end_ns: int, rows: TickCounters) -> int:
     count = 0
-    for index in state.open_targets[: len(rows)]:
+    for index in range(len(state.targets)):
         target = state.targets[index]
-        if not target.tick_observed:
+        if not state.fingerprints[index]:
             continue
+        if not target.tick_observed and target.held_until_ns <= end_ns - tuning.TICK_NS:
+            continue
+        holds.release_all(target, state.counters[index], state.holds[index], end_ns)
         row = rows[count]
         count += 1
         row.high, row.low, row.level = target.high, target.low, target.level
         row.is_suspect = target.is_suspect
         row.observed = target.tick_observed
-        row.brief_packets = target.tick_brief_packets
-        row.lasting_pps = target.tick_lasting_pps
-        target.tick_observed = target.tick_brief_packets = target.tick_lasting_pps = 0
-        row.baseline_pps = 0
+        target.tick_observed = row.baseline_pps = 0
         for traffic_class in range(CLASSES):
             counters = state.counters[index, traffic_class]
             row.baseline_pps += counters.baseline_pps

@@ -1,26 +1,25 @@
-"""From the model's scores to verdicts with counted attack traffic.
-
-The counters of each traffic class are exact. The samples only say what share of a class is attack.
-"""
+"""From the model's scores to verdicts with counted attack traffic."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, is_ipv4, prefix_of
-from surgewatch.core.evidence import ATTACK_SAMPLE, AttackSamples, thinned
-from surgewatch.core.jit import kernel
+from surgewatch.core.forensics import Forensics
+from surgewatch.core.hashing import Key
+from surgewatch.core.timeline import Timeline
 from surgewatch.core.traffic_class import CLASSES, TrafficClass
 from surgewatch.core.verdict import (
     IPV4_HOST_BITS,
     IPV6_HOST_BITS,
     AttackTraffic,
-    Samples,
     WindowVerdict,
 )
 from surgewatch.detection.aggregator import Windows
-from surgewatch.detection.attack_samples import fill_from
+from surgewatch.detection.attack_samples import attack_samples_of
+from surgewatch.detection.attribution import Attribution, MarkedWindow, attribute
 from surgewatch.detection.marks import Marks, marks_of
+from surgewatch.detection.onset import onset_and_end
 from surgewatch.detection.targets import Target
 
 _SLOT_WEIGHTS = np.repeat(
@@ -37,7 +36,11 @@ Shares = NDArray[np.float64]
 
 
 def verdicts_of(
-    windows: Windows, features: NDArray[np.float32], log_odds: NDArray[np.float32]
+    windows: Windows,
+    features: NDArray[np.float32],
+    log_odds: NDArray[np.float32],
+    key: Key,
+    offset_ns: int,
 ) -> list[WindowVerdict]:
     """Of the suspect windows, and of the clean ones that follow a suspect one."""
     is_suspect = log_odds[:, 0] > 0
@@ -46,7 +49,7 @@ def verdicts_of(
         np.flatnonzero(is_clean_again).tolist()
     )
     if len(chosen := np.flatnonzero(is_suspect)):
-        found = _attacks_in(windows[chosen], features[chosen], log_odds[chosen, 1:])
+        found = _attacks_in(windows[chosen], features[chosen], log_odds[chosen, 1:], key, offset_ns)
         attacks |= {int(chosen[number]): attack for number, attack in found.items()}
     verdicts = []
     for number, attack in attacks.items():
@@ -69,40 +72,46 @@ def _prefix_of(target: Target) -> Prefix:
 
 
 def _attacks_in(
-    windows: Windows, features: NDArray[np.float32], log_odds: NDArray[np.float32]
+    windows: Windows,
+    features: NDArray[np.float32],
+    log_odds: NDArray[np.float32],
+    key: Key,
+    offset_ns: int,
 ) -> dict[int, AttackTraffic]:
     """By the window's number. One without a marked sample has none."""
     marks = marks_of(windows, log_odds)
-    shares, is_reflection = _shares_of(windows, marks)
-    packets = np.einsum("wsc,wc->ws", shares, windows.counters["packets"])
+    shares = _shares_of(windows, marks)
     class_shares = shares.sum(axis=1)
-    is_mostly_attack = class_shares >= 0.5
-    is_mostly_attack[:, _COMPANIONS] |= is_reflection[:, None]
-
     attacks = {}
-    for number in np.flatnonzero(packets.any(axis=1)).tolist():
+    for number in np.flatnonzero(class_shares.any(axis=1)).tolist():
         header, counters = windows.headers[number], windows.counters[number]
-        target, share = header["target"], class_shares[number]
-        window, by_class = target["window"], share * counters["packets"]
-        is_main = by_class >= by_class.max() * tuning.MAIN_CLASS_SHARE
-        end_ns = int(counters["last_ns"][is_main].max())
-        start_ns = int(counters["first_ns"][is_main].min())
+        target, seconds = header["target"], float(header["span_seconds"])
+        samples, is_marked = windows.samples[number], marks[number]
+        marked_window = MarkedWindow(counters, samples, is_marked, class_shares[number], seconds)
+        attribution = attribute(marked_window, windows.records_of(number), key, offset_ns)
+        if not attribution.class_packets.any():
+            continue
+        forensics = _forensics_of(attribution, key)
+        timeline = sum((each.timeline for each in forensics.values()), Timeline())
+        start_ns, end_ns = onset_and_end(attribution, timeline)
+        share = attribution.class_packets / np.maximum(counters["packets"], 1)
+        for_each_share = attribution.class_packets / np.maximum(class_shares[number], 1e-9)
+        marked, stand_for = samples[is_marked], shares[number, is_marked] @ for_each_share
+        window = target["window"]
         has_baseline = target["baseline_seconds"] >= tuning.SHORTEST_BASELINE_SECONDS
-        marked = windows.samples[number][marks[number]]
-        stand_for = packets[number, marks[number]]
         attacks[number] = AttackTraffic(
-            start_ns=max(start_ns, end_ns - tuning.LONGEST_VERDICT_NS),
-            end_ns=end_ns,
-            window_seconds=float(header["span_seconds"]),
+            start_ns=start_ns - offset_ns,
+            end_ns=end_ns - offset_ns,
+            window_seconds=seconds,
             pps=float(share @ windows.class_pps[number]),
-            ip_bytes=float(share @ counters["ip_bytes"]),
             new_sources=float(share @ counters["new_peers"]),
             new_connections=float((share * counters["new_flows"])[TrafficClass.TCP_SYN]),
             is_sampled=bool(window["packets"] > _LEAST_SAMPLING_RATE * window["observed"]),
             has_aggregates=bool(window["aggregates"]),
             samples=marked,
             packets=stand_for,
-            attack_samples=_for_rules(windows, number, marked, stand_for, is_mostly_attack[number]),
+            forensics=forensics,
+            attack_samples=attack_samples_of(attribution, marked[stand_for > 0]),
             class_pps=windows.class_pps[number].copy(),
             baseline_pps=counters["baseline_pps"].copy() if has_baseline else None,
             features=features[number].copy(),
@@ -110,8 +119,14 @@ def _attacks_in(
     return attacks
 
 
-def _shares_of(windows: Windows, marks: Marks) -> tuple[Shares, NDArray[np.bool_]]:
-    """Also which windows are mostly reflection."""
+def _forensics_of(attribution: Attribution, key: Key) -> dict[bool, Forensics]:
+    records, weights = attribution.records, attribution.weights
+    passed_on = weights * records["is_passed_on"]
+    parts = {False: weights - passed_on, True: passed_on}
+    return {name: Forensics.of(records, part, key) for name, part in parts.items() if part.any()}
+
+
+def _shares_of(windows: Windows, marks: Marks) -> Shares:
     traffic_class, packets = windows.samples["traffic_class"], windows.counters["packets"]
     weights = (_SLOT_WEIGHTS * windows.samples["is_present"])[..., None]
     weights = weights * (traffic_class[..., None] == np.arange(CLASSES))
@@ -124,49 +139,4 @@ def _shares_of(windows: Windows, marks: Marks) -> tuple[Shares, NDArray[np.bool_
     is_reflection = total > packets.sum(axis=1, keepdims=True) / 2
     among_reflected = is_reflection * reflected / np.maximum(total, 1e-9)
     shares[..., _COMPANIONS] += among_reflected[..., None] * (sampled[..., _COMPANIONS] == 0)
-    return shares, is_reflection[:, 0]
-
-
-def _for_rules(
-    windows: Windows,
-    number: int,
-    marked: Samples,
-    stand_for: NDArray[np.float64],
-    is_mostly_attack: NDArray[np.bool_],
-) -> AttackSamples:
-    """The marked samples, and the window's many more of the classes that are mostly attack."""
-    header = windows.headers[number]
-    more = windows.attack_samples[header["first_attack_sample"] :]
-    more = more[: header["target"]["window"]["attack_samples"]]
-    joined = np.empty(len(marked) + len(more), ATTACK_SAMPLE)
-    class_packets = windows.counters["packets"][number] * is_mostly_attack
-    count = _join(marked, stand_for, more, class_packets, np.zeros(CLASSES), joined)
-    return thinned(joined[:count], tuning.ATTACK_SAMPLES_PER_WINDOW)
-
-
-@kernel
-def _join(
-    marked: Samples,
-    stand_for: NDArray[np.float64],
-    more: AttackSamples,
-    class_packets: NDArray[np.float64],
-    sampled: NDArray[np.float64],
-    joined: AttackSamples,
-) -> int:
-    for each in more:
-        sampled[each.traffic_class] += each.packets * (class_packets[each.traffic_class] > 0)
-    count = 0
-    for index in range(len(marked)):
-        if stand_for[index]:
-            sample = marked[index]
-            packets = 0 if sampled[sample.traffic_class] else stand_for[index]
-            fill_from(joined[count], sample.flow, sample.traffic_class, packets)
-            joined[count].is_marked = True
-            count += 1
-    for each in more:
-        if sampled[each.traffic_class]:
-            joined[count] = each
-            # They stand for their whole class, even if the pool ran out.
-            joined[count].packets *= class_packets[each.traffic_class] / sampled[each.traffic_class]
-            count += 1
-    return count
+    return np.asarray(shares)

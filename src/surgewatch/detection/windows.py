@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.evidence import AttackSamples
+from surgewatch.core.forensics import LoggedRecords
 from surgewatch.core.jit import Records, helper, kernel, record
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import HOST, Samples
-from surgewatch.detection import attack_samples, baselines, sampling, targets
+from surgewatch.detection import baselines, holds, record_log, sampling, targets
 from surgewatch.detection.partitions import partition_of
 from surgewatch.detection.state import State
 from surgewatch.detection.targets import OWN_SLOTS, SLOTS, TARGET, ClassCounters, Target, Window
@@ -34,7 +34,7 @@ HEADER = record(
     fingerprint=np.uint64,
     closed_ns=np.int64,
     span_seconds=np.float64,  # that its rates are taken over
-    first_attack_sample=np.int64,
+    first_record=np.int64,
 )
 Headers = Records
 
@@ -67,7 +67,8 @@ def admit(
     displaced = state.targets[index]
     if displaced.is_open and displaced.window.observed >= tuning.MIN_OBSERVED_PACKETS:
         totals.targets_displaced += 1
-    attack_samples.give_back(state.pools, state.pool_entries, displaced)
+    record_log.give_back(totals, state.log_links, displaced.window)
+    holds.clear(displaced, state.holds[index])
     is_listed = displaced.is_listed
 
     state.fingerprints[index] = fingerprint
@@ -80,17 +81,19 @@ def admit(
     target.closed_ns = totals.started_ns
     for counters in state.counters[index]:
         counters.baseline_pps = counters.baseline_flow_rate = 0
-        counters.tick_packets = counters.tick_bytes = 0
+        counters.tick_packets = counters.tick_bytes = counters.released_packets = 0
     for entry in state.service_profiles[index]:
         entry.role = entry.last_ns = entry.first_ns = entry.is_served = 0
     return index
 
 
 @helper
-def open_window(state: State, index: int, now_ns: int) -> None:
+def open_window(state: State, index: int, now_ns: int, covered_seconds: float) -> None:
+    """Its first record reaches `covered_seconds` back, so that time was no silence."""
     totals, target = state.totals[0], state.targets[index]
     idle_seconds = max(now_ns - target.closed_ns, 0) / NANOSECONDS
-    baselines.learn_silence(state, index, idle_seconds)
+    holds.release_all(target, state.counters[index], state.holds[index], now_ns)
+    baselines.learn_pause(state, index, now_ns, covered_seconds)
     _fade(target, idle_seconds)
     target.is_open = True
     target.is_busy = target.is_busy and idle_seconds < tuning.SLOW_WINDOW_SECONDS
@@ -98,7 +101,7 @@ def open_window(state: State, index: int, now_ns: int) -> None:
     target.window.opened_ns = now_ns
     target.window.earliest_end_ns = 1 << 62
     for counters in state.counters[index]:
-        counters.packets = counters.ip_bytes = counters.last_ns = counters.brief_packets = 0
+        counters.packets = counters.ip_bytes = counters.routine_packets = counters.brief_packets = 0
         counters.lasting_pps = counters.new_flows = counters.new_peers = 0
     if not target.is_listed:
         target.is_listed = True
@@ -177,13 +180,13 @@ def _close_unjudged(state: State, index: int, now_ns: int, is_busy: bool) -> Non
     target, samples = state.targets[index], state.scratch_samples
     seconds = (now_ns - target.window.opened_ns) / NANOSECONDS
     target.is_suspect = False
+    holds.release_all(target, state.counters[index], state.holds[index], now_ns)
     if baselines.is_calm(target, now_ns):
-        span_seconds = _span_of(target.window, now_ns)
-        baselines.learn_rates(state, index, state.counters[index], seconds, span_seconds)
+        baselines.learn_rates(state, index, state.counters[index], seconds)
     sampling.look_up(state, index, now_ns, OWN_SLOTS, samples)
     for number in range(OWN_SLOTS):
         baselines.learn_service(state, index, samples[number], 0, now_ns)
-    _close(state, target, now_ns, is_busy)
+    _close(state, index, now_ns, is_busy)
 
 
 @kernel
@@ -195,7 +198,7 @@ def close_for_judging(
     headers: Headers,
     counters: ClassCounters,
     samples: Samples,
-    for_rules: AttackSamples,
+    records: LoggedRecords,
 ) -> None:
     """Copy these targets' windows into the last four arrays, and close them."""
     state.totals[0].windows_judged += len(indexes)
@@ -206,19 +209,25 @@ def close_for_judging(
         now_ns = _closing_time(target, tick_end_ns, is_last)
         header.target, header.fingerprint = target, state.fingerprints[index]
         header.closed_ns, header.span_seconds = now_ns, _span_of(target.window, now_ns)
-        header.first_attack_sample = copied
+        header.first_record = copied
+        holds.release_all(target, state.counters[index], state.holds[index], now_ns)
         for traffic_class in range(counters.shape[1]):
             counters[number, traffic_class] = state.counters[index, traffic_class]
         sampling.look_up(state, index, now_ns, SLOTS, samples[number])
-        attack_samples.copy_out(state.pool_entries, target, for_rules[copied:])
-        copied += target.window.attack_samples
-        _close(state, target, now_ns, True)
+        record_log.copy_out(
+            state.log, state.log_links, state.connections, target.window, records[copied:]
+        )
+        copied += target.window.logged
+        _close(state, index, now_ns, True)
 
 
 @helper
-def _close(state: State, target: Target, now_ns: int, is_busy: bool) -> None:
+def _close(state: State, index: int, now_ns: int, is_busy: bool) -> None:
+    target = state.targets[index]
     _fade(target, (now_ns - target.window.opened_ns) / NANOSECONDS)
-    attack_samples.give_back(state.pools, state.pool_entries, target)
+    record_log.give_back(state.totals[0], state.log_links, target.window)
+    for counters in state.counters[index]:
+        counters.released_packets = 0
     target.is_open, target.is_busy, target.closed_ns = False, is_busy, now_ns
     target.last_pps = target.window.packets / _span_of(target.window, now_ns)
     target.window.packets = 0
@@ -251,10 +260,11 @@ def learn_from_verdicts(
         target = state.targets[index]
         target.is_suspect = log_odds[number, 0] > 0
         if target.is_suspect:
-            target.last_suspect_ns = now_ns
+            # The attack is in the rates until its long records have been released.
+            target.last_suspect_ns = max(now_ns, header.target.held_until_ns)
         if baselines.is_calm(target, now_ns):
             seconds = (now_ns - header.target.window.opened_ns) / NANOSECONDS
-            baselines.learn_rates(state, index, counters[number], seconds, header.span_seconds)
+            baselines.learn_rates(state, index, counters[number], seconds)
         for slot in range(OWN_SLOTS):
             sample = samples[number, slot]
             baselines.learn_service(state, index, sample, log_odds[number, 1 + slot], now_ns)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from surgewatch.core.flow import Flows
 from surgewatch.core.jit import kernel
 from surgewatch.core.remarks import Remarks
@@ -36,9 +38,7 @@ class InputSummary(Remarks):
         self.first_ns = first if self.first_ns is None else min(self.first_ns, first)
         self.last_ns = max(self.last_ns or 0, last)
         if self.timeline:
-            self.timeline.add_instants(
-                flows["arrival_ns"], flows["packets"] * flows["sampling_rate"]
-            )
+            self.timeline += Timeline.of(flows, np.ones(len(flows), np.float32))
         return flows
 
     def conclusion(self) -> str:

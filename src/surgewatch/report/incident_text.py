@@ -3,28 +3,52 @@
 from surgewatch.core.incident import Event, Incident, Share, Vector
 from surgewatch.core.wording import counted, duration, scaled
 
+_LEAST_NOTABLE_SHARE = 0.01
+
 
 def vector_name(vector: Vector) -> str:
     return f"{vector.name} ({vector.service})" if vector.service else vector.name
 
 
 def _shares(shares: list[Share]) -> str:
-    return ", ".join(f"{share.value} {share.share:.0%}" for share in shares[:3])
+    notable = [each for each in shares[:3] if each.share >= _LEAST_NOTABLE_SHARE]
+    return ", ".join(f"{each.value} {each.share:.0%}" for each in notable)
+
+
+def _error(incident: Incident, figure: str) -> str:
+    if figure not in incident.ranges:
+        return ""
+    value = getattr(incident, figure)
+    error = max(abs(end - value) for end in incident.ranges[figure]) / max(value, 1)
+    return f" (±{max(error, 0.01):.0%})"
+
+
+def _sources(incident: Incident) -> str:
+    seen = counted(incident.sources, "source")
+    if "sources" not in incident.ranges:
+        return seen
+    low, high = incident.ranges["sources"]
+    if low < incident.sources:
+        return seen + _error(incident, "sources")
+    return f"at least {seen} (likely {low:,} to {high:,})"
 
 
 def facts_of(incident: Incident) -> dict[str, str]:
-    start = incident.start.strftime("%Y-%m-%d %H:%M:%S.%f")[:-3]
+    start = incident.start.strftime("%Y-%m-%d %H:%M:%S.%f")[:-3] + " UTC"
+    if incident.start_margin_seconds >= 1:
+        start += f" or up to {duration(incident.start_margin_seconds)} earlier"
     lasted = duration((incident.end - incident.start).total_seconds())
     found = duration(max((incident.detected_at - incident.start).total_seconds(), 0))
     about = "about " if incident.estimated else ""
-    sources = counted(incident.sources, "source")
+    interval = "extrapolated from" if incident.peak_seconds < 1 else "over"
     facts = {
-        "when": f"{start} UTC, for {lasted}; detected after {found}",
-        "peak": f"{about}{incident.peak_pps:,} packets/s, {scaled(incident.peak_bps, 'bit/s')}",
-        "total": f"{about}{counted(incident.packets, 'packet')}, {scaled(incident.bytes, 'B')}, "
-        f"from {'at least ' if incident.estimated else ''}{sources}",
+        "when": f"{start}, for {lasted}; detected after {found}",
+        "peak": f"{about}{incident.peak_pps:,} packets/s{_error(incident, 'peak_pps')}, "
+        f"{scaled(incident.peak_bps, 'bit/s')}, {interval} {duration(incident.peak_seconds)}",
+        "total": f"{about}{counted(incident.packets, 'packet')}{_error(incident, 'packets')}, "
+        f"{scaled(incident.bytes, 'B')}, from {_sources(incident)}",
         "vectors": ", ".join(f"{vector_name(each)} {each.share:.0%}" for each in incident.vectors),
-        "from": _shares(incident.top_sources),
+        "from": _shares(incident.top_sources) or _shares(incident.top_source_prefixes),
         "to ports": _shares(incident.top_destination_ports),
     }
     return {name: text for name, text in facts.items() if text}
@@ -48,7 +72,7 @@ def summary_of(incident: Incident, in_full: bool = False) -> str:
     if in_full:
         facts["reasons"] = "; ".join(reason.about for reason in incident.reasons)
         facts["normal"] = "; ".join(
-            f"{each.traffic} {each.normal_pps:,.0f} packets/s, in the attack {each.pps:,.0f}"
+            f"{each.traffic} {each.normal_pps:,.0f} packets/s, mean of the attack {each.pps:,.0f}"
             for each in incident.against_normal
             if each.normal_pps is not None
         )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, prefix_of
 from surgewatch.core.traffic_class import CLASSES
-from surgewatch.core.verdict import HOST, NETWORK, AttackTraffic, WindowVerdict
+from surgewatch.core.verdict import HOST, NETWORK, AttackTraffic, WindowVerdict, level_of
 
 ClassRates = NDArray[np.float64]
 """Packets a second, by traffic class."""
@@ -62,6 +62,8 @@ class AttackedHosts:
         self._hosts: dict[Prefix, _Load] = {}
         self._prefixes: dict[Prefix, _Load] = {}
         self._pps_when_absorbed: dict[Prefix, float] = {}
+        self._baselines: dict[Prefix, NDArray[np.float32]] = {}
+        """Of each target, as of its first verdict."""
 
     def add(self, verdict: WindowVerdict, attack: AttackTraffic, quiet: list[Prefix]) -> None:
         self.classes |= main_classes(attack)
@@ -75,6 +77,8 @@ class AttackedHosts:
             peak = np.maximum(rates, before.peak_at(attack.end_ns))
             load = replace(load, peak=peak, sightings=before.sightings + len(quiet))
         _update(loads, {verdict.target: load})
+        if attack.baseline_pps is not None and verdict.target not in self._baselines:
+            _update(self._baselines, {verdict.target: attack.baseline_pps * slices})
         _update(self.quiet, dict.fromkeys(quiet, verdict.target))
 
     def absorb(self, other: "AttackedHosts") -> None:
@@ -83,6 +87,14 @@ class AttackedHosts:
         _update(self._hosts, other._hosts)
         _update(self._prefixes, other._prefixes)
         _update(self.quiet, other.quiet)
+        _update(self._baselines, other._baselines | self._baselines)
+
+    def baseline_pps(self) -> NDArray[np.float32] | None:
+        """Of all its targets, by traffic class. A quiet host is in its prefix's baseline too."""
+        by_level = np.zeros((NETWORK + 1, CLASSES), np.float32)
+        for target, pps in self._baselines.items():
+            by_level[level_of(target)] += pps
+        return by_level.max(axis=0) if self._baselines else None
 
     def pps_when_absorbed(self, host: Prefix) -> float:
         return self._pps_when_absorbed.get(host, 0)

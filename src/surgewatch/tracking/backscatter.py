@@ -33,10 +33,10 @@ def cause_of(
     replies: OpenIncident, incident_at: Callable[[Prefix], OpenIncident | None]
 ) -> OpenIncident | None:
     """The attack that this traffic answers, if it is backscatter."""
-    source = replies.rankings.main_source()
+    source = replies.main_source() if replies.vectors()[0].name in _CAUSES else None
     cause = incident_at(source) if source else None
     if source is None or cause is None or cause is replies:
         return None
     received = cause.hosts.recent_peak(source, replies.start_ns)
-    cause_pps = received[_CAUSES.get(replies.vectors()[0].name, [])].sum()
+    cause_pps = received[_CAUSES[replies.vectors()[0].name]].sum()
     return cause if replies.highest_pps <= tuning.BACKSCATTER_FACTOR * cause_pps else None

@@ -7,27 +7,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.addresses import Prefix, text_of
-from surgewatch.core.evidence import ATTACK_SAMPLE, AttackSamples, thinned
+from surgewatch.core.addresses import Prefix, prefix_of, text_of
+from surgewatch.core.evidence import AttackSamples, thinned
+from surgewatch.core.forensics import Forensics
+from surgewatch.core.heavy_hitters import Ranking
 from surgewatch.core.incident import (
-    BaselineComparison,
     Incident,
     Reason,
     Vector,
     moment,
     severity_of,
 )
-from surgewatch.core.traffic_class import CLASS_TITLES
+from surgewatch.core.jit import joined
+from surgewatch.core.timeline import BYTES
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import NETWORK, AttackTraffic, WindowVerdict, enclosing
 from surgewatch.tracking.attacked_hosts import AttackedHosts
-from surgewatch.tracking.rankings import Rankings
+from surgewatch.tracking.figures import against_baseline, rankings_of, sources_seen
+from surgewatch.tracking.peaks import Peak, peak_of
+from surgewatch.tracking.ranges import ranges_of, start_margin_seconds
 from surgewatch.tracking.vectors import VectorShares
 from surgewatch.tracking.volume import Volume
 
 _MOST_SAMPLE_SETS = 4
 _MOST_WINDOWS = 6
-_COMPARISONS_SHOWN = 4
+_PEAK_REVIEW_NS = 600 * NANOSECONDS
 
 
 class OpenIncident:
@@ -49,11 +53,14 @@ class OpenIncident:
         self.explained_log_odds = 0.0
         """Of the window that the reasons were given for."""
         self.hosts = AttackedHosts()
-        self.rankings = Rankings()
+        self.volume = Volume()
+        self.longest_record_seconds = 0.0
         self.windows: list[NDArray[np.float16]] = []
         """A few of the model's inputs, for `adapt`."""
-        # By the level of the target, since a quiet host's packets are in its prefix's windows too.
-        self._volumes: dict[int, Volume] = {}
+        self._earlier_peaks: list[Peak] = []
+        """The highest so far, noted now and then, as a long attack's timeline grows coarse."""
+        self._reviewed_ns = first.closed_ns
+        self._offset_ns = 0
         self._vectors = VectorShares()
         self._attack_samples: list[AttackSamples] = []
         self._verdicts = 0
@@ -62,14 +69,20 @@ class OpenIncident:
     def add(
         self, verdict: WindowVerdict, attack: AttackTraffic, hosts: list[Prefix], offset_ns: int
     ) -> None:
+        if verdict.closed_ns - self._reviewed_ns > _PEAK_REVIEW_NS:
+            self._earlier_peaks = [self._peak(self.volume.forensics())]
+            self._reviewed_ns = verdict.closed_ns
         self._extend(attack.start_ns, attack.end_ns, verdict.closed_ns)
         self._keep_if_clearer(attack, verdict.log_odds)
-        self._volume_at(verdict.level, attack.start_ns + offset_ns).add(attack, offset_ns)
+        self.volume.add(verdict.level, attack)
+        for part in attack.forensics.values():
+            longest = float(part.by_class["longest_record_seconds"].max())
+            self.longest_record_seconds = max(self.longest_record_seconds, longest)
+        self._offset_ns = self._offset_ns if self._verdicts else offset_ns
         self.is_sampled |= attack.is_sampled
         self.has_aggregates |= attack.has_aggregates
         self._highest_window_pps = max(self._highest_window_pps, attack.pps)
         self.hosts.add(verdict, attack, hosts)
-        self.rankings.add(attack)
         self._vectors.add(attack)
         self._keep_attack_samples([attack.attack_samples])
         self._verdicts += 1
@@ -82,13 +95,13 @@ class OpenIncident:
         self._keep_if_clearer(other.clearest, other.clearest_log_odds)
         if other.id:
             self.detected_ns = min(self.detected_ns, other.detected_ns)
-        for level, volume in other._volumes.items():
-            self._volume_at(level, volume.origin_ns).absorb(volume)
+        self.volume.absorb(other.volume)
+        self._earlier_peaks += other._earlier_peaks
+        self.longest_record_seconds = max(self.longest_record_seconds, other.longest_record_seconds)
         self.is_sampled |= other.is_sampled
         self.has_aggregates |= other.has_aggregates
         self._highest_window_pps = max(self._highest_window_pps, other._highest_window_pps)
         self.hosts.absorb(other.hosts)
-        self.rankings.absorb(other.rankings)
         self._vectors.absorb(other._vectors)
         self._keep_attack_samples(other._attack_samples)
 
@@ -100,20 +113,15 @@ class OpenIncident:
         if log_odds > self.clearest_log_odds:
             self.clearest, self.clearest_log_odds = attack, log_odds
 
-    def _volume_at(self, level: int, origin_ns: int) -> Volume:
-        if level not in self._volumes:
-            self._volumes[level] = Volume(origin_ns)
-        return self._volumes[level]
-
     def _keep_attack_samples(self, more: list[AttackSamples]) -> None:
         self._attack_samples += more
         if len(self._attack_samples) > _MOST_SAMPLE_SETS:
             self._thin_attack_samples()
 
     def _thin_attack_samples(self) -> None:
-        # As bytes, since NumPy joins record arrays field by field, many times more slowly.
-        joined = np.frombuffer(bytearray().join(map(bytes, self._attack_samples)), ATTACK_SAMPLE)
-        self._attack_samples = [thinned(joined, tuning.ATTACK_SAMPLES_PER_INCIDENT)]
+        self._attack_samples = [
+            thinned(joined(self._attack_samples), tuning.ATTACK_SAMPLES_PER_INCIDENT)
+        ]
 
     def take_attack_samples(self, fading: float) -> AttackSamples:
         """From now on, these count for `fading` beside later ones."""
@@ -128,11 +136,6 @@ class OpenIncident:
     @property
     def is_estimated(self) -> bool:
         return self.is_sampled or self.has_aggregates
-
-    @property
-    def volume(self) -> Volume:
-        """From the level that saw most, so that nothing counts twice."""
-        return max(self._volumes.values(), key=lambda volume: volume.packets)
 
     @property
     def seconds(self) -> float:
@@ -151,46 +154,45 @@ class OpenIncident:
         seconds = max(self.seconds, tuning.OPENING_SECONDS)
         return self._vectors.vectors(self.volume.connections / seconds)
 
-    def as_incident(self, observed_ns: int) -> Incident:
-        """`observed_ns` is the length of the whole input so far."""
-        volume = self.volume
-        seconds = max(observed_ns / NANOSECONDS, self.seconds, tuning.SHORTEST_WINDOW_SECONDS)
-        pps, byte_rate = volume.peak_second() / min(seconds, 1)
+    def main_source(self) -> Prefix | None:
+        """The source of most of the packets, if there is one."""
+        forensics = self.volume.forensics()
+        for high, low, packets in forensics.heavy_hitters.top(1)[Ranking.SOURCE]:
+            if packets > forensics.packets / 2:
+                return prefix_of(high, low)
+        return None
+
+    def _peak(self, forensics: Forensics) -> Peak:
+        peak = peak_of(forensics, self.seconds)
+        exact = [each for each in self._earlier_peaks if each.is_exact]
+        return max([peak, *exact], key=lambda each: each.pps)
+
+    def as_incident(self) -> Incident:
+        forensics = self.volume.forensics()
+        peak, rankings = self._peak(forensics), rankings_of(forensics)
         return Incident(
             id=self.id,
             target=text_of(self.target),
             start=moment(self.start_ns),
             end=moment(self.end_ns),
             detected_at=moment(self.detected_ns),
-            severity=severity_of(pps, 8 * byte_rate),
+            severity=severity_of(peak.pps, peak.bps),
             confidence=min(round(1 / (1 + math.exp(-self.clearest_log_odds)), 4), 0.9999),
-            packets=round(volume.packets),
-            bytes=round(volume.ip_bytes),
-            peak_pps=round(pps),
-            peak_bps=round(8 * byte_rate),
-            sources=max(round(volume.sources), self.rankings.sampled_sources),
+            packets=round(forensics.packets),
+            bytes=round(forensics.timeline.steps[:, BYTES].sum()),
+            peak_pps=round(peak.pps),
+            peak_bps=round(peak.bps),
+            peak_seconds=float(f"{peak.interval_seconds:.3g}"),
+            sources=sources_seen(forensics),
             estimated=self.is_estimated,
+            ranges=ranges_of(forensics, peak),
+            start_margin_seconds=start_margin_seconds(forensics),
             vectors=self.vectors(),
-            top_sources=self.rankings.top_sources(),
-            top_source_ports=self.rankings.top_source_ports(),
-            top_destination_ports=self.rankings.top_destination_ports(),
+            top_sources=rankings[Ranking.SOURCE],
+            top_source_prefixes=rankings[Ranking.SOURCE_PREFIX],
+            top_source_ports=rankings[Ranking.SOURCE_PORT],
+            top_destination_ports=rankings[Ranking.DESTINATION_PORT],
             reasons=self.reasons,
-            against_normal=_against_baseline(self.clearest),
-            timeline=volume.timeline.points(),
+            against_normal=against_baseline(forensics, peak, self.hosts.baseline_pps()),
+            timeline=forensics.timeline.points(-self._offset_ns, peak.seconds * self.is_estimated),
         )
-
-
-def _against_baseline(attack: AttackTraffic) -> list[BaselineComparison]:
-    """The traffic classes that have risen most."""
-    baseline = attack.baseline_pps
-    comparisons = [
-        BaselineComparison(
-            title,
-            round(float(attack.class_pps[traffic_class]), 1),
-            None if baseline is None else round(float(baseline[traffic_class]), 1),
-        )
-        for traffic_class, title in CLASS_TITLES.items()
-        if attack.class_pps[traffic_class]
-    ]
-    comparisons.sort(key=lambda each: (each.normal_pps or 0) - each.pps)
-    return comparisons[:_COMPARISONS_SHOWN]

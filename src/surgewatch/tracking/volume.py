@@ -1,55 +1,52 @@
-"""How much attack traffic there was, and when."""
+"""An incident's traffic, with each packet counted once although several verdicts may hold it.
 
-from collections import defaultdict
+A quiet host's records are passed on to its subnet, and a quiet subnet's to its network. What was
+passed on is taken from whichever level saw more of it as attack.
+"""
 
-import numpy as np
-from numpy.typing import NDArray
+from collections import Counter
+from functools import reduce
+from operator import add
 
-from surgewatch.core import tuning
-from surgewatch.core.timeline import Timeline, steps_of
-from surgewatch.core.verdict import AttackTraffic
-
-_TICKS_KEPT = 1024
+from surgewatch.core.forensics import Forensics
+from surgewatch.core.verdict import HOST, NETWORK, AttackTraffic
 
 
 class Volume:
-    def __init__(self, origin_ns: int) -> None:
-        """Peaks are sought in steps from `origin_ns`, by the detector's time."""
-        self.packets = self.ip_bytes = self.sources = self.connections = 0.0
-        self.timeline = Timeline()
-        self.origin_ns = origin_ns
-        # Packets and bytes: of each recent tick, and of the busiest second before those.
-        self._ticks: defaultdict[int, NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
-        self._earlier_peak = np.zeros(2)
+    def __init__(self) -> None:
+        self._parts: dict[tuple[int, bool], Forensics] = {}
+        """By the level of the target, and whether the records were passed on."""
+        self._connections: Counter[int] = Counter()
 
-    def add(self, attack: AttackTraffic, offset_ns: int) -> None:
-        packets = float(attack.packets.sum())
-        self.packets += packets
-        self.ip_bytes += attack.ip_bytes
-        self.sources += attack.new_sources
-        self.connections += attack.new_connections
-        self.timeline.add_interval(attack.start_ns, attack.end_ns, packets)
-        # Where the input's time has stepped back, the same second is not counted twice.
-        shift_ns = offset_ns - self.origin_ns
-        start_ns, end_ns = attack.start_ns + shift_ns, attack.end_ns + shift_ns
-        for tick, share in steps_of(start_ns, end_ns, tuning.TICK_NS):
-            self._ticks[tick] += share * packets, share * attack.ip_bytes
-        if len(self._ticks) > _TICKS_KEPT:
-            self._earlier_peak = self.peak_second()
-            for tick in sorted(self._ticks)[: _TICKS_KEPT // 2]:
-                del self._ticks[tick]
+    def add(self, level: int, attack: AttackTraffic) -> None:
+        self._add_parts({(level, name): part for name, part in attack.forensics.items()})
+        self._connections[level] += round(attack.new_connections)
 
     def absorb(self, other: "Volume") -> None:
-        self.packets += other.packets
-        self.ip_bytes += other.ip_bytes
-        self.sources += other.sources
-        self.connections += other.connections
-        self.timeline.absorb(other.timeline)
-        self._earlier_peak = np.maximum(self._earlier_peak, other._earlier_peak)
-        shift = round((other.origin_ns - self.origin_ns) / tuning.TICK_NS)
-        for tick, amounts in other._ticks.items():
-            self._ticks[tick + shift] += amounts
+        self._add_parts(other._parts)
+        self._connections += other._connections
 
-    def peak_second(self) -> NDArray[np.float64]:
-        seconds = (amounts + self._ticks.get(tick + 1, 0) for tick, amounts in self._ticks.items())
-        return np.asarray(np.max([self._earlier_peak, *seconds], axis=0))
+    def _add_parts(self, parts: dict[tuple[int, bool], Forensics]) -> None:
+        for name, part in parts.items():
+            self._parts[name] = self._parts[name] + part if name in self._parts else part
+
+    def _disjoint_parts(self) -> list[Forensics]:
+        chosen: list[Forensics] = []
+        for level in range(NETWORK, HOST - 1, -1):
+            passed_on = self._parts.get((level, True))
+            if passed_on and passed_on.packets > sum(each.packets for each in chosen):
+                chosen = [passed_on]
+            if own := self._parts.get((level, False)):
+                chosen.append(own)
+        return chosen
+
+    @property
+    def packets(self) -> float:
+        return sum(each.packets for each in self._disjoint_parts())
+
+    @property
+    def connections(self) -> int:
+        return max(self._connections.values(), default=0)
+
+    def forensics(self) -> Forensics:
+        return reduce(add, self._disjoint_parts())

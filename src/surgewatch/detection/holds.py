@@ -1,0 +1,70 @@
+"""Long records, let out over time so that they give a target's present rate.
+
+A router reports a minute of a flow at once. Such a record is held, and its packets are released
+over the minute that follows. Records of about the same length share a hold, which ends at the mean
+of their ends. None of their packets is lost, and many staggered flows add up to their true rate.
+"""
+
+import numpy as np
+
+from surgewatch.core import rates, tuning
+from surgewatch.core.flow import Flow
+from surgewatch.core.jit import Record, Records, helper, record, signed
+from surgewatch.core.units import NANOSECONDS
+from surgewatch.detection.targets import ClassCounters, Counters, Target
+
+HOLD = record(released_ns=np.int64, end_ns=np.int64, pps=np.float32, byte_rate=np.float32)
+Hold = Record
+Holds = Records
+LENGTHS = 1 + len(tuning.HOLD_LIMITS_SECONDS)
+"""The holds of one traffic class."""
+
+
+@helper
+def add(target: Target, counters: Counters, holds: Holds, flow: Flow, now_ns: int) -> float:
+    """Returns the rate of all that the traffic class now holds."""
+    seconds, length = rates.held_seconds(flow), 0
+    for limit in tuning.HOLD_LIMITS_SECONDS:
+        length += seconds > limit
+    hold = holds[length]
+    _release(hold, counters, now_ns)
+    seconds_left = max(hold.end_ns - now_ns, 0) / NANOSECONDS
+    share = seconds / rates.seconds_of(flow)
+    waiting, added = hold.pps * seconds_left, share * rates.packets_of(flow)
+    ip_bytes = hold.byte_rate * seconds_left + share * rates.bytes_of(flow)
+    seconds_left = (waiting * seconds_left + added * seconds) / (waiting + added)
+    hold.pps, hold.byte_rate = (waiting + added) / seconds_left, ip_bytes / seconds_left
+    hold.end_ns = now_ns + signed(seconds_left * NANOSECONDS)
+    target.held_until_ns = max(target.held_until_ns, hold.end_ns)
+    target.is_holding = True
+    pps = 0.0
+    for each in holds:
+        pps += each.pps * (each.end_ns > now_ns)
+    return pps
+
+
+@helper
+def release_all(target: Target, by_class: ClassCounters, holds: Holds, now_ns: int) -> None:
+    """`holds` is [traffic classes, lengths]."""
+    if target.is_holding:
+        for traffic_class in range(len(by_class)):
+            for length in range(LENGTHS):
+                _release(holds[traffic_class, length], by_class[traffic_class], now_ns)
+        target.is_holding = target.held_until_ns > now_ns
+
+
+@helper
+def _release(hold: Hold, counters: Counters, now_ns: int) -> None:
+    seconds = max(min(now_ns, hold.end_ns) - hold.released_ns, 0) / NANOSECONDS
+    hold.released_ns = max(hold.released_ns, now_ns)
+    counters.released_packets += hold.pps * seconds
+    counters.tick_packets += hold.pps * seconds
+    counters.tick_bytes += hold.byte_rate * seconds
+
+
+@helper
+def clear(target: Target, holds: Holds) -> None:
+    if target.is_holding:
+        for traffic_class in range(len(holds)):
+            for hold in holds[traffic_class]:
+                hold.end_ns = 0
