@@ -16,7 +16,7 @@ from surgewatch.core.flow import FLOW
 from surgewatch.core.hashing import new_key
 from surgewatch.core.incident import Event, moment
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.core.wording import duration
+from surgewatch.core.wording import counted, duration
 from surgewatch.daemon.dispatcher import Dispatcher
 from surgewatch.daemon.link_rates import LinkRates
 from surgewatch.daemon.status import ExporterStatus, FeedStatus, Status
@@ -24,6 +24,7 @@ from surgewatch.daemon.storage.writer import Snapshot
 from surgewatch.daemon.top_targets import TopTargets
 from surgewatch.detection.classifier import TrafficModel
 from surgewatch.detector import Detector
+from surgewatch.inputs.live.backlog import STALL_NS
 from surgewatch.inputs.live.feeds import LiveInput
 from surgewatch.inputs.netflow.collector import Collector
 from surgewatch.inputs.netflow.conversion import flows_from
@@ -50,6 +51,8 @@ class Engine:
         self._saved_revisions: WeakKeyDictionary[Exporter, int] = WeakKeyDictionary()
         self._name_of = lru_cache(4096)(self._exporter_name)
         self._started_ns = time.time_ns()
+        self._reported_ns = live_input.clock.now_ns()
+        self._said_lost = dict.fromkeys(live_input.backlogs, 0)
         self.status = Status(self._started_ns)
         self.traffic = LinkRates()
 
@@ -63,6 +66,7 @@ class Engine:
             self._cycle()
             if began - reported >= 1:
                 self._report(began - reported)
+                self._say_stalls()
                 with_baselines = began - saved >= _BASELINE_SECONDS
                 self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines))
                 reported, saved = began, began if with_baselines else saved
@@ -111,9 +115,26 @@ class Engine:
         sender = longest_match(self._settings.exporters, parsed(address))
         return sender.name if sender else ""
 
+    def _silence_seconds(self, exporter: Exporter) -> float:
+        heard_ns = (exporter.heard_ns or self._started_ns) - self._live_input.clock.system_ahead_ns
+        return self._live_input.silence_ns(heard_ns) / NANOSECONDS
+
+    def _say_stalls(self) -> None:
+        for backlog, said in self._said_lost.items():
+            if lost := backlog.lost_in_stalls - said:
+                self._said_lost[backlog] += lost
+                amount = counted(lost, backlog.feed.unit.removesuffix("s"))
+                self._dispatcher.outbox.put(
+                    f"The service was held up, and lost {amount} on {backlog.feed.name}. "
+                    "Volumes lack that traffic."
+                )
+
     def _report(self, seconds: float) -> None:
         live_input, counts, before = self._live_input, self._detector.counts, self.status
         now_ns, traffic = time.time_ns(), self.traffic
+        # What waited during a stall may be read after the report that follows it.
+        seconds = max(seconds, (live_input.latest_ns - self._reported_ns - STALL_NS) / NANOSECONDS)
+        self._reported_ns = live_input.latest_ns
         pps, bps = traffic.close_second(now_ns, seconds)
         faults = (Fault.NOT_AN_EXPORT, Fault.NOT_ALLOWED, Fault.TOO_MANY_EXPORTERS)
         self.status = Status(
@@ -146,7 +167,7 @@ class Engine:
                 ExporterStatus.of(
                     each,
                     self._name_of(each.address),
-                    max(now_ns - (each.heard_ns or self._started_ns), 0) / NANOSECONDS,
+                    self._silence_seconds(each),
                     self._settings.silent_seconds,
                 )
                 for each in live_input.collector.exporters.values()

@@ -1,6 +1,6 @@
 """All feeds as one stream of flow records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain
 from typing import Any
 
@@ -39,34 +39,48 @@ class LiveInput:
         self.sampled_out = 0
         self.worst_lag_seconds, self.worst_sampling = 0.0, 1.0
         """Since the reader last reset them."""
-        self.drained_ns = self._latest_ns = self.clock.now_ns()
+        self.drained_ns = self.clock.now_ns()
         """All that came before this time has been given out, however long we were held up."""
+        self.latest_ns = self.drained_ns
+        """How far the feeds have been given out, even if one is too busy ever to be drained."""
         self._unsettled = np.empty(0, FLOW)
         self._rng = np.random.default_rng()
 
     def batches(self) -> Iterator[Flows]:
         drained_ns = min(backlog.drained_ns for backlog in self.backlogs) - _SETTLING_NS
-        for flows in chain(self._captured(drained_ns), self._exported()):
+        for flows in self._in_order(chain(self._captured(), self._exported()), drained_ns):
             # The detector would take records from much earlier for a step back in time.
             times = flows["arrival_ns"]
-            np.clip(times, self._latest_ns - _MOST_LATENESS_NS, self.clock.now_ns(), out=times)
-            self._latest_ns = int(times.max(initial=self._latest_ns))
+            np.clip(times, self.latest_ns - _MOST_LATENESS_NS, self.clock.now_ns(), out=times)
+            self.latest_ns = int(times.max(initial=self.latest_ns))
             yield flows
         self.drained_ns = drained_ns
-        self._latest_ns = max(self._latest_ns, drained_ns)
+        self.latest_ns = max(self.latest_ns, drained_ns)
+
+    def silence_ns(self, heard_ns: int) -> int:
+        """For how long we have listened since then. What waits or was lost may not be silence."""
+        stalls = (each.stalled_ns(heard_ns, self.latest_ns) for each in self._listeners)
+        return max(self.latest_ns - heard_ns - max(stalls, default=0), 0)
 
     def _exported(self) -> Iterator[Flows]:
         for taken in [backlog.take() for backlog in self._listeners]:
             for datagrams in _joined(taken.items):
                 yield self._afforded(flows_from(self.collector.decode(datagrams)), taken)
 
-    def _captured(self, drained_ns: int) -> Iterator[Flows]:
-        takes = [backlog.take() for backlog in self._rings]
-        parts = [self._afforded(flows, taken) for taken in takes for flows in taken.items]
-        if len(self._rings) < 2:
+    def _captured(self) -> Iterator[Flows]:
+        for taken in [backlog.take() for backlog in self._rings]:
+            for flows in taken.items:
+                yield self._afforded(flows, taken)
+
+    def _in_order(self, parts: Iterable[Flows], drained_ns: int) -> Iterator[Flows]:
+        # A question on one interface must come before its answer on another. And after a stall,
+        # one feed's records must not move the time past those of the next.
+        is_behind = self.clock.now_ns() - self.drained_ns > _MOST_LATENESS_NS
+        if len(self._rings) < 2 and not (is_behind and len(self.backlogs) > 1):
+            if len(self._unsettled):
+                parts, self._unsettled = chain([self._unsettled], parts), np.empty(0, FLOW)
             yield from parts
             return
-        # A question on one interface must come before its answer on another.
         flows = np.concatenate([self._unsettled, *parts])
         flows = flows[np.argsort(flows["arrival_ns"], kind="stable")]
         settled = max(
