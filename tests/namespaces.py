@@ -1,5 +1,6 @@
 """Network namespaces that lead nowhere but to each other."""
 
+import ctypes
 import pickle
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from tests.live import eventually
 from tests.packet_builders import ether_type
 
 _PEER = bytes([2, 0, 0, 0, 0, 1])
+_setns = ctypes.CDLL(None).setns
 
 
 class Namespace:
@@ -23,6 +25,17 @@ class Namespace:
         )
         assert not done.returncode, done.stderr
         return done.stdout
+
+    @contextmanager
+    def entered(self):
+        """By this thread. Sockets that it opens stay in the namespace."""
+        with Path("/proc/thread-self/ns/net").open() as home:
+            with Path(f"/proc/{self.pid}/ns/net").open() as there:
+                assert not _setns(there.fileno(), 0)
+            try:
+                yield
+            finally:
+                assert not _setns(home.fileno(), 0)
 
     def ip(self, *commands):
         self.run("ip", "-batch", "-", input="\n".join(commands))

@@ -85,12 +85,12 @@ def address_of(packet, side):
     return str(address.ipv4_mapped or address)
 
 
-def _gre(bits, kind, body):
-    return ethernet(ip((47, struct.pack(">H", bits) + kind + body), "192.0.2.1", "192.0.2.2"))
+def _gre(bits, kind, body, ends=("192.0.2.1", "192.0.2.2")):
+    return ethernet(ip((47, struct.pack(">H", bits) + kind + body), *ends))
 
 
-def _over_udp(port, body):
-    return ethernet(ip(udp(5, port, body), "2001:db8:f::1", "2001:db8:f::2"))
+def _over_udp(port, body, ends=("2001:db8:f::1", "2001:db8:f::2")):
+    return ethernet(ip(udp(5, port, body), *ends))
 
 
 def _ppp(packet):
@@ -125,4 +125,15 @@ WRAPPINGS = {
     "gtp": (1, lambda p: _over_udp(2152, b"\x34\xff" + bytes(9) + b"\x85\1\0\0\0" + p)),
     "in ipv4": (1, lambda p: ethernet(ip(_in_ip(p), "192.0.2.1", "192.0.2.2"))),
     "in ipv6": (1, lambda p: ethernet(ip(_in_ip(p), "2001:db8:f::1", "2001:db8:f::2"))),
+}
+# Name to a function that puts an IP packet into an Ethernet frame between two addresses.
+TUNNELS = {
+    "gre": lambda p, *ends: _gre(0, ether_type(p), p, ends),
+    "gre with ethernet": lambda p, *ends: _gre(0, b"\x65\x58", ethernet(p), ends),
+    "erspan": lambda p, *ends: _gre(0x1000, b"\x88\xbe", bytes(12) + ethernet(p), ends),
+    "ip in ip": lambda p, *ends: ethernet(ip(_in_ip(p), *ends)),
+    "vxlan": lambda p, *ends: _over_udp(4789, b"\x08" + bytes(7) + ethernet(p), ends),
+    "geneve": lambda p, *ends: _over_udp(6081, b"\0\0" + ether_type(p) + bytes(4) + p, ends),
+    "gtp": lambda p, *ends: _over_udp(2152, b"\x30\xff" + bytes(6) + p, ends),
+    "mpls in udp": lambda p, *ends: _over_udp(6635, _LAST_LABEL + p, ends),
 }

@@ -96,7 +96,7 @@ def detect(
     if report is not None:
         check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
     summary = InputSummary(sampling_rate, None if report is None else Timeline())
-    options = ReadOptions(exports, sampling_rate, time_format, time_zone, ray, progress)
+    options = ReadOptions(exports, sampling_rate, time_format, time_zone, ray, progress, prefixes)
     batches = open_files(given, options, summary).batches()
     detector = Detector(TrafficModel(model), new_key(_SEED), prefixes)
     return Detection(_incidents(detector, batches, summary, policy, report), summary, policy, least)

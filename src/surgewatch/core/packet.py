@@ -67,6 +67,7 @@ class FrameFault(IntEnum):
     MALFORMED_TCP = 6
     OFFLOADED = 7
     CLOSED_TUNNEL = 8
+    DOUBTFUL_TUNNEL = 9
 
 
 SKIPPED = {
@@ -81,4 +82,5 @@ KEPT = {
     FrameFault.MALFORMED_TCP: "an impossible TCP header length, taken as 20",
     FrameFault.OFFLOADED: "an IP length of 0, so the frame's length was taken",
     FrameFault.CLOSED_TUNNEL: "an unopened tunnel (fragmented, cut, no IP inside, Teredo or L2TP)",
+    FrameFault.DOUBTFUL_TUNNEL: "the outer header of a tunnel that may be forged",
 }

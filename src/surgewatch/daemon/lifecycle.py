@@ -12,7 +12,7 @@ from threading import Thread
 from typing import Any, Self
 
 from surgewatch.config import Settings
-from surgewatch.core.addresses import Endpoint, number_of, parsed, text_of
+from surgewatch.core.addresses import Endpoint, PrefixSet, number_of, parsed, text_of
 from surgewatch.core.baseline import Baselines
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Event
@@ -32,6 +32,7 @@ from surgewatch.inputs.live.feeds import LiveInput
 from surgewatch.inputs.live.interface import InterfaceRing
 from surgewatch.inputs.live.udp import Listener, bound
 from surgewatch.inputs.netflow.collector import EVERYONE, Collector
+from surgewatch.inputs.pcap.tunnels import new_tunnels
 from surgewatch.mitigation.manager import AuditEntry
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,11 @@ class Daemon:
         """`parts` undoes it all in reverse, so each thread ends before those that it feeds."""
         settings = self.settings
         listeners = [parts.enter_context(closing(Listener(each))) for each in settings.listen]
-        rings = [parts.enter_context(closing(InterfaceRing(name))) for name in settings.interfaces]
+        protected = PrefixSet([str(prefix) for prefix in settings.protect])
+        rings = [
+            parts.enter_context(closing(InterfaceRing(name, protected)))
+            for name in settings.interfaces
+        ]
         web_socket = None
         if address := settings.http.address:
             web_socket = parts.enter_context(bound(address, socket.SOCK_STREAM))
@@ -76,7 +81,7 @@ class Daemon:
             self.http = Endpoint(address.host, web_socket.getsockname()[1])
         self.listening = [listener.endpoint for listener in listeners]
         store = self._open_store(parts)
-        collector, known_silent = _collector(settings, store)
+        collector, known_silent = _collector(settings, store, protected)
         live_input = LiveInput(listeners, rings, collector)
         self.enforcer = Enforcer(settings, store, self._tell)
         self.dispatcher = Dispatcher(
@@ -222,10 +227,13 @@ class Daemon:
         self._has_stopped.wait()
 
 
-def _collector(settings: Settings, store: Store) -> tuple[Collector, set[str]]:
+def _collector(
+    settings: Settings, store: Store, protected: PrefixSet
+) -> tuple[Collector, set[str]]:
     """With the exporters that are expected, and those of them that had fallen silent before."""
     rates = {prefix: sender.sampling_rate or 0 for prefix, sender in settings.exporters.items()}
-    collector, known_silent = Collector(rates or dict.fromkeys(EVERYONE, 0)), set[str]()
+    collector = Collector(rates or dict.fromkeys(EVERYONE, 0), new_tunnels(protected))
+    known_silent: set[str] = set()
     if not settings.listen:
         return collector, known_silent
     stored = store.exporters()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
+from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.flow import Flows
 from surgewatch.core.progress import Progress
 
@@ -32,3 +33,4 @@ class ReadOptions:
     time_zone: str | None = None
     ray: str | None = None
     progress: Progress | None = None
+    protected: PrefixSet | None = None

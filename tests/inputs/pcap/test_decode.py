@@ -16,6 +16,7 @@ from surgewatch.core.packet import (
 )
 from surgewatch.inputs.pcap.decode import decode_frames
 from surgewatch.inputs.pcap.links import LINK_LAYERS
+from surgewatch.inputs.pcap.tunnels import new_tunnels
 from tests.packet_builders import (
     CLIENT,
     CLIENT6,
@@ -38,7 +39,8 @@ def decode(frame, link=101, on_wire=None, captured=None):
     captured = len(frame) if captured is None else captured
     frames = np.array([(0, 0, captured, on_wire or len(frame), LINK_LAYERS[link])], FRAME)
     packets, counts = np.zeros(1, PACKET), np.zeros(len(FrameFault), np.int64)
-    found = decode_frames(np.frombuffer(bytearray(frame), np.uint8), frames, packets, counts)
+    data = np.frombuffer(bytearray(frame), np.uint8)
+    found = decode_frames(data, frames, packets, counts, new_tunnels(seed=0))
     return packets[0] if found else None, [FrameFault(at) for at in np.flatnonzero(counts)]
 
 

@@ -27,6 +27,7 @@ from surgewatch.inputs.netflow.records import (
 )
 from surgewatch.inputs.netflow.sflow import LEAST_SAMPLE_SIZE, read_samples
 from surgewatch.inputs.netflow.templates import STEP, Template
+from surgewatch.inputs.pcap.tunnels import Tunnels
 
 # A record that is kept has two addresses, or the start of a packet.
 _LEAST_KEPT_SIZE = 8
@@ -67,7 +68,7 @@ class DatagramBatch:
             )
         return place
 
-    def decode(self, data: Bytes) -> tuple[Records, Records, list[int]]:
+    def decode(self, data: Bytes, tunnels: Tunnels) -> tuple[Records, Records, list[int]]:
         """The records, each stream's outcome, and how many records came before each part."""
         parts = np.array(self.parts, np.int64).view(PART)
         tables = DecodeTables(
@@ -77,6 +78,7 @@ class DatagramBatch:
             np.zeros(elements.SLOTS, np.uint64),
             np.zeros(1, PACKET),
             np.zeros(len(FrameFault), np.int64),
+            tunnels,
         )
         outcomes = np.zeros(len(self.streams), OUTCOME)
         outcomes["supplied_rate"] = [stream.exporter.supplied_rate for stream in self.streams]
@@ -122,8 +124,10 @@ def _decode(
         part, room = parts[index], records[filled:]
         outcome = outcomes[part.stream]
         earlier = outcome.decoded
+        packet, counts = tables.packets[0], tables.header_counts
+        packet.time_ns = part.arrival_ns
         if part.layout == SFLOW_LAYOUT:
-            kept = read_samples(data, part, tables.packets[0], tables.header_counts, outcome, room)
+            kept = read_samples(data, part, packet, counts, tables.tunnels, outcome, room)
         else:
             kept = read_set(data, part, tables, outcome, room)
         for number in range(kept):

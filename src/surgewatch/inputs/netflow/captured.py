@@ -18,16 +18,25 @@ from surgewatch.inputs.netflow.conversion import flows_from
 from surgewatch.inputs.netflow.records import Fault, fault_text
 from surgewatch.inputs.pcap.capture import Captures
 from surgewatch.inputs.pcap.datagrams import datagrams_in
+from surgewatch.inputs.pcap.tunnels import Tunnels, new_tunnels
 from surgewatch.inputs.summary import InputSummary
 
 _ADVICE = {Fault.NO_SAMPLING_RATE: " Give it with --sampling-rate."}
 
 
 class CapturedExports:
-    def __init__(self, inputs: Paths, sampling_rate: int, progress: Progress | None) -> None:
+    def __init__(
+        self,
+        inputs: Paths,
+        sampling_rate: int,
+        progress: Progress | None,
+        tunnels: Tunnels | None = None,
+    ) -> None:
         check_sampling_rate(sampling_rate)
         self.captures = Captures(inputs, progress)
-        self._collector = Collector(dict.fromkeys(EVERYONE, sampling_rate * (sampling_rate > 1)))
+        self._collector = Collector(
+            dict.fromkeys(EVERYONE, sampling_rate * (sampling_rate > 1)), tunnels
+        )
 
     def __iter__(self) -> Iterator[Decoded]:
         """The records as they were exported, file by file."""
@@ -63,7 +72,8 @@ class CapturedExports:
 
 class ExportInput:
     def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
-        self._exports = CapturedExports(given, options.sampling_rate, options.progress)
+        tunnels = new_tunnels(options.protected, seed=0)
+        self._exports = CapturedExports(given, options.sampling_rate, options.progress, tunnels)
         self._summary = summary
         summary.inputs = self._exports.captures.paths
 

@@ -17,6 +17,7 @@ from surgewatch.inputs.netflow.sampling import OF_ALL
 from surgewatch.inputs.netflow.sflow import LEAST_SAMPLE_SIZE
 from surgewatch.inputs.netflow.templates import FIRST_ID, NETFLOW_V5, templates_in
 from surgewatch.inputs.pcap.datagrams import Datagrams
+from surgewatch.inputs.pcap.tunnels import Tunnels, all_tunnels_open
 
 EVERYONE = parsed("0.0.0.0/0"), parsed("::/0")
 MOST_EXPORTERS = 1024
@@ -42,7 +43,8 @@ _UNKNOWN = -(1 << 40)
 class Collector:
     """`senders` are the prefixes that may export, each with a sampling rate to use, or 0."""
 
-    def __init__(self, senders: Mapping[Prefix, int]) -> None:
+    def __init__(self, senders: Mapping[Prefix, int], tunnels: Tunnels | None = None) -> None:
+        self._tunnels = tunnels or all_tunnels_open()
         self.exporters: dict[tuple[int, int], Exporter] = {}
         self.faults: Counter[Fault] = Counter()
         """Of datagrams that belong to no exporter."""
@@ -92,7 +94,7 @@ class Collector:
                 while version is not None:  # messages that state their length can follow each other
                     at = _READERS[version](walk, exporter, port, time_ns, at, end)
                     version = walk.version_at(at, end) if at < end else None
-        records, outcomes, before = walk.batch.decode(datagrams.data)
+        records, outcomes, before = walk.batch.decode(datagrams.data, self._tunnels)
         for stream, port, sequence, count, first, last in walk.messages:
             stream.follow(port, sequence, count + before[last] - before[first])
         streams = list(walk.batch.streams)

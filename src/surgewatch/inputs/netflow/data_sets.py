@@ -23,6 +23,7 @@ from surgewatch.inputs.netflow.sampling import NUMBER_MASK, OF_INTERFACE, OF_SAM
 from surgewatch.inputs.netflow.templates import UNWANTED, VARIABLE, Steps
 from surgewatch.inputs.pcap import links
 from surgewatch.inputs.pcap.decode import Counts, decode_header
+from surgewatch.inputs.pcap.tunnels import Tunnels
 from surgewatch.inputs.pcap.wire import u8, u16
 
 FieldValues = NDArray[np.uint64]
@@ -59,6 +60,7 @@ class DecodeTables(NamedTuple):
     """Room for one record's slots, and the next two for one sampled header."""
     packets: Packets
     header_counts: Counts
+    tunnels: Tunnels
 
 
 @helper
@@ -130,7 +132,8 @@ def _header(data: Bytes, tables: DecodeTables, exported: ExportedRecord) -> bool
         return False
     layer, size = links.ETHERNET if values[e.FRAME] else links.ANY_IP, section & 0xFFFF
     on_wire = _count(values, e.FRAME_BYTES)
-    if decode_header(data, layer, section >> 16, size, on_wire, packet, tables.header_counts) < 0:
+    counts, tunnels = tables.header_counts, tables.tunnels
+    if decode_header(data, layer, section >> 16, size, on_wire, packet, counts, tunnels) < 0:
         return False
     take_header(exported, packet, on_wire or packet.ip_bytes)
     return True

@@ -14,6 +14,7 @@ from surgewatch.inputs.netflow.records import (
 from surgewatch.inputs.netflow.sampling import rate_of
 from surgewatch.inputs.pcap import links
 from surgewatch.inputs.pcap.decode import Counts, decode_header
+from surgewatch.inputs.pcap.tunnels import Tunnels
 from surgewatch.inputs.pcap.wire import u32, u64
 
 LEAST_SAMPLE_SIZE = 40
@@ -30,6 +31,7 @@ def read_samples(
     part: Part,
     packet: Packet,
     counts: Counts,
+    tunnels: Tunnels,
     outcome: Outcome,
     records: ExportedRecords,
 ) -> int:
@@ -45,7 +47,7 @@ def read_samples(
             outcome.decoded += 1
             rate_at, records_at = (at + 16, at + 40) if kind == _FLOW_SAMPLE else (at + 20, at + 52)
             exported = records[kept]
-            if _read_sample(data, records_at, end, packet, counts, exported):
+            if _read_sample(data, records_at, end, packet, counts, tunnels, exported):
                 exported.sampling_rate = rate_of(float(u32(data, rate_at)), 0.0, 0.0, 0.0)
                 exported.start_ns = exported.end_ns = part.arrival_ns
                 exported.skew_ns, kept = 0, kept + 1
@@ -63,7 +65,13 @@ def _end_of(data: Bytes, at: int, end: int) -> int:
 
 @helper
 def _read_sample(
-    data: Bytes, at: int, end: int, packet: Packet, counts: Counts, exported: ExportedRecord
+    data: Bytes,
+    at: int,
+    end: int,
+    packet: Packet,
+    counts: Counts,
+    tunnels: Tunnels,
+    exported: ExportedRecord,
 ) -> bool:
     """The sampled header if there is one, and otherwise the agent's digest of it."""
     found = False
@@ -74,7 +82,7 @@ def _read_sample(
             layer, frame_bytes = _layer_of(u32(data, at)), u32(data, at + 4)
             size = min(u32(data, at + 12), after - at - 16)
             on_wire = frame_bytes - u32(data, at + 8)
-            if decode_header(data, layer, at + 16, size, on_wire, packet, counts) >= 0:
+            if decode_header(data, layer, at + 16, size, on_wire, packet, counts, tunnels) >= 0:
                 take_header(exported, packet, frame_bytes)
                 return True
         elif kind == _SAMPLED_IPV4 and at + 28 <= after:

@@ -23,6 +23,7 @@ from surgewatch.inputs.pcap import classic, pcapng
 from surgewatch.inputs.pcap.container import MAX_RECORD_BYTES, Container, DamageError
 from surgewatch.inputs.pcap.decode import decode_frames
 from surgewatch.inputs.pcap.links import LINK_LAYERS, UNSUPPORTED
+from surgewatch.inputs.pcap.tunnels import Tunnels, all_tunnels_open
 from surgewatch.inputs.sources import Source, open_source
 
 log = logging.getLogger(__name__)
@@ -65,10 +66,19 @@ class CaptureNotes(Remarks):
 
 
 class Captures:
-    """Iterating gives arrays of `PACKET`. Files that overlap in time are merged."""
+    """Iterating gives arrays of `PACKET`. Files that overlap in time are merged.
 
-    def __init__(self, inputs: Paths, progress: Progress | None = None) -> None:
+    Each file gets its own `tunnels`, so it gives the same packets wherever it is decoded.
+    """
+
+    def __init__(
+        self,
+        inputs: Paths,
+        progress: Progress | None = None,
+        tunnels: Callable[[], Tunnels] = all_tunnels_open,
+    ) -> None:
         self.notes = CaptureNotes()
+        self._new_tunnels = tunnels
         self._first_ns = self._first_times(list(find_files(inputs)))
         # Names do not give the order of a ring of files that has wrapped around.
         self.paths = sorted(self._first_ns, key=self._first_ns.__getitem__)
@@ -109,10 +119,10 @@ class Captures:
         return interleaved(self.timed_files(self._packets_of), "time_ns", self.notes)
 
     def _packets_of(self, path: Path) -> Iterator[Packets]:
-        counts = np.zeros(len(FrameFault), np.int64)
+        counts, tunnels = np.zeros(len(FrameFault), np.int64), self._new_tunnels()
         batch, filled = np.empty(BATCH_PACKETS + _FRAMES_AT_ONCE, PACKET), 0
         for data, frames in self.frames_of(path):
-            filled += decode_frames(data, frames, batch[filled:], counts)
+            filled += decode_frames(data, frames, batch[filled:], counts, tunnels)
             if filled >= BATCH_PACKETS:
                 yield batch[:filled]
                 batch, filled = np.empty_like(batch), 0
@@ -123,7 +133,8 @@ class Captures:
 
     def batches_from(self, ray: str) -> Iterator[Packets]:
         """The same packets, read and decoded on the Ray cluster at that address."""
-        with spread_files(ray, _decoded, self.paths) as results_of:
+        decoded = partial(_decoded, self._new_tunnels)
+        with spread_files(ray, decoded, self.paths) as results_of:
 
             def packets_of(path: Path) -> Iterator[Packets]:
                 for made in results_of(path):
@@ -187,8 +198,8 @@ def _indexed(source: Source, read_bytes: int) -> Iterator[tuple[Bytes, Frames]]:
         raise InputError(f"{source.name}: {_unsupported(container.link_types)}")
 
 
-def _decoded(path: Path) -> Iterator[Packets | CaptureNotes]:
-    captures = Captures(path)
+def _decoded(tunnels: Callable[[], Tunnels], path: Path) -> Iterator[Packets | CaptureNotes]:
+    captures = Captures(path, tunnels=tunnels)
     yield from captures.batches()
     yield captures.notes
 

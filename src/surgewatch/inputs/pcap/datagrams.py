@@ -10,6 +10,7 @@ from surgewatch.core.jit import Bytes, Records, kernel, record
 from surgewatch.core.packet import LATER_FRAGMENT, PACKET, UDP, FrameFault, Frames, Packets
 from surgewatch.inputs.pcap.capture import Captures
 from surgewatch.inputs.pcap.decode import Counts, decode_frame
+from surgewatch.inputs.pcap.tunnels import Tunnels, all_tunnels_open
 
 DATAGRAM = record(
     time_ns=np.int64,
@@ -29,10 +30,11 @@ class Datagrams(NamedTuple):
 def datagrams_in(captures: Captures, path: Path) -> Iterator[Datagrams]:
     """Each batch is valid until the next is taken. Other frames are counted in the notes."""
     packet, counts = np.empty(1, PACKET), np.zeros(len(FrameFault) + 1, np.int64)
+    tunnels = all_tunnels_open()
     for data, frames in captures.frames_of(path):
         index = np.empty(len(frames), DATAGRAM)
         counts[:] = 0
-        found = _find(data, frames, packet, index, counts)
+        found = _find(data, frames, packet, index, counts, tunnels)
         fragments = int(counts[-1])
         captures.notes.skipped += {
             "no UDP datagram": len(frames) - found - fragments,
@@ -42,11 +44,13 @@ def datagrams_in(captures: Captures, path: Path) -> Iterator[Datagrams]:
 
 
 @kernel
-def _find(data: Bytes, frames: Frames, packets: Packets, index: Records, counts: Counts) -> int:
+def _find(
+    data: Bytes, frames: Frames, packets: Packets, index: Records, counts: Counts, tunnels: Tunnels
+) -> int:
     found, packet = 0, packets[0]
     for number in range(len(frames)):
         frame = frames[number]
-        at = decode_frame(data, frame, packet, counts)
+        at = decode_frame(data, frame, packet, counts, tunnels)
         if at < 0 or packet.protocol != UDP:
             continue
         if packet.record_flags & LATER_FRAGMENT:

@@ -1,4 +1,4 @@
-"""Frames to the headers of their innermost IP packet."""
+"""Frames to the headers of their innermost IP packet, or of a tunnel that stays closed."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from surgewatch.core.packet import (
     Packets,
 )
 from surgewatch.inputs.pcap import links
+from surgewatch.inputs.pcap.tunnels import Tunnels, ends_of, is_opened
 from surgewatch.inputs.pcap.wire import u8, u16, u32, u64
 
 Counts = NDArray[np.int64]
@@ -40,30 +41,47 @@ _LONGEST_PACKET = 1 << 24
 
 
 @kernel
-def decode_frames(data: Bytes, frames: Frames, packets: Packets, counts: Counts) -> int:
+def decode_frames(
+    data: Bytes, frames: Frames, packets: Packets, counts: Counts, tunnels: Tunnels
+) -> int:
     """Fill `packets`, which has room for every frame, and return how many frames held one."""
     found = 0
     for index in range(len(frames)):
-        found += decode_frame(data, frames[index], packets[found], counts) >= 0
+        found += decode_frame(data, frames[index], packets[found], counts, tunnels) >= 0
     return found
 
 
 @helper
-def decode_frame(data: Bytes, frame: Frame, packet: Packet, counts: Counts) -> int:
+def decode_frame(
+    data: Bytes, frame: Frame, packet: Packet, counts: Counts, tunnels: Tunnels
+) -> int:
     packet.time_ns = frame.time_ns
     return decode_header(
-        data, frame.link, frame.start, frame.captured, frame.on_wire, packet, counts
+        data, frame.link, frame.start, frame.captured, frame.on_wire, packet, counts, tunnels
     )
 
 
 @helper
 def decode_header(
-    data: Bytes, layer: int, at: int, captured: int, on_wire: int, packet: Packet, counts: Counts
+    data: Bytes,
+    layer: int,
+    at: int,
+    captured: int,
+    on_wire: int,
+    packet: Packet,
+    counts: Counts,
+    tunnels: Tunnels,
 ) -> int:
-    """Returns the place of the packet's payload, or -1 if there is no IP packet."""
+    """Returns the place of the packet's payload, or -1 if there is no IP packet.
+
+    The packet must have its time already.
+    """
     end, wire_end = at + captured, at + max(on_wire, captured)
     payload_at: int = -1
-    for _ in range(_MAX_LAYERS):
+    outer, is_closed = (layer, at, end, wire_end), False
+    layers = 0
+    while layers < _MAX_LAYERS or is_closed:
+        layers += 1
         if layer == links.ARP or links.MALFORMED <= layer < 0:
             break
         if layer != links.IPV4 and layer != links.IPV6:
@@ -72,6 +90,7 @@ def decode_header(
         layer = _checked_ip(layer, data, at, end)
         if layer < 0:
             break
+        place, outer_ends = (layer, at, end, wire_end), ends_of(packet)
         after_ip = _ipv4(data, at, packet) if layer == links.IPV4 else _ipv6(data, at, packet)
         if packet.ip_bytes == 0:
             packet.ip_bytes = min(wire_end - at, _LONGEST_PACKET)
@@ -80,10 +99,15 @@ def decode_header(
         end = min(end, wire_end)  # what follows is Ethernet's padding
         at = _skip_extensions(data, after_ip, end, packet)
         _transport(data, at, end, wire_end, packet, counts)
-        layer = _tunnel_in(packet)
+        if payload_at >= 0 and not is_closed and not is_opened(tunnels, outer_ends, packet):
+            # The inner header has overwritten the outer one, which is now read again.
+            (layer, at, end, wire_end), is_closed = outer, True
+            counts[FrameFault.DOUBTFUL_TUNNEL.value] += 1
+            continue
+        layer, outer = _tunnel_in(packet), place
         at += int(packet.header_bytes)
         payload_at = at
-        if layer == links.OTHER:
+        if layer == links.OTHER or is_closed:
             return payload_at
         # The inner lengths would count the later fragments a second time.
         if packet.record_flags & (FIRST_FRAGMENT | LATER_FRAGMENT):
