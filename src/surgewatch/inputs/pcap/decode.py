@@ -28,6 +28,8 @@ from surgewatch.inputs.pcap.tunnels import Tunnels, ends_of, is_opened
 from surgewatch.inputs.pcap.wire import u8, u16, u32, u64
 
 Counts = NDArray[np.int64]
+Place = tuple[int, int, int, int]
+"""A layer, its start, and where it ends in the buffer and on the wire."""
 
 _MAX_LAYERS = 32
 _HOP_BY_HOP = 0
@@ -77,43 +79,69 @@ def decode_header(
     The packet must have its time already.
     """
     end, wire_end = at + captured, at + max(on_wire, captured)
-    payload_at: int = -1
-    outer, is_closed = (layer, at, end, wire_end), False
-    layers = 0
-    while layers < _MAX_LAYERS or is_closed:
-        layers += 1
-        if layer == links.ARP or links.MALFORMED <= layer < 0:
-            break
-        if layer != links.IPV4 and layer != links.IPV6:
-            layer, at = links.next_layer(layer, data, at, end)
-            continue
-        layer = _checked_ip(layer, data, at, end)
-        if layer < 0:
-            break
-        place, outer_ends = (layer, at, end, wire_end), ends_of(packet)
-        after_ip = _ipv4(data, at, packet) if layer == links.IPV4 else _ipv6(data, at, packet)
-        if packet.ip_bytes == 0:
-            packet.ip_bytes = min(wire_end - at, _LONGEST_PACKET)
-            counts[FrameFault.OFFLOADED.value] += 1
-        wire_end = at + packet.ip_bytes
-        end = min(end, wire_end)  # what follows is Ethernet's padding
-        at = _skip_extensions(data, after_ip, end, packet)
-        _transport(data, at, end, wire_end, packet, counts)
-        if payload_at >= 0 and not is_closed and not is_opened(tunnels, outer_ends, packet):
-            # The inner header has overwritten the outer one, which is now read again.
-            (layer, at, end, wire_end), is_closed = outer, True
-            counts[FrameFault.DOUBTFUL_TUNNEL.value] += 1
-            continue
-        layer, outer = _tunnel_in(packet), place
-        at += int(packet.header_bytes)
-        payload_at = at
-        if layer == links.OTHER or is_closed:
-            return payload_at
+    layer, at = _find_ip(layer, data, at, end)
+    if layer != links.IPV4 and layer != links.IPV6:
+        counts[_reason_to_skip(layer)] += 1
+        return -1
+    header = layer, at, end, wire_end
+    payload = _read_ip(data, header, packet, counts)
+    if payload[0] == links.OTHER:
+        return payload[1]
+    return _unwrap(data, header, payload, packet, counts, tunnels)
+
+
+@helper
+def _unwrap(
+    data: Bytes, outer: Place, payload: Place, packet: Packet, counts: Counts, tunnels: Tunnels
+) -> int:
+    """Go on from a tunnel's packet to the innermost one that counts."""
+    for _ in range(_MAX_LAYERS):
+        layer, at, end, wire_end = payload
+        if layer == links.OTHER:
+            return at
         # The inner lengths would count the later fragments a second time.
         if packet.record_flags & (FIRST_FRAGMENT | LATER_FRAGMENT):
             break
-    counts[FrameFault.CLOSED_TUNNEL.value if payload_at >= 0 else _reason_to_skip(layer)] += 1
-    return payload_at
+        layer, at = _find_ip(layer, data, at, end)
+        if layer != links.IPV4 and layer != links.IPV6:
+            break
+        inner, outer_ends = (layer, at, end, wire_end), ends_of(packet)
+        payload = _read_ip(data, inner, packet, counts)
+        if not is_opened(tunnels, outer_ends, packet):
+            counts[FrameFault.DOUBTFUL_TUNNEL.value] += 1
+            return _read_ip(data, outer, packet, counts)[1]  # the inner one has overwritten it
+        outer = inner
+    counts[FrameFault.CLOSED_TUNNEL.value] += 1
+    return payload[1]
+
+
+@helper
+def _find_ip(layer: int, data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """A sound IP header and its place, or the layer at which the search ended."""
+    if layer == links.ETHERNET:  # the usual frame is faster if it need not go round the loop
+        layer, at = links.next_layer(links.ETHERNET, data, at, end)
+    for _ in range(_MAX_LAYERS):
+        if layer == links.IPV4 or layer == links.IPV6:
+            return _checked_ip(layer, data, at, end), at
+        if layer == links.ARP or links.MALFORMED <= layer < 0:
+            return layer, at
+        layer, at = links.next_layer(layer, data, at, end)
+    return links.OTHER, at
+
+
+@helper
+def _read_ip(data: Bytes, header: Place, packet: Packet, counts: Counts) -> Place:
+    """Fill the packet from its IP and transport headers, and return the place of its payload."""
+    layer, at, end, wire_end = header
+    after_ip = _ipv4(data, at, packet) if layer == links.IPV4 else _ipv6(data, at, packet)
+    if packet.ip_bytes == 0:
+        packet.ip_bytes = min(wire_end - at, _LONGEST_PACKET)
+        counts[FrameFault.OFFLOADED.value] += 1
+    wire_end = at + packet.ip_bytes
+    end = min(end, wire_end)  # what follows is Ethernet's padding
+    at = _skip_extensions(data, after_ip, end, packet)
+    _transport(data, at, end, wire_end, packet, counts)
+    return _tunnel_in(packet), at + int(packet.header_bytes), end, wire_end
 
 
 @helper
