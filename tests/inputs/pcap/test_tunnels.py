@@ -1,6 +1,7 @@
 """Floods that look tunnelled, and tunnels that are real."""
 
 from collections import Counter
+from functools import partial
 from ipaddress import ip_address
 from random import Random
 
@@ -12,8 +13,10 @@ from surgewatch.core.addresses import PrefixSet
 from surgewatch.inputs.base import ReadOptions
 from surgewatch.inputs.formats import open_files
 from surgewatch.inputs.pcap import capture
+from surgewatch.inputs.pcap.tunnels import new_tunnels
 from surgewatch.inputs.summary import InputSummary
-from tests.export_builders import capture_of, data, message, sflow, template
+from tests.export_builders import capture_of, message, sflow, template
+from tests.export_builders import data as data_set
 from tests.packet_builders import CLIENT6, SERVER, SERVER6, TUNNELS, address_of, ip, pcap, tcp, udp
 
 OTHER_HOST, PEER = "203.0.113.53", "192.0.2.1"
@@ -159,9 +162,20 @@ def test_batches_make_no_difference(read, monkeypatch):
     assert read(content).tolist() == whole.tolist()
 
 
+def test_the_real_tunnels_of_the_format_samples_are_opened(data):
+    def packets_in(path, **options):
+        return [batch.tolist() for batch in capture.Captures(path, **options).batches()]
+
+    paths = [path for path in (data / "formats/packets").rglob("*") if path.is_file()]
+    paths = [path for path in paths if path.name != "microsecs_big_endian.pcap"]  # netlink
+    assert any("vxlan" in path.name for path in paths)
+    judging = partial(new_tunnels, seed=0)
+    assert [path for path in paths if packets_in(path, tunnels=judging) != packets_in(path)] == []
+
+
 def _ipfix(frame):
     fields = {315: (0xFFFF, frame[:128]), 312: (2, len(frame))}
-    return message(template(fields), data(fields))
+    return message(template(fields), data_set(fields))
 
 
 @pytest.mark.parametrize("export", [sflow, _ipfix])
