@@ -18,6 +18,7 @@ _MANY = np.uint64(3)
 _LEAST_WEIGHT = 0.5
 
 Hashes = NDArray[np.uint64]
+Chosen = NDArray[np.bool_]
 
 
 class DistinctSources:
@@ -25,10 +26,10 @@ class DistinctSources:
         self._hashes = hashes
 
     @classmethod
-    def of(cls, records: Records, weights: Weights, key: Key) -> "DistinctSources":
-        """A record that is more likely ordinary than attack adds no source."""
+    def of(cls, records: Records, weights: Weights, classes: Chosen, key: Key) -> "DistinctSources":
+        """Of these traffic classes. A record that is more likely ordinary adds no source."""
         hashes = np.empty(len(records), np.uint64)
-        return cls(_smallest(hashes[: _hash_all(records, weights, key, hashes)]))
+        return cls(_smallest(hashes[: _hash_all(records, weights, classes, key, hashes)]))
 
     def __add__(self, other: "DistinctSources") -> "DistinctSources":
         hashes = np.concatenate([self._hashes, other._hashes])
@@ -49,11 +50,11 @@ def _smallest(hashes: Hashes) -> Hashes:
 
 
 @kernel
-def _hash_all(records: Records, weights: Weights, key: Key, hashes: Hashes) -> int:
+def _hash_all(records: Records, weights: Weights, classes: Chosen, key: Key, hashes: Hashes) -> int:
     count = 0
     for index in range(len(records)):
-        if weights[index] >= _LEAST_WEIGHT:
-            each = records[index]
+        each = records[index]
+        if weights[index] >= _LEAST_WEIGHT and classes[each.traffic_class]:
             hashed = mix(hash_address(each.source_high, each.source_low, key))
             hashes[count] = hashed & ~_MANY | min(np.uint64(each.packets + 0.5), _MANY)
             count += 1

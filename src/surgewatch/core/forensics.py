@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from surgewatch.core import rates
+from surgewatch.core import rates, tuning
 from surgewatch.core.distinct import DistinctSources
 from surgewatch.core.hashing import Key
 from surgewatch.core.heavy_hitters import HeavyHitters
@@ -56,11 +56,14 @@ class Forensics:
     def of(cls, records: LoggedRecords, weights: Weights, key: Key) -> "Forensics":
         """Some weight is not zero."""
         by_class = np.zeros(CLASSES, _CLASS_TOTALS)
+        packets, observed = _total_records(records, weights, by_class), by_class["observed"]
+        # A sample or two of another class are more likely wrong marks than another vector.
+        is_confirmed = observed >= min(tuning.CONFIRMING_MARKS, observed.max())
         return cls(
-            _total_records(records, weights, by_class),
+            packets,
             by_class,
             Timeline.of(records, weights),
-            DistinctSources.of(records, weights, key),
+            DistinctSources.of(records, weights, is_confirmed, key),
             HeavyHitters.of(records, weights, key),
         )
 

@@ -60,7 +60,8 @@ ESTABLISHED_BONUS_NS = 60 * NANOSECONDS
 # --- Windows. The triples are for a host, a subnet and a network's slice. ---
 
 ADMISSION_PACKETS = (4, 32, 16)
-"""Observed packets that make a target. A victim's replies to forged sources stay below it."""
+"""Packets that make a target; the first number must be observed. Replies to forged sources stay
+below it."""
 BUSY_PACKETS = (32, 1024, 0)
 """Observed packets in a window, above which a target no longer feeds the prefix around it."""
 FLOOR_FACTORS = (1.0, 25.0, 600 / PARTITIONS)
@@ -159,12 +160,14 @@ ALARM_SCORE = 5.0
 """One clear window reaches it, or a few likely ones in a row."""
 ALARM_PACKETS = 80
 """Fewer attack packets harm nobody, whatever the score."""
-FINAL_ALARM_SCORE = 1.0
-"""At the end of the input no more windows can come, so this score is enough."""
-FINAL_ALARM_PACKETS = 400
+LIKELY_SCORE = 1.0
+"""It is enough where no more windows can come, as at the end of the input."""
+LIKELY_PACKETS = 400
 """It then needs so many packets."""
 SUSPECT_TIMEOUT_NS = 20 * NANOSECONDS
-"""A score without new windows is forgotten after this."""
+"""A score without new windows is forgotten after this, and the time until a next record is due."""
+NEIGHBOURING_SUSPECTS = 16
+"""So many likely ones in a subnet confirm each other, as a router may report each only once."""
 BURST_WINDOW_SECONDS = 4
 """A router's burst of records counts as one window for each such span, as the next is far off."""
 BURST_WINDOW_SOURCES = 500

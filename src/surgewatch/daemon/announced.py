@@ -18,7 +18,7 @@ class AnnouncedIncidents:
         self._policy = policy
         self.open = {incident.id: incident for incident in left_open}
         self._deadlines = {
-            each.id: now + pause_ns(each.estimated, each.peak_seconds) / 1e9
+            each.id: now + pause_ns(each.estimated, round(each.peak_seconds * 1e9)) / 1e9
             if now - each.end.timestamp() < _LONGEST_STOP_SECONDS
             else 0
             for each in left_open

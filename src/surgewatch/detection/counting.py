@@ -239,9 +239,9 @@ def _received(
         index = targets.find(state.fingerprints, fingerprint)
         if index < 0:
             seen = targets.count_candidate(state.candidates, fingerprint, flow, now_ns)
-            if seen < tuning.ADMISSION_PACKETS[level]:
-                continue
             activity = seen * flow.sampling_rate
+            if seen < tuning.ADMISSION_PACKETS[HOST] or activity < tuning.ADMISSION_PACKETS[level]:
+                continue
             index = admit(state, high, low, level, slice_of(high, low), activity, now_ns)
             if index < 0:
                 continue

@@ -1,21 +1,27 @@
 """When the attack in a window began and ended, apart from stray packets that look like it."""
 
+from functools import reduce
+from operator import add
+
 import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.forensics import LoggedRecords
+from surgewatch.core.forensics import Forensics, LoggedRecords
 from surgewatch.core.jit import kernel
-from surgewatch.core.timeline import PACKETS, Steps, Timeline, Weights, start_of
+from surgewatch.core.timeline import PACKETS, Steps, Weights, start_of
 from surgewatch.detection.attribution import Attribution
 
 
-def onset_and_end(attribution: Attribution, timeline: Timeline) -> tuple[int, int]:
+def onset_and_end(attribution: Attribution, parts: list[Forensics]) -> tuple[int, int]:
     """By the detector's time."""
+    timeline = reduce(add, (each.timeline for each in parts))
     first, last = _busy_steps(timeline.steps, attribution.class_packets.sum())
     from_ns = max(timeline.origin_ns + first * timeline.step_ns, timeline.first_ns)
     to_ns = min(timeline.origin_ns + (last + 1) * timeline.step_ns, timeline.last_ns)
-    is_main = attribution.class_packets >= attribution.class_packets.max() * tuning.MAIN_CLASS_SHARE
+    observed = np.sum([each.by_class["observed"] for each in parts], axis=0)
+    least = max(tuning.MAIN_CLASS_SHARE * observed.max(), tuning.MIN_OBSERVED_PACKETS)
+    is_main = observed >= min(least, observed.max())
     return _extent_within(attribution.records, attribution.weights, is_main, from_ns, to_ns)
 
 

@@ -7,7 +7,6 @@ from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, is_ipv4, prefix_of
 from surgewatch.core.forensics import Forensics
 from surgewatch.core.hashing import Key
-from surgewatch.core.timeline import Timeline
 from surgewatch.core.traffic_class import CLASSES, TrafficClass
 from surgewatch.core.verdict import (
     IPV4_HOST_BITS,
@@ -92,8 +91,7 @@ def _attacks_in(
         if not attribution.class_packets.any():
             continue
         forensics = _forensics_of(attribution, key)
-        timeline = sum((each.timeline for each in forensics.values()), Timeline())
-        start_ns, end_ns = onset_and_end(attribution, timeline)
+        start_ns, end_ns = onset_and_end(attribution, list(forensics.values()))
         share = attribution.class_packets / np.maximum(counters["packets"], 1)
         for_each_share = attribution.class_packets / np.maximum(class_shares[number], 1e-9)
         marked, stand_for = samples[is_marked], shares[number, is_marked] @ for_each_share

@@ -54,7 +54,8 @@ class OpenIncident:
         """Of the window that the reasons were given for."""
         self.hosts = AttackedHosts()
         self.volume = Volume()
-        self.longest_record_seconds = 0.0
+        self.next_record_ns = 0
+        """How long a router may take to report again, going by its longest record."""
         self.windows: list[NDArray[np.float16]] = []
         """A few of the model's inputs, for `adapt`."""
         self._earlier_peaks: list[Peak] = []
@@ -77,7 +78,8 @@ class OpenIncident:
         self.volume.add(verdict.level, attack)
         for part in attack.forensics.values():
             longest = float(part.by_class["longest_record_seconds"].max())
-            self.longest_record_seconds = max(self.longest_record_seconds, longest)
+            seconds = min(longest, tuning.LONGEST_ACTIVE_TIMEOUT_SECONDS)
+            self.next_record_ns = max(self.next_record_ns, round(seconds * NANOSECONDS))
         self._offset_ns = self._offset_ns if self._verdicts else offset_ns
         self.is_sampled |= attack.is_sampled
         self.has_aggregates |= attack.has_aggregates
@@ -97,7 +99,7 @@ class OpenIncident:
             self.detected_ns = min(self.detected_ns, other.detected_ns)
         self.volume.absorb(other.volume)
         self._earlier_peaks += other._earlier_peaks
-        self.longest_record_seconds = max(self.longest_record_seconds, other.longest_record_seconds)
+        self.next_record_ns = max(self.next_record_ns, other.next_record_ns)
         self.is_sampled |= other.is_sampled
         self.has_aggregates |= other.has_aggregates
         self._highest_window_pps = max(self._highest_window_pps, other._highest_window_pps)
@@ -182,7 +184,7 @@ class OpenIncident:
             bytes=round(forensics.timeline.steps[:, BYTES].sum()),
             peak_pps=round(peak.pps),
             peak_bps=round(peak.bps),
-            peak_seconds=float(f"{peak.interval_seconds:.3g}"),
+            peak_seconds=round(peak.interval_seconds, 6),
             sources=sources_seen(forensics),
             estimated=self.is_estimated,
             ranges=ranges_of(forensics, peak),

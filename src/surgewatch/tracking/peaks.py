@@ -2,7 +2,7 @@
 
 The busiest of many short intervals is mostly the luck of sampling, so the interval grows until it
 holds enough samples. A shorter one still wins where it stands clearly above that, as a pulse does
-(Lepski's method).
+(Lepski's method). The luck that is left is taken off.
 """
 
 import math
@@ -22,6 +22,10 @@ from surgewatch.core.timeline import (
 )
 from surgewatch.core.units import NANOSECONDS
 
+# In standard errors.
+_CLEARLY_ABOVE = 2.5
+_AS_BUSY = 4
+
 
 @dataclass(frozen=True)
 class Peak:
@@ -33,8 +37,6 @@ class Peak:
     pps_error: float
     bps_error: float
     """Standard errors, from sampling."""
-    luck: float
-    """The standard errors by which the busiest of so many intervals may exceed a steady rate."""
 
     @property
     def is_resolved(self) -> bool:
@@ -68,20 +70,28 @@ def peak_of(forensics: Forensics, attack_seconds: float) -> Peak:
         width *= 2
     chosen = peaks.pop()
     for peak in reversed(peaks):
-        if peak.is_resolved and peak.pps - peak.luck * peak.pps_error > chosen.pps:
+        if peak.is_resolved and peak.pps - _CLEARLY_ABOVE * peak.pps_error > chosen.pps:
             chosen = peak
     return chosen
 
 
 def _busiest(sums: Steps, width: int, seconds: float) -> Peak:
     intervals = sums[width:] - sums[:-width]
-    by_packets, by_bytes = (intervals[intervals[:, each].argmax()] for each in (PACKETS, BYTES))
+    packets, packets_error = _highest(intervals[:, PACKETS], intervals[:, PACKET_VARIANCE], width)
+    ip_bytes, bytes_error = _highest(intervals[:, BYTES], intervals[:, BYTE_VARIANCE], width)
+    busiest = intervals[intervals[:, PACKETS].argmax()]
     return Peak(
         seconds=seconds,
-        record_seconds=float(by_packets[RECORD_SECONDS] / by_packets[PACKETS]),
-        pps=float(by_packets[PACKETS]) / seconds,
-        bps=8 * float(by_bytes[BYTES]) / seconds,
-        pps_error=math.sqrt(by_packets[PACKET_VARIANCE]) / seconds,
-        bps_error=8 * math.sqrt(by_bytes[BYTE_VARIANCE]) / seconds,
-        luck=2 + math.log(len(sums) / width) / 3,
+        record_seconds=float(busiest[RECORD_SECONDS] / busiest[PACKETS]),
+        pps=packets / seconds,
+        bps=8 * ip_bytes / seconds,
+        pps_error=packets_error / seconds,
+        bps_error=8 * bytes_error / seconds,
     )
+
+
+def _highest(amounts: Steps, variances: Steps, width: int) -> tuple[float, float]:
+    """With its standard error. The highest of n like ones is about sqrt(2 ln n) errors too high."""
+    highest, error = float(amounts.max()), math.sqrt(variances[amounts.argmax()])
+    rivals = (np.count_nonzero(amounts >= highest - _AS_BUSY * error) - 1) / width
+    return max(highest - math.sqrt(2 * math.log1p(rivals)) * error, highest / 2), error

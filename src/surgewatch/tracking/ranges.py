@@ -12,8 +12,8 @@ from surgewatch.tracking.peaks import Peak
 
 _STANDARD_ERRORS = 2.3
 """A little over the 1.96 of sampling alone, for the windows that are misjudged."""
-_UNSAMPLED_GAPS = 4
-"""An attack rarely goes unsampled for more than so many of its mean gaps between samples."""
+_UNSEEN_GAPS = 12
+"""Between samples. The first samples only make a target, or are too few for a window."""
 
 
 def ranges_of(forensics: Forensics, peak: Peak) -> dict[str, tuple[int, int]]:
@@ -22,15 +22,15 @@ def ranges_of(forensics: Forensics, peak: Peak) -> dict[str, tuple[int, int]]:
     ranges = {
         "packets": _around(totals[PACKETS], math.sqrt(totals[PACKET_VARIANCE])),
         "bytes": _around(totals[BYTES], math.sqrt(totals[BYTE_VARIANCE])),
-        "peak_pps": _around(peak.pps, peak.pps_error, peak.luck),
-        "peak_bps": _around(peak.bps, peak.bps_error, peak.luck),
+        "peak_pps": _around(peak.pps, peak.pps_error),
+        "peak_bps": _around(peak.bps, peak.bps_error),
         "sources": _all_sources(forensics),
     }
     return {name: (round(low), round(high)) for name, (low, high) in ranges.items() if low < high}
 
 
-def _around(value: float, error: float, luck: float = 0) -> tuple[float, float]:
-    return max(value - max(luck, _STANDARD_ERRORS) * error, 0), value + _STANDARD_ERRORS * error
+def _around(value: float, error: float) -> tuple[float, float]:
+    return max(value - _STANDARD_ERRORS * error, 0), value + _STANDARD_ERRORS * error
 
 
 def _sampling_rate(forensics: Forensics) -> float:
@@ -64,9 +64,9 @@ def _poisson_bound(count: float, deviation: float) -> float:
 
 
 def start_margin_seconds(forensics: Forensics) -> float:
-    """How long the attack may have run before its first sample."""
+    """How long the attack may have run before its first sample that counted."""
     timeline, sampling_rate = forensics.timeline, _sampling_rate(forensics)
     samples = np.cumsum(timeline.steps[:, PACKETS]) / sampling_rate
     step = min(int(np.searchsorted(samples, tuning.START_SAMPLES)), len(samples) - 1)
     gap_seconds = (step + 1) * timeline.step_ns / NANOSECONDS / float(samples[step])
-    return round(_UNSAMPLED_GAPS * gap_seconds * (1 - 1 / sampling_rate), 3)
+    return round(_UNSEEN_GAPS * gap_seconds * (1 - 1 / sampling_rate), 3)

@@ -4,13 +4,14 @@ A suspect's score is a cumulative sum of log-odds (Page's CUSUM): one clear wind
 and doubtful ones must follow each other.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.core.verdict import HOST, NETWORK, AttackTraffic, WindowVerdict
+from surgewatch.core.verdict import HOST, NETWORK, SUBNET, AttackTraffic, WindowVerdict, enclosing
 from surgewatch.tracking.carpets import narrowest
 from surgewatch.tracking.open_incident import OpenIncident
 
@@ -19,6 +20,7 @@ from surgewatch.tracking.open_incident import OpenIncident
 class _Suspect:
     incident: OpenIncident
     level: int
+    subnet: Prefix
     first_verdict_ns: int
     score: float = 0
 
@@ -35,7 +37,10 @@ class Suspects:
         """Returns the sum that the verdict is to be added to."""
         if verdict.target not in self._by_target:
             incident = OpenIncident(verdict, attack)
-            self._by_target[verdict.target] = _Suspect(incident, verdict.level, verdict.closed_ns)
+            subnet = enclosing(verdict.target, SUBNET)
+            self._by_target[verdict.target] = _Suspect(
+                incident, verdict.level, subnet, verdict.closed_ns
+            )
         suspect = self._by_target[verdict.target]
         suspect.score = max(suspect.score + _windows_in(attack) * _score_of(verdict), 0)
         return suspect.incident
@@ -54,7 +59,8 @@ class Suspects:
         self._by_target = {
             target: suspect
             for target, suspect in self._by_target.items()
-            if now_ns - suspect.incident.last_verdict_ns <= tuning.SUSPECT_TIMEOUT_NS
+            if now_ns - suspect.incident.last_verdict_ns
+            <= tuning.SUSPECT_TIMEOUT_NS + suspect.incident.next_record_ns
         }
         if len(self._by_target) > tuning.MAX_SUSPECTS:
             ranked = sorted(self._by_target.items(), key=lambda item: -item[1].score)
@@ -63,8 +69,11 @@ class Suspects:
     def take_alarms(self, now_ns: int, is_last: bool) -> list[OpenIncident]:
         """`is_last` if the input has ended, so that no more windows can add up."""
         alarms = {}
+        likely = Counter(each.subnet for each in self._by_target.values() if _is_likely(each))
         for target, suspect in self._by_target.items():
-            if not (_is_clear(suspect) or (is_last and _is_likely(suspect, now_ns))):
+            is_cut_short = is_last and now_ns - suspect.incident.last_verdict_ns <= tuning.TICK_NS
+            is_confirmed = is_cut_short or likely[suspect.subnet] >= tuning.NEIGHBOURING_SUSPECTS
+            if not (_is_clear(suspect) or (is_confirmed and _is_likely(suspect))):
                 continue
             if narrowed := self._attacked_part(suspect, now_ns, is_last):
                 suspect.incident.target = narrowed
@@ -104,11 +113,10 @@ def _is_clear(suspect: _Suspect) -> bool:
     return suspect.incident.volume.packets >= tuning.ALARM_PACKETS
 
 
-def _is_likely(suspect: _Suspect, now_ns: int) -> bool:
+def _is_likely(suspect: _Suspect) -> bool:
     incident = suspect.incident
     return (
-        suspect.score >= tuning.FINAL_ALARM_SCORE
-        and incident.volume.packets >= tuning.FINAL_ALARM_PACKETS
+        suspect.score >= tuning.LIKELY_SCORE
+        and incident.volume.packets >= tuning.LIKELY_PACKETS
         and incident.mean_pps >= tuning.MIN_PPS
-        and now_ns - incident.last_verdict_ns <= tuning.TICK_NS
     )

@@ -6,7 +6,6 @@ from typing import Literal
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, contains
-from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import HOST, NETWORK, SUBNET, AttackTraffic, WindowVerdict, enclosing
 from surgewatch.tracking import backscatter, carpets
 from surgewatch.tracking.attacked_hosts import destinations_of, main_classes
@@ -22,9 +21,8 @@ class Change:
     """The IDs of earlier incidents that it has taken in."""
 
 
-def pause_ns(is_estimated: bool, record_seconds: float) -> int:
+def pause_ns(is_estimated: bool, next_record_ns: int) -> int:
     """How long an attack may be silent before its incident ends."""
-    next_record_ns = round(min(record_seconds, tuning.LONGEST_ACTIVE_TIMEOUT_SECONDS) * NANOSECONDS)
     return tuning.PAUSE_NS + max(tuning.EXPORT_DELAY_NS, next_record_ns) * is_estimated
 
 
@@ -187,7 +185,7 @@ class Tracker:
         over: list[OpenIncident] = []
         alive: list[OpenIncident] = []
         for incident in self._open.values():
-            longest_ns = pause_ns(incident.is_estimated, incident.longest_record_seconds)
+            longest_ns = pause_ns(incident.is_estimated, incident.next_record_ns)
             is_over = now_ns - incident.last_verdict_ns > longest_ns
             (over if is_over else alive).append(incident)
         if len(alive) > tuning.MAX_OPEN_INCIDENTS:
