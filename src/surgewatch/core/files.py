@@ -8,6 +8,7 @@ from pathlib import Path
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.progress import Progress
+from surgewatch.core.zips import is_zip, members_of
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
@@ -21,13 +22,18 @@ def as_paths(inputs: Paths) -> list[Path]:
         raise InputError("no input was given")
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError(f"inputs are paths, not {type(inputs).__name__}")
-    return [Path(path) for path in paths]
+    return [path if isinstance(path, Path) else Path(path) for path in paths]
 
 
 def find_files(inputs: Paths) -> Iterator[tuple[Path, bool]]:
-    """Each input file, and whether it was named itself rather than found in a folder."""
+    """Each input file, and whether it was named itself rather than found in a folder or zip."""
     for path in as_paths(inputs):
-        if path == STDIN or (path.exists() and not path.is_dir()):
+        if path == STDIN:
+            yield path, True
+        elif is_zip(path):
+            members = sorted(members_of(path), key=_natural_order)
+            yield from ((member, len(members) == 1) for member in members)
+        elif path.exists() and not path.is_dir():
             yield path, True
         elif path.is_dir():
             found = sorted(_files_under(path, set()), key=_natural_order)
@@ -46,7 +52,9 @@ def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}") from error
     for path in entries:
-        if path.is_file():
+        if is_zip(path):
+            yield from members_of(path)
+        elif path.is_file():
             yield path
         elif path.is_dir() and path.resolve() not in visited:
             yield from _files_under(path, visited)

@@ -1,6 +1,7 @@
 """Captures, flow exports, archives, tables and live feeds, as one ordered stream of flow records.
 
 Whatever feeds the detector is an `Input`. `formats` picks the one for some files by their content,
-and `merging` interleaves files that overlap in time. `sources` gives the unpacked bytes of one
-file, and `summary` counts what was read.
+`merging` interleaves files that overlap in time, and `sorting` orders what is out of order. `zones`
+turns local times into UTC. `sources` gives the unpacked bytes of one file, and `summary`
+counts what was read.
 """

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from surgewatch.core.errors import InputError, require_extra
 from surgewatch.core.files import display_name
+from surgewatch.core.zips import ZipMember
 
 Item = TypeVar("Item")
 Work = Callable[[Path], Iterator[Item]]
@@ -66,7 +67,7 @@ def _on_worker(path: Path, work: Work[Item], folder: Path, expected: str) -> Ite
     host = socket.gethostname()
     if (found := version("surgewatch")) != expected:
         raise InputError(f"the node {host} has surgewatch {found}, and this machine {expected}")
-    if not (folder / path).is_file():
+    if not (folder / (path.archive() if isinstance(path, ZipMember) else path)).is_file():
         raise InputError(f"{folder / path}: the node {host} has no such file; all nodes need it")
     # Messages and scores name a file as it was given.
     with chdir(Path() if path.is_absolute() else folder):

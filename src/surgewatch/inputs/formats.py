@@ -4,15 +4,17 @@ from pathlib import Path
 from typing import Literal
 
 from surgewatch.core.errors import InputError
-from surgewatch.core.files import find_files
+from surgewatch.core.files import display_name, find_files
 from surgewatch.core.units import check_sampling_rate
 from surgewatch.inputs.base import Input, ReadOptions
 from surgewatch.inputs.pcap.capture import is_capture
 from surgewatch.inputs.pcap.flows import CaptureInput
 from surgewatch.inputs.sources import first_bytes
 from surgewatch.inputs.summary import InputSummary
+from surgewatch.inputs.zones import zone_named
+from surgewatch.inputs.archives.recognition import HEAD_BYTES, conversion_advice, reader_of
 
-InputKind = Literal["captures", "exports", "nfdump", "cic tables"]
+InputKind = Literal["captures", "exports", "archives", "cic tables"]
 
 
 def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -> Input:
@@ -21,7 +23,10 @@ def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -
     A reader is imported only once it is needed, since Polars takes long to load.
     """
     check_sampling_rate(options.sampling_rate)
-    kind: InputKind = "exports" if options.exports else kind_of(given)
+    zone_named(options.time_zone)
+    kind = kind_of(given)
+    if options.exports and kind != "archives":
+        kind = "exports"
     if options.ray is not None and kind != "captures":
         raise InputError("--ray spreads packet captures only; read exports and tables without it")
     match kind:
@@ -31,10 +36,10 @@ def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -
             from surgewatch.inputs.netflow.captured import ExportInput
 
             return ExportInput(given, options, summary)
-        case "nfdump":
-            from surgewatch.inputs.tables.nfdump import NfdumpInput
+        case "archives":
+            from surgewatch.inputs.archives.reader import ArchiveInput
 
-            return NfdumpInput(given, options, summary)
+            return ArchiveInput(given, options, summary)
         case "cic tables":
             from surgewatch.inputs.tables.flow_records import TableInput
 
@@ -46,9 +51,14 @@ def kind_of(given: list[Path]) -> InputKind:
     paths = [path for path, _ in find_files(given)]
     if any(is_capture(first_bytes(path)) for path in paths):
         return "captures"
-    from surgewatch.inputs.tables.header import HEAD_BYTES
-    from surgewatch.inputs.tables.nfdump_text import is_nfdump
+    advice = []
+    for path in paths:
+        if reader_of(head := first_bytes(path, HEAD_BYTES)):
+            return "archives"
+        advice.append(conversion_advice(head, display_name(path)))
+    if found := next(filter(None, advice), None):
+        from surgewatch.inputs.tables.reader import is_table
 
-    if any(is_nfdump(first_bytes(path, HEAD_BYTES)) for path in paths):
-        return "nfdump"
+        if not any(is_table(first_bytes(path, HEAD_BYTES)) for path in paths):
+            raise InputError(found)
     return "cic tables"

@@ -1,7 +1,9 @@
 """Files as one stream in the order of time, also where they overlap."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,16 @@ class TimedFile(NamedTuple):
     read: Callable[[], Iterator[Records]]
 
 
+def times_of(records: Records, time_field: str) -> NDArray[np.int64]:
+    """A nested field is named with dots, as in "flow.arrival_ns"."""
+    return reduce(getitem, time_field.split("."), records)
+
+
+def joined(parts: Sequence[Records]) -> Records:
+    # As bytes, since NumPy joins record arrays field by field, many times more slowly.
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
+
+
 class _Reader:
     def __init__(self, file: TimedFile, time_field: str) -> None:
         self.name, self._batches, self._time_field = file.name, file.read(), time_field
@@ -38,7 +50,7 @@ class _Reader:
                 return False
             self.held, self._keys, self._earlier_ns = batch, None, self.reached_ns
             if len(batch):
-                self.reached_ns = max(self.reached_ns, int(batch[self._time_field][-1]))
+                self.reached_ns = max(self.reached_ns, int(times_of(batch, self._time_field)[-1]))
         return True
 
     def take_all(self) -> Records:
@@ -52,7 +64,7 @@ class _Reader:
         own order, and the detector meets its wrong times as it would without the other files.
         """
         if self._keys is None:
-            times = self.held[self._time_field]
+            times = times_of(self.held, self._time_field)
             believed = np.minimum(times, np.append(times[1:], self.reached_ns))
             self._keys = np.maximum.accumulate(believed).clip(self._earlier_ns, self.reached_ns)
         keys, count = self._keys, np.searchsorted(self._keys, time_ns, "right")
@@ -60,7 +72,7 @@ class _Reader:
         return taken, keys[:count]
 
 
-def interleaved(files: Iterable[TimedFile], time_field: str, notes: Remarks) -> Iterator[Records]:
+def interleaved(files: Iterable[TimedFile], time_field: str, notes: Remarks | None) -> Iterator[Records]:
     """A file is opened when its time has come, and holds one batch."""
     waiting = deque(sorted(files, key=lambda file: file.first_ns))
     readers: list[_Reader] = []
@@ -70,15 +82,14 @@ def interleaved(files: Iterable[TimedFile], time_field: str, notes: Remarks) -> 
         if waiting and waiting[0].first_ns < horizon_ns and len(readers) < MOST_OPEN:
             newest = _Reader(waiting.popleft(), time_field)
             if newest.refill():
-                if readers and newest.held[time_field].min() < horizon_ns - _NOTABLE_OVERLAP_NS:
+                first_ns = times_of(newest.held, time_field).min()
+                if readers and first_ns < horizon_ns - _NOTABLE_OVERLAP_NS:
                     overlapping.append(newest.name)
                 readers.append(newest)
         elif len(readers) == 1:
             yield readers[0].take_all()
         else:
             parts, keys = zip(*(each.take_until(horizon_ns) for each in readers), strict=True)
-            # As bytes, since NumPy joins record arrays field by field, many times more slowly.
-            joined = np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
-            yield joined.take(np.argsort(np.concatenate(keys), kind="stable"))
-    if overlapping:
+            yield joined(parts).take(np.argsort(np.concatenate(keys), kind="stable"))
+    if overlapping and notes is not None:
         notes.remark(f"Merged by time with files that began earlier: {some_of(overlapping)}.")

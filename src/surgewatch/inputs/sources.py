@@ -1,17 +1,24 @@
 """The bytes of one input: a file or a pipe, plain or compressed."""
 
+import bz2
 import io
+import lzma
+import shutil
+import tempfile
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 import zstandard
 from isal import isal_zlib
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import STDIN, display_name
+from surgewatch.core.zips import ZIP_MAGIC, ZipMember, open_entry, open_zip
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -22,8 +29,12 @@ _PACKINGS: dict[bytes, tuple[Callable[[], Any], int]] = {
     b"\x1f\x8b": (partial(isal_zlib.decompressobj, 16 + isal_zlib.MAX_WBITS), 1 << 16),
     b"\x28\xb5\x2f\xfd": (_zstd := (lambda: zstandard.ZstdDecompressor().decompressobj(), 1 << 12)),
     b"\x50\x2a\x4d\x18": _zstd,  # pzstd begins with a skippable frame
+    b"\xfd7zX": (partial(lzma.LZMADecompressor, memlimit=1 << 29), 1 << 16),
+    **{b"BZh%d" % level: (bz2.BZ2Decompressor, 1 << 16) for level in range(1, 10)},
 }
-_DAMAGED: tuple[Any, ...] = (isal_zlib.error, zstandard.ZstdError)
+# A few bytes of these can unpack to many megabytes, so they are asked for a step at a time.
+_STEPWISE = (lzma.LZMADecompressor, bz2.BZ2Decompressor)
+_DAMAGED: tuple[Any, ...] = (isal_zlib.error, zstandard.ZstdError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 
 
 class _Frames(io.RawIOBase):
@@ -37,6 +48,9 @@ class _Frames(io.RawIOBase):
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         while not (count := self._plain.readinto(buffer)):
+            if isinstance(self._frame, _STEPWISE) and not self._frame.needs_input:
+                self._unpack(b"")
+                continue
             packed, self._unused = self._unused or self._source.read(self._step), b""
             if not packed:
                 if self._frame:
@@ -44,10 +58,14 @@ class _Frames(io.RawIOBase):
                 return 0
             if self._frame or (packed := packed.lstrip(b"\0")):  # gzip allows padding
                 self._frame = self._frame or self._new_frame()
-                self._plain = io.BytesIO(self._frame.decompress(packed))
-                if self._frame.eof:
-                    self._unused, self._frame = self._frame.unused_data, None
+                self._unpack(packed)
         return count
+
+    def _unpack(self, packed: bytes) -> None:
+        limit = (self._step,) if isinstance(self._frame, _STEPWISE) else ()
+        self._plain = io.BytesIO(self._frame.decompress(packed, *limit))
+        if self._frame.eof:
+            self._unused, self._frame = self._frame.unused_data, None
 
 
 class _Rewound(io.RawIOBase):
@@ -73,24 +91,34 @@ class Source:
         self.cut = False
         self.unread = b""
         self._raw = raw
-        magic = raw.read(4)
+        self.compressed = isinstance(raw, zipfile.ZipExtFile)
+        magic = b""
+        with self._errors():
+            magic = raw.read(4)
+        self.is_zip = magic == ZIP_MAGIC
         stream = io.BufferedReader(_Rewound(magic, raw))
         packing = _PACKINGS.get(magic) or _PACKINGS.get(magic[:2])
-        self.compressed = packing is not None
+        self.compressed |= packing is not None
         self._read_some = (_Frames(stream, *packing) if packing else stream).readinto
 
     def fill(self, buffer: memoryview) -> int:
         """Read until the buffer is full or the input ends, and return the number of bytes."""
         filled = min(len(self.unread), len(buffer))
         buffer[:filled], self.unread = self.unread[:filled], self.unread[filled:]
-        try:
+        with self._errors():
             while filled < len(buffer) and (count := self._read_some(buffer[filled:])):
                 filled += count
+        return filled
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
         except EOFError:
             self.cut = True
-        except _DAMAGED as error:
-            raise InputError(f"{self.name}: the compressed data is damaged ({error})") from error
-        return filled
+        except (*_DAMAGED, OSError) as error:  # bz2 has no error of its own
+            cause = getattr(error, "strerror", None) or f"the compressed data is damaged ({error})"
+            raise InputError(f"{self.name}: {cause}") from error
 
     @property
     def position(self) -> int:
@@ -128,10 +156,29 @@ def open_source(path: Path) -> Iterator[Source]:
             yield source
         return
     with ExitStack() as stack:
-        try:
-            # Not sys.stdin, whose lock a waiting reader would hold as Python shuts down.
-            is_stdin = path == STDIN
-            raw = stack.enter_context(open(0 if is_stdin else path, "rb", closefd=not is_stdin))
-        except OSError as error:
-            raise InputError(f"{display_name(path)}: {error.strerror}") from error
-        yield Source(path, raw)
+        source = Source(path, cast(io.BufferedIOBase, stack.enter_context(_opened(path))))
+        if source.is_zip:
+            source = Source(path, cast(io.BufferedIOBase, _only_member(source, stack)))
+        yield source
+
+
+def _opened(path: Path) -> IO[bytes]:
+    if isinstance(path, ZipMember):
+        return path.unzipped()
+    try:
+        # Not sys.stdin, whose lock a waiting reader would hold as Python shuts down.
+        is_stdin = path == STDIN
+        return open(0 if is_stdin else path, "rb", closefd=not is_stdin)
+    except OSError as error:
+        raise InputError(f"{display_name(path)}: {error.strerror}") from error
+
+
+def _only_member(source: Source, stack: ExitStack) -> IO[bytes]:
+    """A zip file is read from its end, so one in a pipe or in another zip is copied first."""
+    scratch = stack.enter_context(tempfile.TemporaryFile())
+    shutil.copyfileobj(source, scratch)
+    archive, entries = open_zip(scratch, source.name)
+    stack.enter_context(archive)
+    if len(entries) > 1:
+        raise InputError(f"{source.name}: a zip of several files must be given as a file itself")
+    return stack.enter_context(open_entry(archive, entries[0], source.name))

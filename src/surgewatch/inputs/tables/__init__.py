@@ -1,4 +1,4 @@
-"""Flow tables, and the text that nfdump prints.
+"""CICFlowMeter's flow tables.
 
 `reader` streams any CICFlowMeter table as batches under one set of column names, and keeps a
 `TableNotes` of all that it skipped, repaired or learned about the meter. Labels and times stay text

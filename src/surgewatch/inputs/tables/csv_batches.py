@@ -31,16 +31,21 @@ def csv_batches(
 ) -> Iterator[pl.DataFrame]:
     body = head[header.size :]
     parser = _Parser(header, uses_decimal_comma(body, header), notes)
-    for chunk in whole_rows(source, body, header.line_end):
+    for chunk in whole_rows(source, body, header):
         yield parser.parse(chunk)
 
 
-def whole_rows(source: Source, start: bytes, line_end: bytes) -> Iterator[bytes]:
+def whole_rows(source: Source, start: bytes, header: CsvHeader, has_quotes: bool = True) -> Iterator[bytes]:
+    for chunk in _chunks(source, start, header.line_end, has_quotes):
+        yield chunk.replace(b"\r\r\n", b"\n") if header.has_doubled_returns else chunk
+
+
+def _chunks(source: Source, start: bytes, line_end: bytes, has_quotes: bool) -> Iterator[bytes]:
     rest = start
     while block := source.read(CHUNK_BYTES):
         text = rest + block
         end = text.rfind(line_end) + 1
-        if b'"' in text and text.count(b'"', 0, end) % 2:
+        if has_quotes and b'"' in text and text.count(b'"', 0, end) % 2:
             # The last line end lies inside a quoted cell: stop before that cell's row.
             end = text.rfind(line_end, 0, text.rfind(b'"', 0, end)) + 1
         if len(text) - end > MAX_ROW_BYTES:
@@ -53,7 +58,7 @@ def whole_rows(source: Source, start: bytes, line_end: bytes) -> Iterator[bytes]
             yield text[:end]
     if rest:
         is_cut_in_quotes = rest.count(b'"') % 2 and line_end not in rest[rest.rfind(b'"') :]
-        yield rest + b'"' * is_cut_in_quotes
+        yield rest + b'"' * (has_quotes and is_cut_in_quotes)
 
 
 class _Parser:

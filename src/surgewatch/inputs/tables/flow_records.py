@@ -20,7 +20,11 @@ from surgewatch.inputs.tables.addresses import packed, set_address
 from surgewatch.inputs.tables.header import NotATableError
 from surgewatch.inputs.tables.reader import Table, Tables
 from surgewatch.inputs.tables.text_numbers import protocol_number
-from surgewatch.inputs.tables.times import UnclearTimesError, read_times
+from surgewatch.inputs.tables.times import UnclearTimesError, dates_in, names_zone, read_times
+from surgewatch.inputs.zones import LocalTimes, assumed_zone_remark
+from surgewatch.inputs.merging import joined
+from surgewatch.core.units import LATEST_SECOND
+from surgewatch.inputs.sorting import append_to, rebatched, scratch_file, sorted_by_time
 
 _PACKETS = "Total Fwd Packets", "Total Backward Packets"
 _PAYLOADS = "Total Length of Fwd Packets", "Total Length of Bwd Packets"
@@ -38,6 +42,7 @@ _NEEDED = (*_NAMING, columns.PROTOCOL, *_NUMBERS)
 # For each meter that keeps the first packet's flags only: the columns of FIN, SYN, RST and ACK.
 _FIRST_FLAGS = {"cic2019": "CWE ACK SYN URG", "cic2017": "URG PSH FIN ACK"}
 _BATCH = 1 << 16
+_STRETCH_ROWS = 1 << 17
 
 
 class TableInput:
@@ -46,14 +51,15 @@ class TableInput:
             self._tables = Tables(given, (), options.progress)
         except NotATableError as error:
             raise InputError(
-                f"{error}; nor is it a pcap or pcapng capture, or what 'nfdump -o json' prints"
+                f"{error}; nor is it a pcap or pcapng capture, an nfcapd or IPFIX file, nfdump's "
+                "output, a Zeek conn.log or an Argus binetflow"
             ) from None
         _check_columns(self._tables)
         self._options, self._summary = options, summary
         summary.inputs = self._tables.paths
 
     def batches(self) -> Iterator[Flows]:
-        for flows in flow_records(self._tables, self._options.time_format):
+        for flows in flow_records(self._tables, self._options.time_format, self._options.time_zone):
             flows["sampling_rate"] = self._options.sampling_rate
             yield flows
         self._tables.reading.log_counts()
@@ -73,23 +79,54 @@ def _check_columns(tables: Tables) -> None:
             )
 
 
-def flow_records(tables: Tables, time_format: str | None) -> Iterator[Flows]:
-    """In the order of the flows' ends, as a router would export them. Holds all in memory."""
-    flows = np.concatenate([np.empty(0, FLOW), *(_records(table, time_format) for table in tables)])
-    order = np.argsort(flows["arrival_ns"], kind="stable")
-    for start in range(0, len(order), _BATCH):
-        yield flows[order[start : start + _BATCH]]
+def flow_records(
+    tables: Tables, time_format: str | None, time_zone: str | None = "UTC"
+) -> Iterator[Flows]:
+    """In the order of the flows' ends, as a router would export them.
+
+    Without a zone, times that name none are taken as UTC, and a remark says so.
+    """
+
+    def unsorted() -> Iterator[Flows]:
+        has_assumed = False
+        for table in tables:
+            local_times = LocalTimes(time_zone or "UTC")
+            for frame, starts in _timed_stretches(table, time_format):
+                if not names_zone(frame[columns.TIMESTAMP]):
+                    starts, has_assumed = pl.Series(local_times.to_utc(starts.to_numpy())), True
+                yield _records(table, frame, starts)
+        if has_assumed and not time_zone:
+            tables.reading.remark(assumed_zone_remark("UTC"))
+
+    return rebatched(sorted_by_time(unsorted(), "arrival_ns"), _BATCH)
 
 
-def _records(table: Table, time_format: str | None) -> Flows:
-    batches = [frame.select(_NEEDED) for frame in table.batches]
-    if not batches:
-        return np.empty(0, FLOW)
-    frame = pl.concat(batches).with_columns(pl.col(_NUMBERS).fill_nan(0).fill_null(0))
-    try:
-        starts = read_times(frame[columns.TIMESTAMP], table.notes, time_format)
-    except UnclearTimesError as why:
-        raise InputError(f"{table.notes.name}: {why}; give --time-format, or use 'score'") from None
+def _timed_stretches(
+    table: Table, time_format: str | None
+) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+    """The rows wait in a scratch file, as the last may tell how the times and flags are meant."""
+    with scratch_file() as scratch:
+        sizes, rows, dates = [], 0, None
+        for frame in table.batches:
+            stored = frame.select(_NEEDED).write_ipc(None, compression="lz4").getbuffer()
+            append_to(scratch, stored)
+            sizes.append(len(stored))
+            rows += frame.height
+            dates = None if time_format else dates_in(frame[columns.TIMESTAMP], dates)
+        scratch.seek(0)
+        stretches = min(rows // _STRETCH_ROWS + 1, len(sizes))
+        for stretch in np.array_split(sizes, stretches) if sizes else ():
+            frame = pl.concat(pl.read_ipc(scratch.read(size)) for size in stretch)
+            try:
+                starts = read_times(frame[columns.TIMESTAMP], table.notes, time_format, dates)
+            except UnclearTimesError as why:
+                name = table.notes.name
+                raise InputError(f"{name}: {why}; give --time-format, or use 'score'") from None
+            yield frame, starts.clip(0, LATEST_SECOND * 1_000_000)
+
+
+def _records(table: Table, frame: pl.DataFrame, starts: pl.Series) -> Flows:
+    frame = frame.with_columns(pl.col(_NUMBERS).fill_nan(0).fill_null(0))
     frame = frame.with_columns(
         start=_spread(starts), protocol=protocol_number(pl.col(columns.PROTOCOL))
     )
@@ -100,7 +137,7 @@ def _records(table: Table, time_format: str | None) -> Flows:
     table.notes.skip("an address that is none", rows - frame.height)
     flags = _flags(table.notes.dialects[0])
     halves = [_direction(frame, backward, flags[backward]) for backward in (False, True)]
-    return np.concatenate(halves)
+    return joined(halves)
 
 
 def _spread(starts: pl.Series) -> pl.Series:

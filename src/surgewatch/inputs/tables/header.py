@@ -11,6 +11,7 @@ from surgewatch.core.errors import InputError
 
 HEAD_BYTES = 1 << 16
 _SEPARATORS = ",;\t|"
+_LINE = re.compile(rb"[^\r\n]*(?:\r?\r?\n|\r)|[^\r\n]+")
 _MIN_MEASUREMENTS = 3
 _CAPTURE_MAGICS = (b"\xa1\xb2", b"\xd4\xc3\xb2\xa1", b"\x4d\x3c\xb2\xa1", b"\x0a\x0d\x0d\x0a")
 
@@ -28,6 +29,8 @@ class CsvHeader:
     """Lines up to and including the header."""
     size: int
     """Bytes up to and including the header."""
+    has_doubled_returns: bool
+    """Lines end in CR CR LF, as Python's csv module writes them to a text file on Windows."""
 
 
 def positions_of(names: Sequence[str]) -> dict[str, int]:
@@ -52,14 +55,15 @@ def find_csv_header(
     if head.startswith(_CAPTURE_MAGICS):
         raise NotATableError(f"{name}: this is a packet capture, not a flow table")
     size = 0
-    for number, line in enumerate(head.splitlines(keepends=True), start=1):
+    for number, line in enumerate(_LINE.findall(head), start=1):
         size += len(line)
         text = line.decode("utf-8-sig", errors="replace").rstrip("\r\n")
         separator = max(_SEPARATORS, key=text.count)
         names = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
         if "\0" not in text and is_header(names):
             line_end = b"\r" if line.endswith(b"\r") else b"\n"
-            return CsvHeader([cell.strip() for cell in names], separator, line_end, number, size)
+            names = [cell.strip() for cell in names]
+            return CsvHeader(names, separator, line_end, number, size, line.endswith(b"\r\r\n"))
     raise NotATableError(
         f"{name}: not a flow table: no line of its first {HEAD_BYTES // 1024} KiB names "
         "CICFlowMeter columns such as 'Flow Duration' (expected Parquet, or CSV in UTF-8)"

@@ -159,6 +159,13 @@ class Tables:
             yield frame
 
 
+def is_table(head: bytes) -> bool:
+    try:
+        return head.startswith(_PARQUET_MAGIC) or bool(find_csv_header(head, ""))
+    except NotATableError:
+        return False
+
+
 def _worked(work: TableWork, is_sampled: bool, path: Path) -> Iterator[pl.DataFrame | TableNotes]:
     with _open_table(path) as table:
         yield from work([replace(table, batches=_checked(table, is_sampled))])

@@ -6,7 +6,40 @@ from surgewatch.core.errors import InputError
 from surgewatch.inputs.tables.notes import LINE, TableNotes
 
 _MISSING = ["", "na", "n/a", "#n/a", "null", "none", "nil", "-", "--", "?", "<na>", "\\n"]
-_PROTOCOLS = {"ICMP": "1", "TCP": "6", "UDP": "17", "GRE": "47", "ESP": "50", "ICMP6": "58"}
+# By number: IANA's keyword, and other words that nfdump, Argus and spreadsheets have for it.
+_PROTOCOL_WORDS = {
+    0: "HOPOPT IP",
+    1: "ICMP",
+    2: "IGMP",
+    3: "GGP",
+    4: "IPV4 IPIP IPENCAP IPNIP",
+    6: "TCP",
+    8: "EGP",
+    9: "IGP",
+    17: "UDP",
+    33: "DCCP",
+    41: "IPV6",
+    43: "IPV6-ROUTE RTE6",
+    44: "IPV6-FRAG FRAG6",
+    46: "RSVP",
+    47: "GRE",
+    50: "ESP",
+    51: "AH",
+    58: "IPV6-ICMP ICMP6 ICMPV6",
+    59: "IPV6-NONXT NOHE6",
+    60: "IPV6-OPTS OPTS6",
+    88: "EIGRP",
+    89: "OSPFIGP OSPF",
+    97: "ETHERIP ETHIP",
+    103: "PIM",
+    108: "IPCOMP IPCMP",
+    112: "VRRP",
+    115: "L2TP",
+    132: "SCTP",
+    136: "UDPLITE UDP-L",
+    137: "MPLS-IN-IP MPLS",
+}
+_PROTOCOLS = {word: str(at) for at, words in _PROTOCOL_WORDS.items() for word in words.split()}
 
 
 def _parse(column: str, decimal_comma: bool) -> pl.Expr:

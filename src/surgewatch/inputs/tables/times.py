@@ -17,16 +17,34 @@ _MONTHS = {name.lower(): str(month) for month, name in enumerate(calendar.month_
 _MICROSECONDS = 1_000_000
 _YEAR_1972 = 2 * 365 * 86_400 * _MICROSECONDS
 _MIN_READABLE_SHARE = 0.9
+_MOST_DATES = 100_000
 
 
 class UnclearTimesError(Exception):
     """The times cannot order the rows; the message says why."""
 
 
-def read_times(texts: pl.Series, notes: TableNotes, time_format: str | None = None) -> pl.Series:
+def read_times(
+    texts: pl.Series,
+    notes: TableNotes,
+    time_format: str | None = None,
+    dates: pl.DataFrame | None = None,
+) -> pl.Series:
+    """For a part of a table, `dates` are those of the whole, which tell day from month."""
     reader = TimeReader(notes, time_format)
     reader.add(texts)
-    return reader.times()
+    return reader.times(dates)
+
+
+def dates_in(texts: pl.Series, earlier: pl.DataFrame | None) -> pl.DataFrame:
+    """Each date once, with the ways in which its times are written."""
+    return _distinct_dates(_parts_of(texts.unique().str.strip_chars()), earlier).head(_MOST_DATES)
+
+
+def names_zone(texts: pl.Series) -> bool:
+    """Whether the times are seconds since 1970, or say their own zone."""
+    zoned = texts.drop_nulls().head(100).str.contains(r"(?i)^[\d.,e+ ]+$|:.*(z|utc|[-+][\d:]+)\s*$")
+    return zoned.sum() > len(zoned) / 2
 
 
 class TimeReader:
@@ -52,11 +70,11 @@ class TimeReader:
         if self._unreadable is None and len(unreadable):
             self._unreadable = unreadable[0]
 
-    def times(self) -> pl.Series:
+    def times(self, dates: pl.DataFrame | None = None) -> pl.Series:
         """Microseconds since 1970. A row with a corrupt time takes that of the row before it."""
         parts, name = pl.concat(self._batches), self._notes.name
         self._batches.clear()
-        times = parts["clock"] if self._format else _by_content(parts)
+        times = parts["clock"] if self._format else _by_content(parts, dates)
         if times.count() < _MIN_READABLE_SHARE * len(times):
             example = self._first if self._unreadable is None else self._unreadable
             if self._format:
@@ -106,7 +124,12 @@ def _parts_of(texts: pl.Series) -> pl.DataFrame:
     )
 
 
-def _by_content(parts: pl.DataFrame) -> pl.Series:
+def _distinct_dates(parts: pl.DataFrame, others: pl.DataFrame | None) -> pl.DataFrame:
+    dates = parts.lazy().drop("clock", "number").unique().collect(engine="streaming")
+    return dates if others is None else pl.concat([others, dates]).unique(maintain_order=True)
+
+
+def _by_content(parts: pl.DataFrame, other_dates: pl.DataFrame | None) -> pl.Series:
     if parts["number"].count() > parts.height / 2:
         return _from_epoch(parts["number"])
     # Tables hold few dates, so each is read once.
@@ -114,7 +137,7 @@ def _by_content(parts: pl.DataFrame) -> pl.Series:
         pl.col(name).cast(pl.Int64) * 10_000**place
         for place, name in enumerate(("first", "second", "third"))
     )
-    dates = parts.lazy().drop("clock", "number").unique().collect(engine="streaming")
+    dates = _distinct_dates(parts, other_dates)
     date = pl.format("{}-{}-{}", *_date_fields(dates)).str.to_date("%Y-%m-%d", strict=False)
     days = dict(dates.select(written, date.cast(pl.Int64).alias("day")).iter_rows())
     midnight = written.replace_strict(days, return_dtype=pl.Int64) * 86_400 * _MICROSECONDS

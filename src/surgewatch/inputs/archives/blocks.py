@@ -1,0 +1,97 @@
+"""The blocks of an nfcapd file, unpacked. Layout 1 is that of nfdump 1.6, and layout 2 of 1.7."""
+
+import bz2
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+import zstandard
+
+from surgewatch.core.errors import InputError
+from surgewatch.core.jit import Bytes
+from surgewatch.inputs.archives.lz import PADDING, unpack_lz4, unpack_lzo
+from surgewatch.inputs.sources import Source
+
+MOST_BLOCK_BYTES = 5 << 20
+"""nfdump's own limit."""
+
+_VERSION = struct.Struct("<2xH")
+_HEADER_1 = struct.Struct("<II264x")  # flags and blocks, then a name and the totals
+_HEADER_2 = struct.Struct("<12xBB18xI")  # compression, encryption and blocks
+_BLOCK = struct.Struct("<4xIHH")  # size, type and flags
+_PLAIN, _LZO, _BZ2, _LZ4, _ZSTD = range(5)
+_COMPRESSION_FLAGS = {0x1: _LZO, 0x8: _BZ2, 0x10: _LZ4}
+_BLOCK_OF_1_5 = 1
+_BLOCKS_OF_RECORDS = 2, 3
+_LAST_BLOCK_TYPE = 4
+_BLOCK_IS_PLAIN = 1
+_CONVERT = "convert it with the nfdump that wrote it: nfdump -r FILE -o json > flows.json"
+
+
+def blocks_of(source: Source) -> Iterator[Bytes]:
+    """Each is valid until the next is taken. The source is marked as cut if some are missing."""
+    version, compression, expected = _header(source)
+    plain, number = np.empty(MOST_BLOCK_BYTES, np.uint8), 0
+    # The header's count is 0 while nfcapd is still writing, so the end of the file decides.
+    while header := source.read(_BLOCK.size):
+        if len(header) < _BLOCK.size:
+            source.cut = True
+            return
+        size, kind, flags = _BLOCK.unpack(header)
+        number += 1
+        damage = InputError(f"{source.name}: block {number} of the nfcapd file is damaged")
+        if size > MOST_BLOCK_BYTES or not 0 < kind <= _LAST_BLOCK_TYPE:
+            raise damage
+        if kind == _BLOCK_OF_1_5:
+            raise InputError(f"{source.name}: this is a file of nfdump 1.5; {_CONVERT}")
+        packed = source.read(size)
+        is_plain = compression == _PLAIN or (version == 2 and flags & _BLOCK_IS_PLAIN)
+        source.cut |= len(packed) < size
+        if kind not in _BLOCKS_OF_RECORDS or not size:
+            continue
+        if is_plain:
+            yield np.frombuffer(packed, np.uint8)
+        elif len(packed) == size:
+            if (block := _unpacked(packed, compression, plain)) is None:
+                raise damage
+            yield block
+    source.cut |= number < expected
+
+
+def _header(source: Source) -> tuple[int, int, int]:
+    """The layout, the compression and the number of blocks."""
+
+    def fields(form: struct.Struct) -> tuple[int, ...]:
+        if len(data := source.read(form.size)) < form.size:
+            raise InputError(f"{source.name}: the nfcapd file ends within its header")
+        return form.unpack(data)
+
+    (version,) = fields(_VERSION)
+    if version == 1:
+        flags, blocks = fields(_HEADER_1)
+        named = (each for flag, each in _COMPRESSION_FLAGS.items() if flags & flag)
+        return version, next(named, _PLAIN), blocks
+    if version != 2:
+        raise InputError(f"{source.name}: nfcapd layout {version} is not read; {_CONVERT}")
+    compression, encryption, blocks = fields(_HEADER_2)
+    if encryption or compression > _ZSTD:
+        raise InputError(f"{source.name}: it is encrypted, or packed in an unknown way; {_CONVERT}")
+    return version, compression, blocks
+
+
+def _unpacked(packed: bytearray, compression: int, plain: Bytes) -> Bytes | None:
+    if compression in (_LZO, _LZ4):
+        unpack = unpack_lzo if compression == _LZO else unpack_lz4
+        size = unpack(np.frombuffer(packed + bytes(PADDING), np.uint8), plain)
+        return plain[:size] if size >= 0 else None
+    try:
+        if compression == _BZ2:
+            stream = bz2.BZ2Decompressor()
+            data = stream.decompress(packed, MOST_BLOCK_BYTES)
+            return np.frombuffer(bytearray(data), np.uint8) if stream.eof else None
+        if zstandard.frame_content_size(packed) > MOST_BLOCK_BYTES:
+            return None
+        data = zstandard.decompress(packed, MOST_BLOCK_BYTES)
+    except (OSError, zstandard.ZstdError):
+        return None
+    return np.frombuffer(bytearray(data), np.uint8)
