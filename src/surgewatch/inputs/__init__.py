@@ -3,4 +3,7 @@
 Whatever feeds the detector is an `Input`. `formats` picks the one for some files by their content,
 and `merging` interleaves files that overlap in time. `sources` gives the unpacked bytes of one
 file, and `summary` counts what was read.
+
+A router's record is first an `observation`, and `once` makes flows of those. It looks each up in
+`flow_memory`, undoes `running_counters`, drops `duplicates`, and notices the `overlap` of samplers.
 """

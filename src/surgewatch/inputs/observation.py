@@ -7,10 +7,11 @@ from surgewatch.core.jit import Record, Records, record
 
 OBSERVATION = record(
     flow=FLOW,
-    exporter=np.uint32,  # any number that differs between the routers of one input
+    exporter=np.uint32,  # differs between routers; `CountOnce.number_of` gives one
     ingress_interface=np.uint32,  # 0 if unknown
     egress_interface=np.uint32,
     direction=np.uint8,
+    is_total=np.bool_,  # its counters include those of the flow's earlier records
 )
 Observation = Record
 Observations = Records
@@ -19,3 +20,7 @@ Observations = Records
 UNKNOWN_DIRECTION = 0
 INGRESS = 1
 EGRESS = 2
+
+# Values of element 233, firewallEvent. A Cisco ASA's updates are deltas and its teardown a total.
+FLOW_DELETED = 2
+FLOW_DENIED = 3

@@ -1,0 +1,72 @@
+"""Routers that sample the same traffic.
+
+Two samplers seldom catch the same short flow, so their records cannot be matched. A long flow is
+caught by both if it passes both, and so tells whether they share a path or split the traffic.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from surgewatch.core.flow import Flow
+from surgewatch.core.hashing import mix
+from surgewatch.core.jit import Record, Records, helper, record, signed
+
+_DESTINATION = record(hash=np.uint64, heard_ns=np.int64, router=np.int64, other=np.int64)
+# Counts of sampled records toward destinations that both routers report.
+_PAIR = record(routers=np.int64, short=np.int64, long=np.int64, matched=np.int64)
+_DESTINATIONS = 1 << 14
+_PAIRS = 1 << 10
+_SHARED_NS = 120_000_000_000
+_LONG_FLOW_SAMPLES = 5
+_LEAST_SHORT = 500
+_LEAST_TELLING = 10
+
+
+class Overlaps(NamedTuple):
+    destinations: Records
+    pairs: Records
+
+
+def new_overlaps() -> Overlaps:
+    return Overlaps(np.zeros(_DESTINATIONS, _DESTINATION), np.zeros(_PAIRS, _PAIR))
+
+
+@helper
+def note_sample(
+    overlaps: Overlaps, flow: Flow, destination: np.uint64, router: int, matched: int, is_long: bool
+) -> None:
+    """Routers are 16-bit numbers. `matched` is the one that had counted the record, or -1."""
+    entry = overlaps.destinations[signed(destination & np.uint64(_DESTINATIONS - 1))]
+    if entry.hash != destination or abs(flow.arrival_ns - entry.heard_ns) > _SHARED_NS:
+        entry.hash, entry.router, entry.other = destination, router, router
+        entry.heard_ns = flow.arrival_ns
+    if entry.router != router:
+        entry.router, entry.other, entry.heard_ns = router, entry.router, flow.arrival_ns
+    if matched >= 0 and matched != router:
+        _pair(overlaps, router, matched).matched += 1
+    elif entry.other != router:
+        pair = _pair(overlaps, router, entry.other)
+        if is_long or flow.packets >= _LONG_FLOW_SAMPLES:
+            pair.long += 1
+        else:
+            pair.short += 1
+
+
+@helper
+def _pair(overlaps: Overlaps, one: int, other: int) -> Record:
+    routers = min(one, other) << 16 | max(one, other)
+    pair = overlaps.pairs[signed(mix(np.uint64(routers)) & np.uint64(_PAIRS - 1))]
+    if pair.routers != routers:
+        pair.routers, pair.short, pair.long, pair.matched = routers, 0, 0, 0
+    return pair
+
+
+def overlapping(overlaps: Overlaps) -> Iterator[tuple[int, int, bool]]:
+    """Two routers whose records may count twice, and whether they are known to share flows."""
+    pairs = overlaps.pairs[overlaps.pairs["short"] >= _LEAST_SHORT]
+    for routers, _, long, matched in pairs.tolist():
+        is_known = matched >= max(_LEAST_TELLING, long / _LEAST_TELLING)
+        if is_known or long < _LEAST_TELLING:
+            yield routers >> 16, routers & 0xFFFF, is_known

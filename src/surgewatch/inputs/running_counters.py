@@ -1,0 +1,47 @@
+"""Records that go back to their flow's first packet, cut down to what is new in them.
+
+Juniper MX and Cisco ASA repeat the first start beside delta counters. Other exporters repeat the
+start and send totals (elements 85 and 86).
+"""
+
+from surgewatch.core.flow import Flow
+from surgewatch.core.jit import helper
+from surgewatch.inputs.flow_memory import Entry, since
+
+CLOCK_TOLERANCE_MS = 2000
+"""Export headers have whole seconds, so times that were moved to our clock can be this far off."""
+_ROUNDING = 1e-5  # of sums in 32-bit floats
+
+
+@helper
+def continues(entry: Entry, start_ms: int) -> bool:
+    """Whether a record starts where the last one started, rather than where that ended."""
+    lasted_ms = abs(since(entry.end_ms, entry.start_ms))
+    latest_ms = min(CLOCK_TOLERANCE_MS, lasted_ms // 2 + 1)
+    return -CLOCK_TOLERANCE_MS <= since(start_ms, entry.start_ms) <= latest_ms
+
+
+@helper
+def keep_news(flow: Flow, is_total: bool, entry: Entry, end_ms: int) -> bool:
+    """Of a record that continues the entry's flow. False if nothing in it is new."""
+    new_ms = since(end_ms, entry.end_ms)
+    is_same = flow.packets == entry.packets and flow.ip_bytes == entry.ip_bytes
+    if is_same and not new_ms and flow.seconds:
+        return False
+    if is_total:
+        packets, size = flow.packets - entry.packets, flow.ip_bytes - entry.ip_bytes
+        grown = size / flow.ip_bytes if flow.ip_bytes else packets / flow.packets
+        if grown > _ROUNDING:
+            flow.packets, flow.ip_bytes = max(packets, 1), size
+            flow.payload_bytes *= grown
+        elif grown > -_ROUNDING or new_ms <= 0:  # otherwise the counter has begun again
+            return False
+        else:
+            entry.packets = entry.ip_bytes = 0
+    entry.packets += flow.packets
+    entry.ip_bytes += flow.ip_bytes
+    if new_ms >= 0:
+        # Its first packet came one gap after the last record's end.
+        flow.seconds = min(flow.seconds, new_ms / 1000 * (flow.packets - 1) / flow.packets)
+        entry.end_ms = end_ms
+    return True
