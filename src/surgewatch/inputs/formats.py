@@ -6,13 +6,13 @@ from typing import Literal
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import display_name, find_files
 from surgewatch.core.units import check_sampling_rate
+from surgewatch.inputs.archives.recognition import HEAD_BYTES, conversion_advice, reader_of
 from surgewatch.inputs.base import Input, ReadOptions
 from surgewatch.inputs.pcap.capture import is_capture
 from surgewatch.inputs.pcap.flows import CaptureInput
 from surgewatch.inputs.sources import first_bytes
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.zones import zone_named
-from surgewatch.inputs.archives.recognition import HEAD_BYTES, conversion_advice, reader_of
 
 InputKind = Literal["captures", "exports", "archives", "cic tables"]
 

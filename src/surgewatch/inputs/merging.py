@@ -72,7 +72,9 @@ class _Reader:
         return taken, keys[:count]
 
 
-def interleaved(files: Iterable[TimedFile], time_field: str, notes: Remarks | None) -> Iterator[Records]:
+def interleaved(
+    files: Iterable[TimedFile], time_field: str, notes: Remarks | None
+) -> Iterator[Records]:
     """A file is opened when its time has come, and holds one batch."""
     waiting = deque(sorted(files, key=lambda file: file.first_ns))
     readers: list[_Reader] = []

@@ -34,7 +34,13 @@ _PACKINGS: dict[bytes, tuple[Callable[[], Any], int]] = {
 }
 # A few bytes of these can unpack to many megabytes, so they are asked for a step at a time.
 _STEPWISE = (lzma.LZMADecompressor, bz2.BZ2Decompressor)
-_DAMAGED: tuple[Any, ...] = (isal_zlib.error, zstandard.ZstdError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+_DAMAGED: tuple[Any, ...] = (
+    isal_zlib.error,
+    zstandard.ZstdError,
+    lzma.LZMAError,
+    zlib.error,
+    zipfile.BadZipFile,
+)
 
 
 class _Frames(io.RawIOBase):

@@ -72,7 +72,9 @@ def read_argus(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
             reverse_flags=tcp_flags(state.str.extract("_(.*)")),
             icmp_type=_icmp_type(),
             record_flags=FROM_INITIATOR * is_known,
-            source_port=pl.when(pl.col("protocol").is_in(_WITH_PORTS)).then("source_port").otherwise(0),
+            source_port=pl.when(pl.col("protocol").is_in(_WITH_PORTS))
+            .then("source_port")
+            .otherwise(0),
             destination_port=pl.col("destination_port") * pl.col("protocol").is_in(_WITH_PORTS),
         )
         yield observations_of(maker.rows(frame), notes)
@@ -89,7 +91,9 @@ def _with_counters(frame: pl.DataFrame, notes: ArchiveNotes) -> pl.DataFrame:
     if frame.select((packets.is_null() & (size > 0) & (reverse_size > 0)).any()).item():
         notes.say_once("Without the column SrcPkts, each direction's packets are estimated.")
     # Half each, as far as the bytes allow.
-    least = pl.max_horizontal(-(-size // _LONGEST_FRAME), all_packets - reverse_size // _SHORTEST_FRAME)
+    least = pl.max_horizontal(
+        -(-size // _LONGEST_FRAME), all_packets - reverse_size // _SHORTEST_FRAME
+    )
     most = pl.min_horizontal(size // _SHORTEST_FRAME, all_packets + -reverse_size // _LONGEST_FRAME)
     half = (all_packets + 1) // 2
     share = pl.when(least <= most).then(half.clip(least, most)).otherwise(half)

@@ -87,14 +87,15 @@ class _Definitions(NamedTuple):
 
     maps: Bytes
     """A 1 if it is defined, and then its extensions up to a 0."""
-    routers: NDArray[np.uint32]
+    routers: NDArray[np.uint64]
+    """The two halves of each one's address."""
     rates: NDArray[np.uint32]
 
 
 def read_nfcapd(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     known = _Definitions(
         np.zeros((_IDS, _MOST_EXTENSIONS + 2), np.uint8),
-        np.zeros(_IDS, np.uint32),
+        np.zeros((_IDS, 2), np.uint64),
         np.zeros(_IDS, np.uint32),
     )
     for block in blocks_of(source):
@@ -126,7 +127,9 @@ def _read_block(data: Bytes, at: int, known: _Definitions, rows: Rows) -> tuple[
             else:
                 is_whole = _read_old_flow(data, at, at + size, known.maps, row)
             if is_whole and row.source_low | row.destination_low | row.destination_high:
-                row.router = row.router or known.routers[row.exporter]
+                if not row.router_low:
+                    row.router_high = known.routers[row.exporter, 0]
+                    row.router_low = known.routers[row.exporter, 1]
                 if row.protocol in (ICMP, ICMPV6):
                     row.icmp_type = row.destination_port >> 8
                 filled += 1
@@ -150,7 +153,8 @@ def _read_definition(data: Bytes, at: int, size: int, known: _Definitions) -> No
         for index in range(min(count, _MOST_EXTENSIONS)):
             listed[index + 1] = min(_u16(data, at + 8 + 2 * index), 255)
     elif kind == _EXPORTER and size >= 28:
-        known.routers[_u16(data, at + 26)] = _router(data, at + 8, 16)
+        is_ipv6, router = _u64(data, at + 8) != 0, known.routers[_u16(data, at + 26)]
+        router[0], router[1] = _address(data, at + (8 if is_ipv6 else 16), is_ipv6)
     elif kind == _OLD_SAMPLER and size >= 16:
         known.rates[_u16(data, at + 14)] = _u32(data, at + 8)
     elif kind == _SAMPLER and size >= 24:
@@ -198,7 +202,7 @@ def _read_element(data: Bytes, at: int, kind: int, row: Row) -> None:
         row.reverse_packets = _count(data, at + 8, True)
         row.reverse_bytes = _count(data, at + 16, True)
     elif kind in (_ROUTER_V4, _ROUTER_V6):
-        row.router = _router(data, at, _ELEMENT_SIZES[kind])
+        row.router_high, row.router_low = _address(data, at, kind == _ROUTER_V6)
     elif kind == _FIREWALL:
         _set_event(data, at, row)
     elif kind in (_NAT_V4, _NAT_V6):
@@ -250,7 +254,7 @@ def _read_extension(data: Bytes, at: int, kind: int, row: Row) -> None:
     elif kind in _OLD_OUT_BYTES:
         row.reverse_bytes = _count(data, at, size == 8)
     elif kind in _OLD_ROUTER:
-        row.router = _router(data, at, size)
+        row.router_high, row.router_low = _address(data, at, size == 16)
     elif kind == _OLD_RECEIVED:
         row.received_ns = _time(data, at)
     elif kind == _OLD_FIREWALL:
@@ -294,15 +298,6 @@ def _address(data: Bytes, at: int, is_ipv6: bool) -> tuple[np.uint64, np.uint64]
     if is_ipv6:
         return _u64(data, at), _u64(data, at + 8)
     return np.uint64(0), np.uint64(IPV4_MAPPED | _u32(data, at))
-
-
-@helper
-def _router(data: Bytes, at: int, size: int) -> int:
-    """An IPv4 address gives the same number whether it stands alone or among zeros."""
-    folded = 0
-    for word_at in range(at, at + size, 4):
-        folded ^= _u32(data, word_at)
-    return folded
 
 
 @helper

@@ -4,10 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core.flow import FROM_INITIATOR
+from surgewatch.core.packet import IPV4_MAPPED, SYN
 from surgewatch.core.units import MAX_SAMPLING_RATE, NANOSECONDS
 from surgewatch.inputs.archives.notes import ArchiveNotes
-from surgewatch.inputs.archives.records import SAMPLED, UNSAMPLED, Rows, observations_of
-from surgewatch.inputs.observation import Observations
+from surgewatch.inputs.archives.records import (
+    SAMPLED,
+    UNSAMPLED,
+    Rows,
+    by_exporter,
+    observations_of,
+)
+from surgewatch.inputs.observation import FLOW_DENIED, Observations
 
 # With so many records and mean packet sizes, what their counters have in common is no accident.
 _MANY_RECORDS = 20
@@ -26,6 +33,8 @@ def nfdump_observations(
         _mend_times(rows, notes)
         _settle_out_counters(rows)
         _set_scales(rows, notes, announced_rates)
+        _take_public_addresses(rows)
+        _count_attempts(rows)
         rows["record_flags"][rows["firewall_event"] > 0] |= FROM_INITIATOR
     return observations_of(rows, notes)
 
@@ -44,11 +53,21 @@ def _mend_times(rows: Rows, notes: ArchiveNotes) -> None:
         notes.kept["a time far ahead, at the time that they came"] += int(is_wrong.sum())
 
 
-def _by_exporter(rows: Rows) -> list[NDArray[np.intp]]:
-    """The places of each one's records. Those that it sampled stand apart from the others."""
-    keys = rows["router"].astype(np.int64) << 24 ^ rows["exporter"] << 2 ^ rows["sampling"]
-    order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+def _take_public_addresses(rows: Rows) -> None:
+    """A NAT router exports the inside address on the way out, and the public one on the way in."""
+    is_ipv6 = rows["source_high"] != 0
+    is_given = (rows["nat_source_high"] != 0) | (rows["nat_source_low"] > IPV4_MAPPED)
+    is_translated = is_given & (is_ipv6 == (rows["nat_source_high"] != 0))
+    for half in ("source_high", "source_low"):
+        np.copyto(rows[half], rows[f"nat_{half}"], where=is_translated)
+    np.copyto(rows["source_port"], rows["nat_source_port"], where=rows["nat_source_port"] > 0)
+
+
+def _count_attempts(rows: Rows) -> None:
+    """A firewall's record of a flow that it denied has no counters, but stands for one packet."""
+    is_denied = (rows["firewall_event"] == FLOW_DENIED) & (rows["packets"] | rows["bytes"] == 0)
+    rows["packets"][is_denied], rows["bytes"][is_denied] = 1, 60
+    rows["flags"][is_denied & (rows["flags"] == 0)] = SYN
 
 
 def _is_varied(packets: NDArray[np.int64], sizes: NDArray[np.int64]) -> bool:
@@ -62,7 +81,7 @@ def _settle_out_counters(rows: Rows) -> None:
     """They count the answers, except where a router counts the same packets again as they leave."""
     if not rows["reverse_bytes"].any():
         return
-    for places in _by_exporter(rows):
+    for places in by_exporter(rows):
         places = places[rows["reverse_bytes"][places] > 0]
         packets, sizes = rows["reverse_packets"][places], rows["reverse_bytes"][places]
         in_sizes = rows["bytes"][places]
@@ -81,7 +100,7 @@ def _set_scales(rows: Rows, notes: ArchiveNotes, announced: NDArray[np.uint32] |
     if rows["reverse_bytes"].any():
         factors = np.gcd(factors, np.gcd(rows["reverse_packets"], rows["reverse_bytes"]))
     unclear = []
-    for places in _by_exporter(rows):
+    for places in by_exporter(rows):
         factor, said = int(np.gcd.reduce(factors[places])), rows["sampling"][places[0]]
         rate = 0 if announced is None else int(announced[places[0]])
         if not 1 < factor <= MAX_SAMPLING_RATE:

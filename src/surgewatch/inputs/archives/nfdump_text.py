@@ -72,7 +72,6 @@ def read_nfdump_text(source: Source, notes: ArchiveNotes) -> Iterator[Observatio
             end=_time("end"),
             flags=_flags(),
             icmp_type=_icmp_type(),
-            router=pl.col("router").hash() % (1 << 32) * pl.col("router").is_not_null(),
             direction=pl.col("direction").replace_strict(_DIRECTIONS, default=0),
             sampling=pl.col("sampling").replace_strict({"0": UNSAMPLED, "1": SAMPLED}, default=0),
         )

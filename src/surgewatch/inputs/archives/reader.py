@@ -2,7 +2,6 @@
 
 import io
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -27,6 +26,7 @@ from surgewatch.inputs.archives.recognition import (
 from surgewatch.inputs.base import ReadOptions
 from surgewatch.inputs.merging import TimedFile, interleaved
 from surgewatch.inputs.observation import Observations
+from surgewatch.inputs.once import CountOnce
 from surgewatch.inputs.sorting import rebatched, sorted_by_time
 from surgewatch.inputs.sources import Source, first_bytes, open_source
 from surgewatch.inputs.summary import InputSummary
@@ -35,12 +35,13 @@ _TIME = "flow.arrival_ns"
 _BATCH = 1 << 15
 _DISORDER_NS = 300 * NANOSECONDS
 """How long before those at a file's head its other records may end."""
-_DATE_AND_TIME = re.compile(r"\d{4}[\d/_:.T-]*")
+_DATE_AND_TIME = re.compile(r"(\d{4}|\d\d:)[\d/_:.T-]*")
 
 
 class ArchiveInput:
     def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
-        self._summary, self.notes = summary, ArchiveNotes(options)
+        self._summary, self._once = summary, CountOnce()
+        self.notes = ArchiveNotes(options, self._once.number_of)
         self._readers: dict[Path, Reader] = {}
         passed_over, seen = [], set()
         for path, is_named in find_files(given):
@@ -63,8 +64,9 @@ class ArchiveInput:
         self._cut: list[str] = []
 
     def batches(self) -> Iterator[Flows]:
-        for observations in self.observations():
-            yield np.ascontiguousarray(observations["flow"])
+        yield from map(self._once.flows, self.observations())
+        for text in self._once.remarks():
+            self._summary.remark(text)
 
     def observations(self) -> Iterator[Observations]:
         """Every record, also where two routers have seen the same packets."""
@@ -87,19 +89,19 @@ class ArchiveInput:
             source.unread = head = bytes(source.read(HEAD_BYTES))
             if not head.startswith(NFCAPD_MAGIC):  # its blocks are unpacked whole
                 source = Source(path, io.BytesIO(head))
-            for observations in self._readers[path](source, ArchiveNotes(self.notes.options)):
+            unheard = ArchiveNotes(self.notes.options, lambda _: 0)
+            for observations in self._readers[path](source, unheard):
                 if len(flows := observations["flow"]):
                     starts = np.sort(flows["end_ns"] - flows["seconds"] * NANOSECONDS)
                     return int(starts[len(starts) // 4]) - _DISORDER_NS  # the first may be wrong
         return 0
 
     def _read(self, path: Path) -> Iterator[Observations]:
-        # Each collector numbers its exporters from 1. Its files differ only by their dates.
-        series = zlib.crc32(_DATE_AND_TIME.sub("", display_name(path)).encode())
+        """The sorting takes a whole file at once, so only one is being read at any time."""
+        self.notes.series = _DATE_AND_TIME.sub("*", display_name(path))
         skipped_before, is_empty = Counter(self.notes.skipped), True
         with open_source(path) as source:
             for observations in self._readers[path](source, self.notes):
-                observations["exporter"] ^= np.uint32(series)
                 is_empty &= not len(observations)
                 yield observations
                 self._progress.reached(path, source.position)

@@ -1,16 +1,19 @@
 """The row that archives are read into, and its two directions as flow records."""
 
 import numpy as np
+from numpy.typing import NDArray
 
+from surgewatch.core.addresses import prefix_of
 from surgewatch.core.aggregates import infer
 from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER, Flow
 from surgewatch.core.jit import Record, Records, helper, kernel, record
-from surgewatch.core.packet import ICMP, IPV4_MAPPED, IPV6
+from surgewatch.core.packet import ICMP, IPV6
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.inputs.archives.notes import NO_COUNTERS, ArchiveNotes
 from surgewatch.inputs.netflow.records import is_possible
 from surgewatch.inputs.observation import (
     EGRESS,
+    FLOW_DELETED,
     INGRESS,
     OBSERVATION,
     UNKNOWN_DIRECTION,
@@ -31,12 +34,13 @@ ARCHIVED = record(
     nat_source_low=np.uint64,
     nat_destination_high=np.uint64,
     nat_destination_low=np.uint64,
+    router_high=np.uint64,
+    router_low=np.uint64,
     packets=np.int64,
     bytes=np.int64,
     reverse_packets=np.int64,
     reverse_bytes=np.int64,
     scale=np.float32,  # the sampling rate that the counters have been multiplied by
-    router=np.uint32,  # a hash of its address
     exporter=np.uint32,  # nfdump's number for one of a router's exporting processes
     ingress_interface=np.uint32,
     egress_interface=np.uint32,
@@ -66,10 +70,22 @@ _ECHO_REPLY_V6 = 129
 
 def observations_of(rows: Rows, notes: ArchiveNotes) -> Observations:
     """One for each direction that has counters."""
+    for places in by_exporter(rows):
+        first = rows[places[0]]
+        router = prefix_of(first["router_high"], first["router_low"]).network_address
+        rows["exporter"][places] = notes.exporter_number(router, int(first["exporter"]))
     observations = np.zeros(2 * len(rows), OBSERVATION)
     filled, empty, impossible = _split(rows, observations, notes.options.sampling_rate)
     notes.skipped.update({NO_COUNTERS: empty, "impossible counters": impossible})
     return observations[:filled]
+
+
+def by_exporter(rows: Rows) -> list[NDArray[np.intp]]:
+    """The places of each one's rows. Those that it sampled stand apart from the others."""
+    routers = rows["router_high"] * np.uint64(31) + rows["router_low"]
+    keys = routers * np.uint64(0x9E3779B97F4A7C15) + (rows["exporter"] << 2 | rows["sampling"])
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(rows) else []
 
 
 @kernel
@@ -107,7 +123,8 @@ def _set_place(observation: Observation, row: Row, is_reverse: bool) -> None:
         if direction != UNKNOWN_DIRECTION:
             direction = EGRESS if direction == INGRESS else INGRESS
     observation.ingress_interface, observation.egress_interface = interfaces
-    observation.exporter, observation.direction = row.router or row.exporter, direction
+    observation.exporter, observation.direction = row.exporter, direction
+    observation.is_total = row.firewall_event == FLOW_DELETED
 
 
 @helper

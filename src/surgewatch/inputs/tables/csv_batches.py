@@ -35,7 +35,9 @@ def csv_batches(
         yield parser.parse(chunk)
 
 
-def whole_rows(source: Source, start: bytes, header: CsvHeader, has_quotes: bool = True) -> Iterator[bytes]:
+def whole_rows(
+    source: Source, start: bytes, header: CsvHeader, has_quotes: bool = True
+) -> Iterator[bytes]:
     for chunk in _chunks(source, start, header.line_end, has_quotes):
         yield chunk.replace(b"\r\r\n", b"\n") if header.has_doubled_returns else chunk
 

@@ -14,7 +14,10 @@ from surgewatch.core import columns
 from surgewatch.core.errors import InputError
 from surgewatch.core.flow import FLOW, IS_AGGREGATE, Flows
 from surgewatch.core.packet import ACK, FIN, ICMP, IPV6, PSH, RST, SYN, TCP
+from surgewatch.core.units import LATEST_SECOND
 from surgewatch.inputs.base import ReadOptions
+from surgewatch.inputs.merging import joined
+from surgewatch.inputs.sorting import append_to, rebatched, scratch_file, sorted_by_time
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.tables.addresses import packed, set_address
 from surgewatch.inputs.tables.header import NotATableError
@@ -22,9 +25,6 @@ from surgewatch.inputs.tables.reader import Table, Tables
 from surgewatch.inputs.tables.text_numbers import protocol_number
 from surgewatch.inputs.tables.times import UnclearTimesError, dates_in, names_zone, read_times
 from surgewatch.inputs.zones import LocalTimes, assumed_zone_remark
-from surgewatch.inputs.merging import joined
-from surgewatch.core.units import LATEST_SECOND
-from surgewatch.inputs.sorting import append_to, rebatched, scratch_file, sorted_by_time
 
 _PACKETS = "Total Fwd Packets", "Total Backward Packets"
 _PAYLOADS = "Total Length of Fwd Packets", "Total Length of Bwd Packets"
