@@ -2,6 +2,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -102,3 +103,11 @@ def browse(program, tmp_path):
         return page, re.findall(r'<canvas id="(\w+)"[^>]* width=', page)
 
     return render
+
+
+@pytest.fixture
+def local_zone():
+    """Sets this machine's time zone."""
+    with pytest.MonkeyPatch.context() as patch:
+        yield lambda name: (patch.setenv("TZ", name), time.tzset())
+    time.tzset()

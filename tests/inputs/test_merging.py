@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import surgewatch
 from surgewatch.core.remarks import Remarks
-from surgewatch.inputs import merging
+from surgewatch.inputs import merging, sorting
+from surgewatch.inputs.archives import text
 from surgewatch.inputs.merging import TimedFile, interleaved
-from surgewatch.inputs.tables import nfdump, nfdump_text
 from tests.export_builders import capture_of, sflow
 from tests.live import reflected
 from tests.packet_builders import SERVER, START, pcap
@@ -73,8 +73,8 @@ def test_two_routers_exports_of_the_same_time_add_up(save):
 
 
 def test_two_routers_archives_that_outgrow_the_sorting_buffer_add_up(save, monkeypatch):
-    monkeypatch.setattr(nfdump, "_HELD_RECORDS", 500)
-    monkeypatch.setattr(nfdump_text, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(sorting, "RUN_RECORDS", 500)
+    monkeypatch.setattr(text, "CHUNK_BYTES", 20_000)
 
     def archive(router):
         times = np.datetime64(START, "s") + np.arange(0, 60_000, 10).astype("m8[ms]")

@@ -1,10 +1,12 @@
-"""Finding inputs, and writing outputs whole or not at all."""
+"""Finding inputs, scratch files, and writing outputs whole or not at all."""
 
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.progress import Progress
@@ -14,6 +16,7 @@ StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
 
 STDIN = Path("-")
+_SCRATCH_BYTES_IN_MEMORY = 1 << 19
 
 
 def as_paths(inputs: Paths) -> list[Path]:
@@ -100,6 +103,27 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise InputError(f"{path}: the folder {path.parent} does not exist")
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"{path}: the folder {path.parent} is not writable")
+
+
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """It has no name, so it is gone however the process ends."""
+    with tempfile.SpooledTemporaryFile(_SCRATCH_BYTES_IN_MEMORY, buffering=0) as scratch:
+        yield scratch
+
+
+def append_to(scratch: IO[bytes], data: memoryview) -> int:
+    """Returns where the data begins."""
+    at = scratch.seek(0, 2)
+    try:
+        while data:
+            data = data[scratch.write(data) :]
+    except OSError as error:
+        raise InputError(
+            f"{tempfile.gettempdir()}: no room for a scratch file ({error.strerror}); "
+            "set TMPDIR to a folder that has more"
+        ) from None
+    return at
 
 
 @contextmanager

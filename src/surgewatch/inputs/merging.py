@@ -2,8 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
-from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +26,9 @@ class TimedFile(NamedTuple):
 
 def times_of(records: Records, time_field: str) -> NDArray[np.int64]:
     """A nested field is named with dots, as in "flow.arrival_ns"."""
-    return reduce(getitem, time_field.split("."), records)
+    for name in time_field.split("."):
+        records = records[name]
+    return records
 
 
 def joined(parts: Sequence[Records]) -> Records:

@@ -1,21 +1,18 @@
 """Any number of records in the order of time, in bounded memory."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
-from surgewatch.core.errors import InputError
+from surgewatch.core.files import append_to, scratch_file
 from surgewatch.core.jit import Records
 from surgewatch.inputs.merging import TimedFile, interleaved, joined, times_of
 
 RUN_RECORDS = 1 << 18
 """So many are sorted at once."""
 _READ_RECORDS = 1 << 12
-_SCRATCH_BYTES_IN_MEMORY = 1 << 19
 
 
 def sorted_by_time(batches: Iterable[Records], time_field: str) -> Iterator[Records]:
@@ -29,7 +26,8 @@ def sorted_by_time(batches: Iterable[Records], time_field: str) -> Iterator[Reco
 
 def rebatched(batches: Iterable[Records], size: int) -> Iterator[Records]:
     """The same records in batches of this size, and a last one with the rest."""
-    waiting, room = [], size
+    waiting: list[Records] = []
+    room = size
     for batch in batches:
         while len(batch) >= room:
             full, batch = joined([*waiting, batch[:room]]), batch[room:]
@@ -39,27 +37,6 @@ def rebatched(batches: Iterable[Records], size: int) -> Iterator[Records]:
         room -= len(batch)
     if room < size:
         yield joined(waiting)
-
-
-@contextmanager
-def scratch_file() -> Iterator[IO[bytes]]:
-    """It has no name, so it is gone however the process ends."""
-    with tempfile.SpooledTemporaryFile(_SCRATCH_BYTES_IN_MEMORY, buffering=0) as scratch:
-        yield scratch
-
-
-def append_to(scratch: IO[bytes], data: memoryview) -> int:
-    """Returns where the data begins."""
-    at = scratch.seek(0, 2)
-    try:
-        while data:
-            data = data[scratch.write(data) :]
-    except OSError as error:
-        raise InputError(
-            f"{tempfile.gettempdir()}: no room for a scratch file ({error.strerror}); "
-            "set TMPDIR to a folder that has more"
-        ) from None
-    return at
 
 
 def _written(records: Records, time_field: str, scratch: IO[bytes]) -> TimedFile:

@@ -3,8 +3,6 @@
 import bz2
 import io
 import lzma
-import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -17,7 +15,7 @@ import zstandard
 from isal import isal_zlib
 
 from surgewatch.core.errors import InputError
-from surgewatch.core.files import STDIN, display_name
+from surgewatch.core.files import STDIN, append_to, display_name, scratch_file
 from surgewatch.core.zips import ZIP_MAGIC, ZipMember, open_entry, open_zip
 
 if TYPE_CHECKING:
@@ -164,7 +162,9 @@ def open_source(path: Path) -> Iterator[Source]:
     with ExitStack() as stack:
         source = Source(path, cast(io.BufferedIOBase, stack.enter_context(_opened(path))))
         if source.is_zip:
-            source = Source(path, cast(io.BufferedIOBase, _only_member(source, stack)))
+            source = Source(
+                path, cast(io.BufferedIOBase, stack.enter_context(_only_member(source)))
+            )
         yield source
 
 
@@ -179,12 +179,14 @@ def _opened(path: Path) -> IO[bytes]:
         raise InputError(f"{display_name(path)}: {error.strerror}") from error
 
 
-def _only_member(source: Source, stack: ExitStack) -> IO[bytes]:
+@contextmanager
+def _only_member(source: Source) -> Iterator[IO[bytes]]:
     """A zip file is read from its end, so one in a pipe or in another zip is copied first."""
-    scratch = stack.enter_context(tempfile.TemporaryFile())
-    shutil.copyfileobj(source, scratch)
-    archive, entries = open_zip(scratch, source.name)
-    stack.enter_context(archive)
-    if len(entries) > 1:
-        raise InputError(f"{source.name}: a zip of several files must be given as a file itself")
-    return stack.enter_context(open_entry(archive, entries[0], source.name))
+    with scratch_file() as scratch:
+        while block := source.read(1 << 20):
+            append_to(scratch, memoryview(block))
+        archive, entries = open_zip(scratch, source.name)
+        if len(entries) > 1:
+            raise InputError(f"{source.name}: give a zip of several files as a file of its own")
+        with archive, open_entry(archive, entries[0], source.name) as member:
+            yield member

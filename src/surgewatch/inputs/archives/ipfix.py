@@ -42,7 +42,7 @@ def _messages(source: Source) -> Iterator[Datagrams]:
             version, length, seconds = _HEADER.unpack_from(data, at)
             if version != 10 or length < _HEADER.size:
                 raise InputError(
-                    f"{source.name}: damaged at byte {consumed + at:,}: no IPFIX message starts here"
+                    f"{source.name}: damaged at byte {consumed + at:,}: no IPFIX header"
                 )
             if at + length > len(data):
                 break

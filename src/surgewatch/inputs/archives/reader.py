@@ -64,6 +64,9 @@ class ArchiveInput:
         self._cut: list[str] = []
 
     def batches(self) -> Iterator[Flows]:
+        if not any(reader.is_of_routers for reader in self._readers.values()):
+            yield from (each["flow"].copy() for each in self.observations())
+            return
         yield from map(self._once.flows, self.observations())
         for text in self._once.remarks():
             self._summary.remark(text)
@@ -90,7 +93,7 @@ class ArchiveInput:
             if not head.startswith(NFCAPD_MAGIC):  # its blocks are unpacked whole
                 source = Source(path, io.BytesIO(head))
             unheard = ArchiveNotes(self.notes.options, lambda _: 0)
-            for observations in self._readers[path](source, unheard):
+            for observations in self._readers[path].read(source, unheard):
                 if len(flows := observations["flow"]):
                     starts = np.sort(flows["end_ns"] - flows["seconds"] * NANOSECONDS)
                     return int(starts[len(starts) // 4]) - _DISORDER_NS  # the first may be wrong
@@ -101,7 +104,7 @@ class ArchiveInput:
         self.notes.series = _DATE_AND_TIME.sub("*", display_name(path))
         skipped_before, is_empty = Counter(self.notes.skipped), True
         with open_source(path) as source:
-            for observations in self._readers[path](source, self.notes):
+            for observations in self._readers[path].read(source, self.notes):
                 is_empty &= not len(observations)
                 yield observations
                 self._progress.reached(path, source.position)

@@ -4,12 +4,18 @@ import re
 import shlex
 import struct
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from surgewatch.inputs.archives.notes import ArchiveNotes
 from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.sources import Source
 
-Reader = Callable[[Source, ArchiveNotes], Iterator[Observations]]
+
+class Reader(NamedTuple):
+    read: Callable[[Source, ArchiveNotes], Iterator[Observations]]
+    is_of_routers: bool = True
+    """A sensor logs each packet once. Routers may not."""
+
 
 HEAD_BYTES = 1 << 16
 NFCAPD_MAGIC = b"\x0c\xa5"
@@ -20,7 +26,7 @@ _LAST_ERF_TYPE = 48
 
 # Each with the way to a format that is read.
 _NOT_READ = {
-    rb"\xde\xad\xbe\xef": "a SiLK file; convert it with: rwsilk2ipfix --ipfix-output=flows.ipfix {}",
+    rb"\xde\xad\xbe\xef": "a SiLK file; convert it with: rwsilk2ipfix {} > flows.ipfix",
     rb"\xcf\x10[\x01\x02]": "a flow-tools file; convert it with: ft2nfdump -r {} -w flows.nfcapd",
     rb".{8}(.{4})?\xe5(\x61\x7a|\x71\x2d|\x71\x50)\xcb": (
         "a binary Argus file; convert it with: ra -r {} -n -u -c , -Z b -s stime dur proto saddr "
@@ -41,18 +47,18 @@ def reader_of(head: bytes) -> Reader | None:
     if head.startswith(NFCAPD_MAGIC):
         from surgewatch.inputs.archives.nfcapd import read_nfcapd
 
-        return read_nfcapd
+        return Reader(read_nfcapd)
     if _is_ipfix(head):
         from surgewatch.inputs.archives.ipfix import read_ipfix
 
-        return read_ipfix
+        return Reader(read_ipfix)
     from surgewatch.inputs.archives import argus, nfdump_text, zeek
 
     if nfdump_text.is_nfdump_text(head):
-        return nfdump_text.read_nfdump_text
+        return Reader(nfdump_text.read_nfdump_text)
     if zeek.is_zeek(head):
-        return zeek.read_zeek
-    return argus.read_argus if argus.is_argus(head) else None
+        return Reader(zeek.read_zeek, is_of_routers=False)
+    return Reader(argus.read_argus, is_of_routers=False) if argus.is_argus(head) else None
 
 
 def conversion_advice(head: bytes, name: str) -> str | None:
@@ -72,7 +78,7 @@ def _is_ipfix(head: bytes) -> bool:
 
 def _is_erf(head: bytes) -> bool:
     """It has no magic. But its records follow each other, with known types and close times."""
-    at, times = 0, []
+    at, times = 0, list[int]()
     while at + _ERF.size <= len(head) and len(times) < 8:
         seconds, kind, high, low = _ERF.unpack_from(head, at)
         if not 0 < kind & 0x7F <= _LAST_ERF_TYPE or high << 8 | low < 16:

@@ -28,6 +28,10 @@ class TextFormat:
             keys = re.findall(r'"([^"]*)"\s*:', found[2].decode(errors="replace"))
             # A record leaves out what it does not know.
             return len(self._positions(keys).keys() & self.needed) >= len(self.needed) - 1
+        # Most other files are told without a search of each line.
+        words = set(re.findall(r"[\w.]+", head.decode(errors="replace").lower()))
+        if not self._is_header(list(words)):
+            return False
         try:
             return bool(find_csv_header(head, "", self._is_header))
         except NotATableError:

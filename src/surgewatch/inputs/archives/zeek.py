@@ -11,7 +11,7 @@ from surgewatch.core.packet import ACK, FIN, PSH, RST, SYN
 from surgewatch.inputs.archives.notes import ArchiveNotes
 from surgewatch.inputs.archives.records import observations_of
 from surgewatch.inputs.archives.text import TextFormat
-from surgewatch.inputs.archives.text_columns import RowMaker, counter, number, optional_counter
+from surgewatch.inputs.archives.text_columns import RowMaker, counter, number
 from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.sources import Source
 
@@ -33,7 +33,7 @@ _FORMAT = TextFormat(
         "reverse_packets": "resp_pkts",
         "reverse_bytes": "resp_ip_bytes",
     },
-    needed=("start", "source", "destination", "protocol", "packets", "bytes"),
+    needed=("start", "source", "destination", "protocol", "packets", "bytes", "reverse_packets"),
 )
 # The history has a letter for each kind of packet: a capital if the originator sent it.
 _FLAGS = {"S": SYN, "H": SYN | ACK, "A": ACK, "D": PSH | ACK, "F": FIN | ACK, "R": RST}
@@ -41,6 +41,7 @@ _FLAGS |= {"I": FIN | RST, "Q": SYN | FIN}
 _HISTORY_OF_STATE = {"S0": "S", "REJ": "Sr", "RSTOS0": "SR", "SH": "SF", "S1": "ShA"}
 _HISTORY_OF_STATE |= {"SF": "ShAFf", "S2": "ShAF", "S3": "ShAf", "RSTO": "ShAR", "RSTR": "ShAr"}
 _HISTORY_OF_STATE |= {"RSTRH": "hr", "SHR": "hf"}
+_EMPTY_PACKET_BYTES = 40
 
 is_zeek = _FORMAT.fits
 
@@ -54,8 +55,7 @@ def read_zeek(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     for text in _FORMAT.batches(source):
         frame = text.filter(pl.any_horizontal(pl.all() != "")).with_columns(
             *map(number, ("source_port", "destination_port")),
-            *map(counter, ("packets", "bytes")),
-            *map(optional_counter, ("reverse_packets", "reverse_bytes")),
+            *map(counter, ("packets", "bytes", "reverse_packets", "reverse_bytes")),
             end=pl.lit(None, pl.String),
             protocol=_protocol(),
             icmp_type=number("source_port") * (_word() == "icmp"),
@@ -63,7 +63,23 @@ def read_zeek(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
             reverse_flags=_flags(history, str.lower) | refusal,
             record_flags=FROM_INITIATOR * _has_begun(history),
         )
+        frame = _with_bad_checksums(frame, "", history.str.count_matches("C"), notes)
+        frame = _with_bad_checksums(frame, "reverse_", history.str.count_matches("c"), notes)
         yield observations_of(maker.rows(frame), notes)
+
+
+def _with_bad_checksums(
+    frame: pl.DataFrame, side: str, letters: pl.Expr, notes: ArchiveNotes
+) -> pl.DataFrame:
+    """Zeek does not count such packets, but adds a letter at the 1st, the 10th, the 100th."""
+    packets, size = pl.col(f"{side}packets"), pl.col(f"{side}bytes")
+    is_uncounted = (packets == 0) & (letters > 0)
+    least = (
+        pl.when(is_uncounted).then(pl.lit(10, pl.Int64) ** (letters.clip(1, 9) - 1)).otherwise(0)
+    )
+    reason = "only bad checksums one way, at the least number of packets that this means"
+    notes.kept[reason] += frame.select(is_uncounted.sum()).item()
+    return frame.with_columns(packets + least, size + _EMPTY_PACKET_BYTES * least)
 
 
 def _word() -> pl.Expr:

@@ -12,12 +12,13 @@ import polars as pl
 
 from surgewatch.core import columns
 from surgewatch.core.errors import InputError
+from surgewatch.core.files import append_to, scratch_file
 from surgewatch.core.flow import FLOW, IS_AGGREGATE, Flows
 from surgewatch.core.packet import ACK, FIN, ICMP, IPV6, PSH, RST, SYN, TCP
 from surgewatch.core.units import LATEST_SECOND
 from surgewatch.inputs.base import ReadOptions
 from surgewatch.inputs.merging import joined
-from surgewatch.inputs.sorting import append_to, rebatched, scratch_file, sorted_by_time
+from surgewatch.inputs.sorting import rebatched, sorted_by_time
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.tables.addresses import packed, set_address
 from surgewatch.inputs.tables.header import NotATableError

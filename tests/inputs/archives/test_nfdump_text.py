@@ -1,15 +1,13 @@
 import gzip
 import json
 import subprocess
-import time
 
 import numpy as np
 import pytest
 
 import surgewatch
-from surgewatch.inputs.base import ReadOptions
-from surgewatch.inputs.summary import InputSummary
-from surgewatch.inputs.tables.nfdump import NfdumpInput
+from tests.archive_builders import Row, nfdump_csv, nfdump_json, read, reflection, totals
+from tests.packet_builders import SERVER
 
 ATTACK = "captures/attack/snmp-amplification.pcapng"
 HEADER = "firstSeen,duration,proto,srcAddr,srcPort,dstAddr,dstPort,packets,bytes,flows\n"
@@ -17,7 +15,7 @@ ROW = "2027-01-02 10:00:00.250,1.500,17,192.0.2.1,123,2001:db8::7,4000,{},{},1\n
 
 
 def records_of(path):
-    return np.concatenate(list(NfdumpInput([path], ReadOptions(), InputSummary(1, None)).batches()))
+    return read(path, time_zone=None)[0]
 
 
 @pytest.mark.parametrize("form", ["csv", "json", "ndjson"])
@@ -41,6 +39,7 @@ def test_a_real_archive_gives_what_the_packets_give(data, program, tmp_path, sav
     "saved",
     [
         lambda text: text,
+        lambda text: text.replace("\n", "\r\r\n"),
         lambda text: text.replace(",3,1400", ",3.0,1\N{NO-BREAK SPACE}400"),
         lambda text: "\ufeffExport of Monday\n\n" + text.upper().replace("\n", "\r\n\r\n"),
         lambda text: text.replace(",", ";").replace("1.500", "1,5"),
@@ -48,14 +47,9 @@ def test_a_real_archive_gives_what_the_packets_give(data, program, tmp_path, sav
         lambda text: text + "Summary\nflows,bytes,packets,avg_bps\n1,2,3,4\n" + HEADER,
     ],
 )
-def test_the_newer_csv_as_people_save_it(save, saved, monkeypatch):
-    monkeypatch.setenv("TZ", "CET-1")
-    time.tzset()
-    try:
-        (flow,) = records_of(save(saved(HEADER + ROW.format(3, 1400)).encode()))
-    finally:
-        monkeypatch.undo()
-        time.tzset()
+def test_the_newer_csv_as_people_save_it(save, saved, local_zone):
+    local_zone("CET-1")
+    (flow,) = records_of(save(saved(HEADER + ROW.format(3, 1400)).encode()))
     assert flow["end_ns"] // 10**6 == np.datetime64("2027-01-02T09:00:01.750").astype(int)
     assert flow[["seconds", "packets", "ip_bytes", "source_port"]].item() == (1.5, 3, 1400, 123)
 
@@ -87,3 +81,51 @@ def test_a_firewall_event_with_bytes_alone_is_read(save):
 def test_an_archive_without_one_readable_record_is_refused(save):
     with pytest.raises(surgewatch.InputError, match="every record has a time, an address or a"):
         records_of(save((HEADER + ROW.format("three", "1.2 M")).encode()))
+
+
+def test_the_out_counters_are_the_other_direction(save):
+    queries = [
+        Row(row.start, 1, SERVER, 40000, row.source, 123, packets=1, size=76, out=(3000, 1_404_000))
+        for row in reflection(600)
+    ]
+    (incident,) = surgewatch.detect(save(nfdump_json(queries)))
+    assert (incident.target, incident.packets) == (SERVER, pytest.approx(1_800_000, rel=0.01))
+
+
+@pytest.mark.parametrize("has_in_counters", [False, True])
+def test_out_counters_of_the_same_packets_are_no_answers(save, has_in_counters):
+    rows = [
+        Row(n, packets=2 * has_in_counters, size=(100 + n) * has_in_counters, out=(2, 100 + n))
+        for n in range(30)
+    ]
+    flows, _ = read(save(nfdump_json([row._replace(port=row.start) for row in rows])))
+    assert flows[["source_port", "packets"]].tolist() == [(123, 2)] * 30
+
+
+@pytest.mark.parametrize("given", [1, 3000])
+def test_an_exporter_with_few_records_is_sampled_like_the_others(save, given):
+    busy = [Row(n, port=n, packets=3000, size=3000 * (99 + n), sampled=True) for n in range(30)]
+    quiet = Row(50, packets=6000, size=6000 * 52, sampled=True, exporter=2)
+    flows, _ = read(save(nfdump_json([*busy, quiet])), sampling_rate=given)
+    assert flows[["packets", "sampling_rate"]].tolist() == [(1, 3000)] * 30 + [(2, 3000)]
+    flows, _ = read(save(nfdump_json([quiet])), sampling_rate=given)
+    assert totals(flows)[0] == 6000
+    assert flows["sampling_rate"] >= 3000
+
+
+@pytest.mark.parametrize(("write", "sizes"), [(nfdump_json, 50), (nfdump_csv, 1)])
+def test_round_counters_alone_are_no_sampling(save, write, sizes):
+    rows = [Row(n, port=n, packets=400, size=400 * (468 + n % sizes)) for n in range(50)]
+    assert set(read(save(write(rows)))[0][["packets", "sampling_rate"]].tolist()) == {(400, 1)}
+
+
+def test_counters_that_nfdump_has_not_multiplied_get_the_given_rate(save):
+    flows, _ = read(save(nfdump_json(reflection(50))), sampling_rate=1000)
+    assert totals(flows)[0] == 50 * 30 * 1000
+
+
+def test_a_protocol_word_is_read_or_counted(save):
+    rows = [Row(n, protocol=word) for n, word in enumerate(["SCTP", "IPIP", "Frag6", "Leaf9"])]
+    flows, remarks = read(save(nfdump_csv(rows)))
+    assert flows["protocol"].tolist() == [132, 4, 44, 255]
+    assert remarks == "Kept 1 record with an unknown protocol, as number 255."
