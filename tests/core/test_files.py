@@ -60,7 +60,7 @@ def zipped(content, **others):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("pack", [*XZ_AND_BZ2, zipped, lambda data: gzip.compress(zipped(data))])
+@pytest.mark.parametrize("pack", [*XZ_AND_BZ2, zipped, lambda data: zipped(zipped(data))])
 def test_any_command_reads_packed_input(save, table, pack):
     rng = np.random.default_rng(0)
     capture = save(pack(pcap([(n / 500, reflected(rng)) for n in range(1000)], link=1)))

@@ -24,7 +24,7 @@ MIXED = [
         size=5 << 30,
         packets=1 << 22,
     ),
-    Row(2, protocol=1, source_port=0, port=8 << 8, out=(2, 168), direction=1, exporter=2),
+    Row(2, protocol=1, source_port=0, port=8 << 8, out=(2, 168), direction=1, interfaces=(7, 8)),
     Row(3, source="10.0.0.5", nat=("198.51.100.9", 61000, SERVER, 4000)),
     *(
         Row(4 + n, packets=500 * n, size=500 * n * (99 + n), sampled=True, exporter=3)
