@@ -4,11 +4,13 @@ import re
 import struct
 from collections import defaultdict
 from ipaddress import ip_address
+from itertools import repeat
 
 import numpy as np
 
 from surgewatch.core.addresses import number_of, parsed
 from surgewatch.inputs.netflow.collector import EVERYONE, Collector
+from surgewatch.inputs.netflow.conversion import observations_from
 from surgewatch.inputs.netflow.frames import records_frame
 from surgewatch.inputs.pcap.capture import Captures
 from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams, datagrams_in
@@ -98,13 +100,15 @@ def _structure(kind, body):
     return struct.pack(">II", kind, len(body)) + body
 
 
-def sflow(*frames, rate=100, sequence=0, header_bytes=128):
+def sflow(*frames, rate=100, sequence=0, header_bytes=128, agent=ROUTER, source=1, counts=None):
+    """`counts` has each sample's sequence number, pool and drops. It goes from port 1 to port 2."""
     samples = []
-    for frame in frames:
+    for frame, (number, pool, drops) in zip(frames, counts or repeat((0, 0, 0)), strict=False):
         header = frame[:header_bytes]
         sampled = _structure(1, struct.pack(">IIII", 1, len(frame) + 4, 4, len(header)) + header)
-        samples.append(_structure(1, struct.pack(">8I", 0, 1, rate, 0, 0, 1, 2, 1) + sampled))
-    agent = ip_address(ROUTER).packed
+        head = struct.pack(">8I", number, source, rate, pool, drops, 1, 2, 1)
+        samples.append(_structure(1, head + sampled))
+    agent = ip_address(agent).packed
     return struct.pack(">II4sIIII", 5, 1, agent, 0, sequence, 0, len(frames)) + b"".join(samples)
 
 
@@ -119,6 +123,10 @@ def batch_of(*datagrams, sender=ROUTER, port=5000, time=START):
 
 def new_collector(rate=0):
     return Collector(dict.fromkeys(EVERYONE, rate))
+
+
+def flows_from(decoded):
+    return observations_from(decoded, lambda *_: 0)["flow"]
 
 
 def rows_of(collector, *datagrams, **origin):

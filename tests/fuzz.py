@@ -30,14 +30,15 @@ def packets(content):
 
 
 def exports(content):
-    from surgewatch.inputs.netflow.conversion import flows_from
+    from surgewatch.inputs.netflow.conversion import observations_from
     from surgewatch.inputs.netflow.frames import records_frame
+    from surgewatch.inputs.once import CountOnce
     from tests.export_builders import batch_of, new_collector
 
-    collector = new_collector()
+    collector, once = new_collector(), CountOnce(most_flows=64)
     for datagram in content.split(_BETWEEN):
         decoded = collector.decode(batch_of(datagram))
-        assert (flows_from(decoded)["packets"] >= 1).all()
+        assert (once.flows(observations_from(decoded, once.number_of))["packets"] >= 1).all()
         if len(decoded.records):
             records_frame(decoded).to_dicts()
 

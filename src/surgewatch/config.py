@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from surgewatch.core.addresses import Endpoint, Prefix, longest_match, parsed
+from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Severity
 from surgewatch.core.rule import BGP_FORMATS, RuleFormat
@@ -61,6 +62,7 @@ def _as_table(value: object) -> object:
 
 Address = Annotated[Endpoint, PlainValidator(_endpoint)]
 PrefixField = Annotated[Prefix, PlainValidator(_prefix)]
+CountingPointField = Annotated[CountingPoint, PlainValidator(CountingPoint.parse)]
 Listed = BeforeValidator(_as_list)
 Keyed = BeforeValidator(_as_table)
 
@@ -151,6 +153,7 @@ class Settings(Section):
     interfaces: Annotated[list[str], Listed] = []
     protect: Annotated[dict[PrefixField, PrefixSettings], Keyed] = {}
     exporters: Annotated[dict[PrefixField, ExporterSettings], Keyed] = {}
+    count_at: Annotated[list[CountingPointField], Listed] = []
     silent_seconds: float = Field(default=120, ge=1, le=1e7)
     model: Path | None = None
     state: Path | None = None

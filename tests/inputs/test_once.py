@@ -120,7 +120,8 @@ def test_samplers_that_overlap_are_noticed(long_flows, said):
         records.append(seen(9, 9, 1, np.arange(900) + 1000 * (index + 1), **place))
         if long_flows:
             records.append(seen(0, 10, 40, np.arange(50) + long_flows[index], **place))
-    counted(*records, once=once)
+    records = np.concatenate(records)
+    counted(np.random.default_rng(0).permutation(records), once=once)
     assert [said in each and "--count-at" in each for each in once.warnings()] == [True] * bool(
         said
     )

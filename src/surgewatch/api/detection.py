@@ -7,6 +7,7 @@ from typing import get_args
 
 from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.background import in_background
+from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import Paths, StrPath, as_paths, check_output, find_files
 from surgewatch.core.flow import Flows
@@ -65,6 +66,7 @@ def detect(
     model: StrPath | None = None,
     exports: bool = False,
     sampling_rate: int = 1,
+    count_at: Sequence[str] = (),
     time_format: str | None = None,
     time_zone: str | None = None,
     config: StrPath | None = None,
@@ -77,17 +79,20 @@ def detect(
     `protect` limits the targets to these prefixes. `exports` says that the captures hold NetFlow,
     IPFIX or sFlow. `sampling_rate` says that the input holds one packet in that many, whatever
     it says itself. `time_zone`, such as "Europe/Berlin", is that of times which name none.
+    `count_at` names the routers, or interfaces as in "192.0.2.1@7", whose records alone count.
     `config` is a settings file of `watch`, for its prefixes, its model and
     its limits on rules. The `report` is written once the last incident has been taken.
     `ray` is the address of a cluster to read the captures on, or "local".
     """
     policy = Policy(tuple(PrefixSet(protect).networks))
     least: Severity = "low"
+    points = tuple(map(CountingPoint.parse, listed(count_at)))
     if config is not None:
         from surgewatch.config import read_settings
 
         settings = read_settings(Path(config), {"protect": listed(protect), "model": model})
         policy, model = settings.policy(), settings.model
+        points += tuple(settings.count_at)
         if "severity" in settings.response.model_fields_set:
             least = settings.response.severity
     prefixes = PrefixSet([str(each) for each in policy.protected])
@@ -96,7 +101,9 @@ def detect(
     if report is not None:
         check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
     summary = InputSummary(sampling_rate, None if report is None else Timeline())
-    options = ReadOptions(exports, sampling_rate, time_format, time_zone, ray, progress, prefixes)
+    options = ReadOptions(
+        exports, sampling_rate, time_format, time_zone, ray, progress, prefixes, points
+    )
     batches = open_files(given, options, summary).batches()
     detector = Detector(TrafficModel(model), new_key(_SEED), prefixes)
     return Detection(_incidents(detector, batches, summary, policy, report), summary, policy, least)

@@ -36,6 +36,7 @@ def detect(
     model: Model = None,
     exports: Exports = False,
     sampling_rate: int = 1,
+    count_at: Sequence[str] = (),
     time_format: TimeFormat = None,
     time_zone: str | None = None,
     rules: RuleFormat | None = None,
@@ -48,6 +49,7 @@ def detect(
         inputs: Captures, flow tables or nfdump's output: files, folders, or - for standard input.
         protect: Look only at targets in this prefix; repeatable.
         sampling_rate: The input holds one packet in this many.
+        count_at: Count only at this router, or ADDRESS@INDEX for one interface; repeatable.
         time_zone: The zone of times that name none, such as Europe/Berlin.
         rules: Print only the rules that stop the attacks, ready to load.
         config: A settings file of watch, for its prefixes, model and limits on rules.
@@ -61,6 +63,7 @@ def detect(
             model=model,
             exports=exports,
             sampling_rate=sampling_rate,
+            count_at=count_at,
             time_format=time_format,
             time_zone=time_zone,
             config=config,

@@ -27,9 +27,10 @@ from surgewatch.detector import Detector
 from surgewatch.inputs.live.backlog import STALL_NS
 from surgewatch.inputs.live.feeds import LiveInput
 from surgewatch.inputs.netflow.collector import Collector
-from surgewatch.inputs.netflow.conversion import flows_from
+from surgewatch.inputs.netflow.conversion import observations_from
 from surgewatch.inputs.netflow.exporter import Exporter
 from surgewatch.inputs.netflow.records import Fault
+from surgewatch.inputs.once import CountOnce
 from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams
 
 _CYCLE_SECONDS = 0.025
@@ -172,6 +173,7 @@ class Engine:
                 )
                 for each in live_input.collector.exporters.values()
             ],
+            miscounts=live_input.once.warnings(),
             top_targets=self._top_targets.busiest(),
         )
         live_input.worst_lag_seconds, live_input.worst_sampling = 0, 1
@@ -200,4 +202,6 @@ def _compile(model: TrafficModel, has_exports: bool) -> None:
     detector.finish()
     detector.restore(detector.baselines())
     if has_exports:
-        flows_from(Collector({}).decode(Datagrams(np.empty(0, np.uint8), np.empty(0, DATAGRAM))))
+        decoded = Collector({}).decode(Datagrams(np.empty(0, np.uint8), np.empty(0, DATAGRAM)))
+        once = CountOnce()
+        once.flows(observations_from(decoded, once.number_of))

@@ -12,7 +12,7 @@ _REPEAT_NS = 3600 * 10**9
 _CHANGE_NS = 60 * 10**9
 _MOST_SAID = 50_000
 _ADVICE = {
-    Fault.REDEFINED: " If two exporters share this address, give each its own domain ID.",
+    Fault.REDEFINED: " If two routers share this address and port, give each its own domain ID.",
     Fault.NO_SAMPLING_RATE: ' Set sampling_rate under [exporters."{}"].',
     Fault.NO_TEMPLATE: " If this goes on, have it send its templates more often.",
 }
@@ -27,7 +27,7 @@ def problems_of(status: Status) -> list[str]:
     problems += [f"Interface {feed.name} is down." for feed in status.feeds if feed.is_down]
     if status.overload_sampling > 1:
         problems.append(_overload(status))
-    return problems + [_stranger(address) for address in status.strangers[-3:]]
+    return problems + status.miscounts + [_stranger(address) for address in status.strangers[-3:]]
 
 
 def _overload(status: Status) -> str:
@@ -58,6 +58,7 @@ class Health:
             self._said.clear()
         untold = (each for each in status.strangers if self._is_news(each, "stranger", True, 0))
         yield from map(_stranger, islice(untold, 1))  # one a second, whatever comes
+        yield from (each for each in status.miscounts if self._is_news(each, "count", True, 0))
         for feed in status.feeds:
             if feed.is_down != (feed.name in self._down):
                 self._down ^= {feed.name}

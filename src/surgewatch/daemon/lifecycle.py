@@ -82,7 +82,7 @@ class Daemon:
         self.listening = [listener.endpoint for listener in listeners]
         store = self._open_store(parts)
         collector, known_silent = _collector(settings, store, protected)
-        live_input = LiveInput(listeners, rings, collector)
+        live_input = LiveInput(listeners, rings, collector, settings.count_at)
         self.enforcer = Enforcer(settings, store, self._tell)
         self.dispatcher = Dispatcher(
             settings, store, self.receivers, Health(known_silent), self.enforcer, self._outbox

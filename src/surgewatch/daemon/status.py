@@ -31,7 +31,7 @@ class ExporterStatus:
         return cls(
             address=exporter.address,
             name=name,
-            formats=sorted({PROTOCOLS[version] for version, _ in exporter.streams}),
+            formats=sorted({PROTOCOLS[version] for version, _ in exporter.boots_ms}),
             is_silent=silence > limit,
             silence_seconds=round(silence, 1),
             datagrams=exporter.datagrams,
@@ -92,4 +92,6 @@ class Status:
     strangers: list[str] = field(default_factory=list)
     feeds: list[FeedStatus] = field(default_factory=list)
     exporters: list[ExporterStatus] = field(default_factory=list)
+    miscounts: list[str] = field(default_factory=list)
+    """Why figures may be wrong, in words."""
     top_targets: list[BusyTarget] = field(default_factory=list)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from surgewatch.core.addresses import PrefixSet
+from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.flow import Flows
 from surgewatch.core.progress import Progress
 
@@ -34,3 +35,4 @@ class ReadOptions:
     ray: str | None = None
     progress: Progress | None = None
     protected: PrefixSet | None = None
+    count_at: tuple[CountingPoint, ...] = ()

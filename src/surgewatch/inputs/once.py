@@ -70,17 +70,16 @@ class CountOnce:
             np.zeros(1, _COUNTS),
         )
         self._count_at = count_at
-        self._names: dict[int, str] = {}
+        self._names: dict[int, tuple[str, int]] = {}
         self._wanted: set[int] = set()
         """An exporter's number, and below it an interface's or 0."""
         self._left_out = self._taken = 0
 
     def number_of(self, address: str, port: int = 0) -> int:
         """For `exporter`. A port tells apart the routers behind a relay's address."""
-        name = f"{address} (port {port})" if port else address
-        number = zlib.crc32(name.encode())
+        number = zlib.crc32(address.encode(), port)
         if len(self._names) < _MOST_NAMES:
-            self._names[number] = name
+            self._names[number] = address, port
         self._wanted.update(
             number << 32 | point.interface
             for point in self._count_at
@@ -122,7 +121,10 @@ class CountOnce:
         warnings = []
         for one, other, is_known in overlapping(self._tables.overlaps):
             numbers = self._tables.exporters[[one, other]].tolist()
-            names = sorted(self._names.get(each, f"exporter {each}") for each in numbers)
+            routers = [self._names.get(each, (f"number {each}", 0)) for each in numbers]
+            names = sorted(
+                _label(*each, with_port=routers[0][0] == routers[1][0]) for each in routers
+            )
             what = (
                 "overlap: they sample the same traffic, and its short flows count twice"
                 if is_known
@@ -134,9 +136,19 @@ class CountOnce:
         if min(forgotten, duplicates + totals) * 100 > len(self._tables.entries):
             warnings.append("There were more flows than can be remembered, so some counted twice.")
         if self._left_out and not self._taken:
-            heard = some_of(sorted(self._names.values())) or "not named in the input"
+            heard = (
+                some_of(sorted({address for address, _ in self._names.values()}))
+                or "not named in the input"
+            )
             warnings.append(f"No record matches --count-at or count_at; the exporters are {heard}.")
         return warnings
+
+
+def _label(address: str, port: int, with_port: bool) -> str:
+    """As `count_at` takes it."""
+    if not with_port:
+        return address
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
 
 @kernel

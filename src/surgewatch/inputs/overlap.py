@@ -13,7 +13,13 @@ from surgewatch.core.flow import Flow
 from surgewatch.core.hashing import mix
 from surgewatch.core.jit import Record, Records, helper, record, signed
 
-_DESTINATION = record(hash=np.uint64, heard_ns=np.int64, router=np.int64, other=np.int64)
+_DESTINATION = record(
+    hash=np.uint64,
+    heard_ns=np.int64,  # when the router last changed
+    router=np.int64,
+    other=np.int64,
+    changes=np.int64,  # one alone is a new path, or a router that restarted
+)
 # Counts of sampled records toward destinations that both routers report.
 _PAIR = record(routers=np.int64, short=np.int64, long=np.int64, matched=np.int64)
 _DESTINATIONS = 1 << 14
@@ -41,12 +47,13 @@ def note_sample(
     entry = overlaps.destinations[signed(destination & np.uint64(_DESTINATIONS - 1))]
     if entry.hash != destination or abs(flow.arrival_ns - entry.heard_ns) > _SHARED_NS:
         entry.hash, entry.router, entry.other = destination, router, router
-        entry.heard_ns = flow.arrival_ns
+        entry.heard_ns, entry.changes = flow.arrival_ns, 0
     if entry.router != router:
         entry.router, entry.other, entry.heard_ns = router, entry.router, flow.arrival_ns
+        entry.changes += 1
     if matched >= 0 and matched != router:
         _pair(overlaps, router, matched).matched += 1
-    elif entry.other != router:
+    elif entry.changes > 1:
         pair = _pair(overlaps, router, entry.other)
         if is_long or flow.packets >= _LONG_FLOW_SAMPLES:
             pair.long += 1

@@ -9,7 +9,6 @@ from surgewatch.core.addresses import number_of, parsed
 from surgewatch.core.packet import FLAGS_UNKNOWN, LATER_FRAGMENT, PORTS_UNKNOWN
 from surgewatch.inputs.netflow import collector as collector_module
 from surgewatch.inputs.netflow.collector import Collector
-from surgewatch.inputs.netflow.conversion import flows_from
 from surgewatch.inputs.netflow.elements import REVERSE
 from surgewatch.inputs.netflow.exporter import MOST_STREAMS, MOST_TEMPLATES
 from surgewatch.inputs.netflow.frames import records_frame
@@ -22,6 +21,7 @@ from tests.export_builders import (
     batch_of,
     capture_of,
     data,
+    flows_from,
     message,
     netflow5,
     new_collector,
@@ -253,7 +253,7 @@ def test_losses_by_sequence_number(sequences, lost):
     collector = new_collector()
     sets = template(RECORD), data(RECORD, RECORD)
     rows_of(collector, *(message(*sets, sequence=number) for number in sequences))
-    assert only_exporter(collector).stream(10, 0).lost == lost
+    assert only_exporter(collector).stream(10, 0, 5000).lost == lost
 
 
 def test_a_late_message_makes_up_for_its_gap_in_a_later_batch():

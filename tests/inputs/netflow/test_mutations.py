@@ -2,9 +2,15 @@ from datetime import datetime
 
 import numpy as np
 
-from surgewatch.inputs.netflow.conversion import flows_from
 from surgewatch.inputs.netflow.frames import records_frame
-from tests.export_builders import batch_of, datagrams_of, made_up_sessions, new_collector, sessions
+from tests.export_builders import (
+    batch_of,
+    datagrams_of,
+    flows_from,
+    made_up_sessions,
+    new_collector,
+    sessions,
+)
 from tests.packet_builders import START
 
 

@@ -12,8 +12,8 @@ from surgewatch.core.units import NANOSECONDS
 from surgewatch.inputs.archives.notes import ArchiveNotes
 from surgewatch.inputs.netflow.batch import Decoded
 from surgewatch.inputs.netflow.collector import EVERYONE, Collector
-from surgewatch.inputs.netflow.conversion import flows_from
-from surgewatch.inputs.observation import OBSERVATION, Observations
+from surgewatch.inputs.netflow.conversion import observations_from
+from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams
 from surgewatch.inputs.sources import Source
 
@@ -26,11 +26,8 @@ def read_ipfix(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     rate = notes.options.sampling_rate
     collector = Collector(dict.fromkeys(EVERYONE, rate * (rate > 1)))
     for datagrams in _messages(source):
-        flows = flows_from(_by_own_times(collector.decode(datagrams)))
-        observations = np.zeros(len(flows), OBSERVATION)
-        observations["flow"] = flows
-        observations["exporter"] = notes.exporter_number(None, 0)
-        yield observations
+        decoded = _by_own_times(collector.decode(datagrams))
+        yield observations_from(decoded, lambda *_: notes.exporter_number(None, 0))
     notes.faults += sum((each.faults for each in collector.exporters.values()), Counter())
 
 

@@ -40,7 +40,7 @@ _DATE_AND_TIME = re.compile(r"(\d{4}|\d\d:)[\d/_:.T-]*")
 
 class ArchiveInput:
     def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
-        self._summary, self._once = summary, CountOnce()
+        self._summary, self._once = summary, CountOnce(options.count_at)
         self.notes = ArchiveNotes(options, self._once.number_of)
         self._readers: dict[Path, Reader] = {}
         passed_over, seen = [], set()

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from surgewatch.core import tuning
+from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.flow import FLOW, Flows
 from surgewatch.inputs.live.backlog import Backlog, Feed, Taken
 from surgewatch.inputs.live.clock import SteadyClock
 from surgewatch.inputs.live.interface import RETIRE_MILLISECONDS
 from surgewatch.inputs.netflow.collector import Collector
-from surgewatch.inputs.netflow.conversion import flows_from
+from surgewatch.inputs.netflow.conversion import observations_from
+from surgewatch.inputs.once import CountOnce
 from surgewatch.inputs.pcap.datagrams import Datagrams
 
 _SETTLING_NS = 3 * RETIRE_MILLISECONDS * 1_000_000
@@ -30,12 +32,13 @@ class LiveInput:
         listeners: Sequence[Feed[Datagrams]],
         rings: Sequence[Feed[Flows]],
         collector: Collector,
+        count_at: Sequence[CountingPoint] = (),
     ) -> None:
         self.clock = SteadyClock()
         self._listeners = [Backlog(each, self.clock) for each in listeners]
         self._rings = [Backlog(each, self.clock) for each in rings]
         self.backlogs: list[Backlog[Any]] = [*self._listeners, *self._rings]
-        self.collector = collector
+        self.collector, self.once = collector, CountOnce(count_at, seed=None)
         self.sampled_out = 0
         self.worst_lag_seconds, self.worst_sampling = 0.0, 1.0
         """Since the reader last reset them."""
@@ -65,7 +68,8 @@ class LiveInput:
     def _exported(self) -> Iterator[Flows]:
         for taken in [backlog.take() for backlog in self._listeners]:
             for datagrams in _joined(taken.items):
-                yield self._afforded(flows_from(self.collector.decode(datagrams)), taken)
+                seen = observations_from(self.collector.decode(datagrams), self.once.number_of)
+                yield self._afforded(self.once.flows(seen), taken)
 
     def _captured(self) -> Iterator[Flows]:
         for taken in [backlog.take() for backlog in self._rings]:

@@ -3,5 +3,5 @@
 The `collector` takes batches of datagrams and does no I/O. It walks their headers in Python, which
 keeps each `exporter`'s `templates`, sampling rates and health in wire order, and leaves the records
 to the kernels of `data_sets` and `sflow`. Records come out as they were exported; `conversion`
-makes the detector's flows of them, and `frames` a table.
+makes observations of them, and `frames` a table. `agent_drops` allows for what sFlow agents drop.
 """

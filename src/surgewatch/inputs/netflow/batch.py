@@ -9,6 +9,7 @@ from surgewatch.core.jit import Bytes, Records, helper, kernel
 from surgewatch.core.packet import PACKET, FrameFault
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.inputs.netflow import elements
+from surgewatch.inputs.netflow.agent_drops import SampleSources
 from surgewatch.inputs.netflow.data_sets import LAYOUT, RATE, DecodeTables, read_set
 from surgewatch.inputs.netflow.exporter import LEAST_AGE_NS, MOST_AGE_NS, Domain
 from surgewatch.inputs.netflow.records import (
@@ -47,11 +48,12 @@ class DatagramBatch:
         """The fields of one `PART` after another."""
         self.streams: dict[Domain, int] = {}
         self._layouts: list[tuple[float, ...]] = []
-        self._places: dict[tuple[Domain, int, int], int] = {}
+        self._places: dict[tuple[Domain, int, int, int], int] = {}
         self._steps, self._rates = _Shelf(STEP), _Shelf(RATE)
 
-    def layout(self, stream: Domain, number: int, template: Template) -> int:
-        key = stream, number, stream.exporter.revision
+    def layout(self, stream: Domain, number: int, template: Template, rate: int = 0) -> int:
+        """`rate` is one that the datagram's header gives."""
+        key = stream, number, rate, stream.exporter.revision
         place = self._places.get(key)
         if place is None:
             place = self._places[key] = len(self._layouts)
@@ -60,15 +62,18 @@ class DatagramBatch:
                     *self._steps.stretch_of(template.steps),
                     template.least_size,
                     template.present,
+                    template.counter,
                     *template.time_forms,
                     *self._rates.stretch_of(stream.rates()),
-                    stream.usual_rate(number, template),
-                    stream.boot_ms,
+                    rate or stream.usual_rate(number, template),
+                    stream.boot_ms or stream.exporter.boot_of(stream),
                 )
             )
         return place
 
-    def decode(self, data: Bytes, tunnels: Tunnels) -> tuple[Records, Records, list[int]]:
+    def decode(
+        self, data: Bytes, tunnels: Tunnels, sample_sources: SampleSources
+    ) -> tuple[Records, Records, list[int]]:
         """The records, each stream's outcome, and how many records came before each part."""
         parts = np.array(self.parts, np.int64).view(PART)
         tables = DecodeTables(
@@ -79,9 +84,11 @@ class DatagramBatch:
             np.zeros(1, PACKET),
             np.zeros(len(FrameFault), np.int64),
             tunnels,
+            sample_sources,
         )
         outcomes = np.zeros(len(self.streams), OUTCOME)
         outcomes["supplied_rate"] = [stream.exporter.supplied_rate for stream in self.streams]
+        outcomes["agent"] = [stream.domain for stream in self.streams]
         outcomes["offset_ns"] = [stream.offset_ns for stream in self.streams]
         sizes = np.append(tables.layouts["least_size"], LEAST_SAMPLE_SIZE)[parts["layout"]]
         most = ((parts["end"] - parts["start"]) // np.maximum(sizes, _LEAST_KEPT_SIZE)).sum()
@@ -124,10 +131,9 @@ def _decode(
         part, room = parts[index], records[filled:]
         outcome = outcomes[part.stream]
         earlier = outcome.decoded
-        packet, counts = tables.packets[0], tables.header_counts
-        packet.time_ns = part.arrival_ns
+        tables.packets[0].time_ns = part.arrival_ns
         if part.layout == SFLOW_LAYOUT:
-            kept = read_samples(data, part, packet, counts, tables.tunnels, outcome, room)
+            kept = read_samples(data, part, tables, outcome, room)
         else:
             kept = read_set(data, part, tables, outcome, room)
         for number in range(kept):
@@ -142,7 +148,9 @@ def _complete(exported: ExportedRecord, part: Part, outcome: Outcome) -> None:
     exported.arrival_ns, exported.stream = part.arrival_ns, part.stream
     exported.sampling_rate = outcome.supplied_rate or exported.sampling_rate or 1
     outcome.sampling_rate = max(outcome.sampling_rate, exported.sampling_rate)
-    outcome.faults[Fault.NO_COUNTERS.value] += not exported.packets | exported.bytes
+    outcome.faults[Fault.NO_COUNTERS.value] += not (
+        exported.packets | exported.bytes | exported.reverse_bytes | exported.firewall_event
+    )
     outcome.faults[Fault.IMPOSSIBLE.value] += not is_possible(exported.packets, exported.bytes)
     age = part.exported_ns - exported.end_ns
     outcome.youngest_ns = min(outcome.youngest_ns, age) if outcome.kept else age

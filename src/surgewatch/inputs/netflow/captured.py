@@ -14,8 +14,10 @@ from surgewatch.inputs.base import ReadOptions
 from surgewatch.inputs.merging import interleaved
 from surgewatch.inputs.netflow.batch import Decoded
 from surgewatch.inputs.netflow.collector import EVERYONE, Collector
-from surgewatch.inputs.netflow.conversion import flows_from
+from surgewatch.inputs.netflow.conversion import observations_from
 from surgewatch.inputs.netflow.records import Fault, fault_text
+from surgewatch.inputs.observation import Observations
+from surgewatch.inputs.once import CountOnce
 from surgewatch.inputs.pcap.capture import Captures
 from surgewatch.inputs.pcap.datagrams import datagrams_in
 from surgewatch.inputs.pcap.tunnels import Tunnels, new_tunnels
@@ -44,11 +46,17 @@ class CapturedExports:
             yield from self._decoded(path)
         self._conclude()
 
-    def flows(self) -> Iterator[Flows]:
+    def flows(self, once: CountOnce) -> Iterator[Flows]:
         """Those of all files in the order of their arrival."""
-        files = self.captures.timed_files(lambda path: map(flows_from, self._decoded(path)))
-        yield from interleaved(files, "arrival_ns", self.captures.notes)
+
+        def observed(path: Path) -> Iterator[Observations]:
+            return (observations_from(each, once.number_of) for each in self._decoded(path))
+
+        files, notes = self.captures.timed_files(observed), self.captures.notes
+        yield from map(once.flows, interleaved(files, "flow.arrival_ns", notes))
         self._conclude()
+        for text in once.remarks():
+            notes.remark(text)
 
     def _decoded(self, path: Path) -> Iterator[Decoded]:
         return map(self._collector.decode, datagrams_in(self.captures, path))
@@ -74,9 +82,9 @@ class ExportInput:
     def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
         tunnels = new_tunnels(options.protected, seed=0)
         self._exports = CapturedExports(given, options.sampling_rate, options.progress, tunnels)
-        self._summary = summary
+        self._summary, self._once = summary, CountOnce(options.count_at)
         summary.inputs = self._exports.captures.paths
 
     def batches(self) -> Iterator[Flows]:
-        yield from self._exports.flows()
+        yield from self._exports.flows(self._once)
         self._summary.remarks += self._exports.captures.notes.remarks

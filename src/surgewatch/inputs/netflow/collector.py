@@ -5,16 +5,17 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache, partial
+from ipaddress import ip_address
 
 import numpy as np
 
 from surgewatch.core.addresses import Prefix, longest_match, parsed, prefix_of, text_of
 from surgewatch.core.units import NANOSECONDS
+from surgewatch.inputs.netflow.agent_drops import MOST_SOURCES, SAMPLE_SOURCE
 from surgewatch.inputs.netflow.batch import DatagramBatch, Decoded
 from surgewatch.inputs.netflow.exporter import SFLOW, Domain, Exporter
 from surgewatch.inputs.netflow.records import PART, SFLOW_LAYOUT, Fault
-from surgewatch.inputs.netflow.sampling import OF_ALL
-from surgewatch.inputs.netflow.sflow import LEAST_SAMPLE_SIZE
+from surgewatch.inputs.netflow.sampling import v5_rate
 from surgewatch.inputs.netflow.templates import FIRST_ID, NETFLOW_V5, templates_in
 from surgewatch.inputs.pcap.datagrams import Datagrams
 from surgewatch.inputs.pcap.tunnels import Tunnels, all_tunnels_open
@@ -30,11 +31,8 @@ _V5 = struct.Struct(">2xHIIIIHH")
 _V9 = struct.Struct(">4xIIII")  # RFC 3954, section 5.1
 _IPFIX = struct.Struct(">2xHIII")  # RFC 7011, section 3.1
 _SFLOW = struct.Struct(">II")
-# By the kind of flow sample: its source, and the total of the samples that were dropped.
-_SFLOW_DROPS = {1: struct.Struct(">12xI8xI"), 3: struct.Struct(">12xQ8xI")}
 _SFLOW_AGENT_SIZES = {0: 0, 1: 4, 2: 16}
 _V5_RECORD_SIZE = 48
-_V5_RATE_BITS = 0x3FFF
 _TEMPLATE_SETS = {(9, 0): False, (9, 1): True, (10, 2): False, (10, 3): True}
 _PART_FIELDS = PART.itemsize // 8
 _UNKNOWN = -(1 << 40)
@@ -45,6 +43,7 @@ class Collector:
 
     def __init__(self, senders: Mapping[Prefix, int], tunnels: Tunnels | None = None) -> None:
         self._tunnels = tunnels or all_tunnels_open()
+        self._sample_sources = np.zeros(MOST_SOURCES, SAMPLE_SOURCE)
         self.exporters: dict[tuple[int, int], Exporter] = {}
         self.faults: Counter[Fault] = Counter()
         """Of datagrams that belong to no exporter."""
@@ -94,9 +93,11 @@ class Collector:
                 while version is not None:  # messages that state their length can follow each other
                     at = _READERS[version](walk, exporter, port, time_ns, at, end)
                     version = walk.version_at(at, end) if at < end else None
-        records, outcomes, before = walk.batch.decode(datagrams.data, self._tunnels)
-        for stream, port, sequence, count, first, last in walk.messages:
-            stream.follow(port, sequence, count + before[last] - before[first])
+        records, outcomes, before = walk.batch.decode(
+            datagrams.data, self._tunnels, self._sample_sources
+        )
+        for stream, sequence, count, first, last in walk.messages:
+            stream.follow(sequence, count + before[last] - before[first])
         streams = list(walk.batch.streams)
         for stream, outcome in zip(streams, outcomes, strict=True):
             stream.settle(outcome)
@@ -108,13 +109,21 @@ def _sender(senders: Mapping[Prefix, int], high: int, low: int) -> tuple[int | N
     return longest_match(senders, host), text_of(host)
 
 
+@lru_cache(4096)
+def _agent(name: bytes, sender: str) -> tuple[str, int]:
+    """From an sFlow agent's address and sub-agent ID: the router's address, and a number."""
+    address = ip_address(name[:-4] or 0)
+    is_own = not (address.is_unspecified or address.is_loopback)
+    return str(address) if is_own else sender, zlib.crc32(name + sender.encode())
+
+
 class _Walk:
     """Each reader takes one message and returns where it ends."""
 
     def __init__(self, data: memoryview) -> None:
         self.data, self.batch = data, DatagramBatch()
-        self.messages: list[tuple[Domain, int, int, int, int, int]] = []
-        """Port, sequence number, and its count: a number plus the records of a stretch of parts."""
+        self.messages: list[tuple[Domain, int, int, int, int]] = []
+        """A sequence number and its count: a number plus the records of a stretch of parts."""
 
     def version_at(self, at: int, end: int) -> int | None:
         if end - at < _IPFIX.size:
@@ -134,46 +143,43 @@ class _Walk:
 
     def sflow(self, exporter: Exporter, port: int, time_ns: int, at: int, end: int) -> int:
         after_agent = at + 12 + _SFLOW_AGENT_SIZES[_SFLOW.unpack_from(self.data, at)[1]]
-        stream = exporter.stream(SFLOW, zlib.crc32(self.data[at + 8 : after_agent]))
+        agent, domain = _agent(bytes(self.data[at + 8 : after_agent]), exporter.address)
+        stream = exporter.stream(SFLOW, domain, port)
+        stream.agent = agent
         sequence, _ = _SFLOW.unpack_from(self.data, after_agent)
-        self.messages.append((stream, port, sequence, 1, 0, 0))
-        if (first := after_agent + 12) + LEAST_SAMPLE_SIZE <= end:  # totals need no more than one
-            form = _SFLOW_DROPS.get(_SFLOW.unpack_from(self.data, first)[0])
-            source, drops = form.unpack_from(self.data, first) if form else (0, 0)
-            if drops:
-                exporter.follow_drops((stream.domain, source), drops)
+        self.messages.append((stream, sequence, 1, 0, 0))
         place = self._place_of(stream)
         self.batch.parts += after_agent + 8, end, SFLOW_LAYOUT, place, time_ns, time_ns, -1, 0
         return end
 
     def v5(self, exporter: Exporter, port: int, time_ns: int, at: int, end: int) -> int:
         count, uptime_ms, seconds, fraction, sequence, engine, rate = _V5.unpack_from(self.data, at)
-        stream, exported_ns = exporter.stream(5, engine), seconds * NANOSECONDS + fraction
+        stream, exported_ns = exporter.stream(5, engine, port), seconds * NANOSECONDS + fraction
         stream.set_clock(time_ns - exported_ns)
-        exporter.announce((5, engine, OF_ALL), rate & _V5_RATE_BITS or 1)
-        self.messages.append((stream, port, sequence, count, 0, 0))
+        self.messages.append((stream, sequence, count, 0, 0))
         after = at + _V5.size + count * _V5_RECORD_SIZE
         if after > end:
             exporter.faults[Fault.CUT] += 1
-        layout, place = self.batch.layout(stream, 0, NETFLOW_V5), self._place_of(stream)
+        layout = self.batch.layout(stream, 0, NETFLOW_V5, v5_rate(rate))
+        place = self._place_of(stream)
         times = time_ns, exported_ns, uptime_ms, stream.skew_ns
         self.batch.parts += at + _V5.size, min(after, end), layout, place, *times
         return int(after)
 
     def v9(self, exporter: Exporter, port: int, time_ns: int, at: int, end: int) -> int:
         uptime_ms, seconds, sequence, domain = _V9.unpack_from(self.data, at)
-        stream = exporter.stream(9, domain)
+        stream = exporter.stream(9, domain, port)
         self._sets(stream, at + _V9.size, end, time_ns, seconds * NANOSECONDS, uptime_ms)
-        self.messages.append((stream, port, sequence, 1, 0, 0))
+        self.messages.append((stream, sequence, 1, 0, 0))
         return end
 
     def ipfix(self, exporter: Exporter, port: int, time_ns: int, at: int, end: int) -> int:
         length, seconds, sequence, domain = _IPFIX.unpack_from(self.data, at)
-        stream, first = exporter.stream(10, domain), len(self.batch.parts) // _PART_FIELDS
+        stream, first = exporter.stream(10, domain, port), len(self.batch.parts) // _PART_FIELDS
         end = min(at + length, end)
         count = self._sets(stream, at + _IPFIX.size, end, time_ns, seconds * NANOSECONDS, -1)
         last = len(self.batch.parts) // _PART_FIELDS
-        self.messages.append((stream, port, sequence, count, first, last))
+        self.messages.append((stream, sequence, count, first, last))
         return int(at + length)
 
     def _sets(
@@ -195,12 +201,14 @@ class _Walk:
             start, at = at + 4, at + size
             if number < FIRST_ID:
                 self._define(stream, number, bytes(self.data[start:at]))
-            elif not (template := exporter.templates.get((stream.version, stream.domain, number))):
+            elif not (template := stream.template(number)):
                 exporter.faults[Fault.NO_TEMPLATE] += 1
                 count = _UNKNOWN
             elif template.is_options:
                 count += stream.take_options(template, bytes(self.data[start:at]))
             else:
+                if exporter.last_sender is not stream:
+                    exporter.note_sender(stream)
                 layout = self.batch.layout(stream, number, template)
                 self.batch.parts += start, at, layout, place, *times
         return count
@@ -210,7 +218,7 @@ class _Walk:
         if is_options is None:  # reserved
             return
         for number, template in templates_in(body, stream.version, is_options):
-            stream.exporter.define((stream.version, stream.domain, number), template)
+            stream.define(number, template)
             if template is None:
                 stream.exporter.faults[Fault.MALFORMED] += 1
 

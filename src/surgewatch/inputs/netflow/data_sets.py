@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.core.flow import IS_AGGREGATE
+from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER, IS_AGGREGATE
 from surgewatch.core.jit import Bytes, Record, Records, helper, record
 from surgewatch.core.packet import ICMP, ICMPV6, IPV4_MAPPED, IPV6, PORTS_UNKNOWN, Packets
 from surgewatch.core.units import LATEST_SECOND, NANOSECONDS
 from surgewatch.inputs.netflow import elements as e
+from surgewatch.inputs.netflow.agent_drops import SampleSources
 from surgewatch.inputs.netflow.records import (
     LARGEST_COUNT,
     ExportedRecord,
@@ -17,10 +18,24 @@ from surgewatch.inputs.netflow.records import (
     Fault,
     Outcome,
     Part,
+    clear_extras,
     take_header,
 )
-from surgewatch.inputs.netflow.sampling import NUMBER_MASK, OF_INTERFACE, OF_SAMPLER, rate_of
+from surgewatch.inputs.netflow.sampling import (
+    NUMBER_MASK,
+    OF_INTERFACE,
+    OF_SAMPLER,
+    rate_of,
+    unswapped,
+)
 from surgewatch.inputs.netflow.templates import UNWANTED, VARIABLE, Steps
+from surgewatch.inputs.observation import (
+    EGRESS,
+    FLOW_DELETED,
+    FLOW_DENIED,
+    INGRESS,
+    UNKNOWN_DIRECTION,
+)
 from surgewatch.inputs.pcap import links
 from surgewatch.inputs.pcap.decode import Counts, decode_header
 from surgewatch.inputs.pcap.tunnels import Tunnels
@@ -34,6 +49,7 @@ LAYOUT = record(
     last_step=np.int64,
     least_size=np.int64,
     present=np.int64,  # a bit for each slot that is filled
+    counter=np.int64,
     start_form=np.int64,
     end_form=np.int64,
     first_rate=np.int64,
@@ -49,6 +65,9 @@ Rates = Records
 _MILLISECOND = 1_000_000
 _NTP_TO_UNIX_SECONDS = 2_208_988_800
 _DISORDER_MS = 60_000
+# Values of element 239, biflowDirection (RFC 5103, section 6.3).
+_INITIATOR_FIRST = 1
+_RESPONDER_FIRST = 2
 
 
 class DecodeTables(NamedTuple):
@@ -61,6 +80,7 @@ class DecodeTables(NamedTuple):
     packets: Packets
     header_counts: Counts
     tunnels: Tunnels
+    sample_sources: SampleSources
 
 
 @helper
@@ -77,10 +97,12 @@ def read_set(
             break
         outcome.decoded += 1
         exported = records[kept]
+        clear_extras(exported)
         if not (_header(data, tables, exported) or _flow(layout, values, exported)):
             outcome.faults[Fault.NO_ADDRESSES.value] += 1
             continue
         _times(part, layout, values, exported)
+        _place(layout, values, exported)
         exported.sampling_rate = _rate(layout, tables.rates, values)
         if not exported.sampling_rate and values[e.SAMPLER] and not outcome.supplied_rate:
             outcome.faults[Fault.NO_SAMPLING_RATE.value] += 1
@@ -169,7 +191,33 @@ def _flow(layout: Layout, values: FieldValues, exported: ExportedRecord) -> bool
     exported.bytes = _count(values, e.BYTES) or _count(values, e.OUT_BYTES)
     exported.reverse_packets = _count(values, e.REVERSE_PACKETS)
     exported.reverse_bytes = _count(values, e.REVERSE_BYTES)
+    exported.nat_source_port = values[e.NAT_SOURCE_PORT]
+    exported.nat_source = values[e.NAT_SOURCE]
+    _connection(layout, values, exported)
     return True
+
+
+@helper
+def _connection(layout: Layout, values: FieldValues, exported: ExportedRecord) -> None:
+    """Who began it, and whether the counters cover all of it."""
+    event, by_initiator = _count(values, e.FIREWALL_EVENT), layout.counter in e.INITIATOR_COUNTERS
+    exported.firewall_event = event
+    is_teardown = by_initiator and event == FLOW_DELETED
+    exported.is_total = is_teardown or layout.counter in e.TOTAL_COUNTERS
+    order = _count(values, e.BIFLOW_DIRECTION)
+    if order == _RESPONDER_FIRST:
+        exported.record_flags |= FROM_RESPONDER
+    elif order == _INITIATOR_FIRST or by_initiator or (event == FLOW_DENIED and not layout.counter):
+        exported.record_flags |= FROM_INITIATOR
+
+
+@helper
+def _place(layout: Layout, values: FieldValues, exported: ExportedRecord) -> None:
+    exported.ingress_interface = values[e.INTERFACE]
+    exported.egress_interface = values[e.EGRESS_INTERFACE]
+    exported.direction = UNKNOWN_DIRECTION
+    if _has(layout, e.DIRECTION):
+        exported.direction = EGRESS if _count(values, e.DIRECTION) == 1 else INGRESS
 
 
 @helper
@@ -217,7 +265,7 @@ def _time(part: Part, form: int, value: np.uint64, boot_ms: int) -> int:
 @helper
 def _rate(layout: Layout, rates: Rates, values: FieldValues) -> float:
     rate = rate_of(
-        float(values[e.INTERVAL]),
+        float(unswapped(_count(values, e.INTERVAL))),
         float(values[e.TAKEN]),
         float(values[e.SKIPPED]),
         float(values[e.POPULATION]),
@@ -225,8 +273,10 @@ def _rate(layout: Layout, rates: Rates, values: FieldValues) -> float:
     known = rates[layout.first_rate : layout.last_rate]
     if not rate and _has(layout, e.SAMPLER):
         rate = _look_up(known, OF_SAMPLER + (_count(values, e.SAMPLER) & NUMBER_MASK))
-    if not rate and _has(layout, e.INTERFACE):
-        rate = _look_up(known, OF_INTERFACE + (_count(values, e.INTERFACE) & NUMBER_MASK))
+    interface = e.EGRESS_INTERFACE if _count(values, e.DIRECTION) == 1 else e.INTERFACE
+    for slot in (interface, e.INTERFACE):
+        if not rate and _has(layout, slot):
+            rate = _look_up(known, OF_INTERFACE + (_count(values, slot) & NUMBER_MASK))
     return float(rate or layout.usual_rate)
 
 

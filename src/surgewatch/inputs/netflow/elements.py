@@ -28,6 +28,12 @@ NetFlow v9 uses the same numbers. A record's wanted fields are first loaded into
     DURATION_MS,
     BOOT_MS,
     INTERFACE,
+    EGRESS_INTERFACE,
+    DIRECTION,
+    BIFLOW_DIRECTION,
+    FIREWALL_EVENT,
+    NAT_SOURCE,
+    NAT_SOURCE_PORT,
     SAMPLER,
     INTERVAL,
     TAKEN,
@@ -37,7 +43,7 @@ NetFlow v9 uses the same numbers. A record's wanted fields are first loaded into
     IP_HEADER,
     FRAME_BYTES,
     SLOTS,
-) = range(33)
+) = range(39)
 
 # How START and END are written.
 UPTIME_MS, SECONDS, MILLISECONDS, NTP, MICROSECONDS_AGO = range(5)
@@ -69,6 +75,12 @@ SOURCES = {
     DURATION_MS: (161,),
     BOOT_MS: (160,),
     INTERFACE: (10,),
+    EGRESS_INTERFACE: (14,),
+    DIRECTION: (61,),
+    BIFLOW_DIRECTION: (239,),
+    FIREWALL_EVENT: (233, 40005),
+    NAT_SOURCE: (225, 40001),
+    NAT_SOURCE_PORT: (227, 40003),
     SAMPLER: (48, 302),
     INTERVAL: (50, 34),
     TAKEN: (305, 309, 307),
@@ -85,6 +97,10 @@ TIME_FORMS = {
     **dict.fromkeys((154, 155, 156, 157, 324, 325), NTP),
     **dict.fromkeys((158, 159), MICROSECONDS_AGO),
 }
+TOTAL_COUNTERS = 85, 86
+INITIATOR_COUNTERS = 231, 298
+SAMPLING_INTERVAL = 34
+PACKET_INTERVAL = 305
 TEMPLATE_ID = 145
 SAMPLE_SIZE = 309
 PROBABILITY = 311

@@ -1,6 +1,7 @@
 """What is known of one exporter: what it has announced, its clock, and how it is doing."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,13 @@ from surgewatch.core.units import LATEST_SECOND, NANOSECONDS
 from surgewatch.inputs.netflow import elements
 from surgewatch.inputs.netflow.data_sets import RATE
 from surgewatch.inputs.netflow.records import Fault, Outcome
-from surgewatch.inputs.netflow.sampling import OF_ALL, OF_TEMPLATE, announced_rate
+from surgewatch.inputs.netflow.sampling import (
+    NUMBER_MASK,
+    OF_ALL,
+    OF_SAMPLER,
+    OF_TEMPLATE,
+    announced_rate,
+)
 from surgewatch.inputs.netflow.templates import Template
 
 SFLOW = 0
@@ -22,8 +29,7 @@ MOST_STREAMS = 256
 MOST_RATES = 1024
 MOST_TEMPLATES = 1024
 _MOST_TEMPLATE_BYTES = 1 << 17
-_MOST_PORTS = 16
-_MOST_SOURCES = 1024
+_MOST_PORTS = 256
 # From a record's end to its export. The header's time is cut to the second.
 LEAST_AGE_NS = -3 * NANOSECONDS // 2
 MOST_AGE_NS = 7200 * NANOSECONDS
@@ -35,38 +41,76 @@ _RESTART_GAP = 1 << 24
 
 
 class Exporter:
-    """Known by its address alone, since some send options and data from different ports."""
+    """An address that exports. One router may send from several ports, and so may a relay.
+
+    What one port announces therefore holds for the others, until they say otherwise.
+    """
 
     def __init__(self, address: str, supplied_rate: int) -> None:
         self.address, self.supplied_rate = address, supplied_rate
-        self.streams: dict[tuple[int, int], Domain] = {}
-        self.templates: dict[tuple[int, int, int], Template] = {}
-        self.rates: dict[tuple[int, int, int], float] = {}
-        """This and the templates: by version, domain, and their own key."""
+        self.streams: dict[tuple[int, int, int], Domain] = {}
+        """By version, domain and port."""
+        self.templates: dict[tuple[int, ...], Template] = {}
+        """By version, domain and ID; and with a port, one that another port has since redefined."""
+        self.rates: dict[tuple[int, ...], float] = {}
+        """By version, domain, what the rate is for, and port."""
+        self.boots_ms: dict[tuple[int, int], int] = {}
+        self.last_sender: Domain | None = None
+        """Of flow records."""
         self.revision = 0
         """Rises with every change of what was announced."""
         self.faults: Counter[Fault] = Counter()
         self.datagrams = self.records = self.heard_ns = self.skew_ns = 0
         self.sampling_rate = self.delay_seconds = 0.0
         self._template_bytes = self._aged_ns = 0
-        self._repeated_ns: dict[tuple[int, int, int], int] = {}
-        self._drops: dict[tuple[int, int], int] = {}
+        self._repeated_ns: dict[tuple[int, ...], int] = {}
+        self._first_port: int | None = None
+        self._is_repeated: dict[int, bool] = {}
+        """For each recent port, whether it has sent more than one message."""
 
-    def stream(self, version: int, domain: int) -> "Domain":
-        stream = self.streams.get((version, domain))
+    def stream(self, version: int, domain: int, port: int) -> "Domain":
+        """For one message."""
+        if not self._is_repeated.get(port):
+            self._is_repeated[port] = port in self._is_repeated
+            _trim(self._is_repeated, _MOST_PORTS)
+            self._first_port = port if self._first_port is None else self._first_port
+        stream = self.streams.get((version, domain, port))
         if stream is None:
-            stream = self.streams[version, domain] = Domain(self, version, domain)
+            stream = Domain(self, version, domain, port)
+            if earlier := next(stream.siblings(), None):
+                stream.skew_ns, stream.offset_ns = earlier.skew_ns, earlier.offset_ns
+            self.streams[version, domain, port] = stream
             _trim(self.streams, MOST_STREAMS)
-            self.revision += 1
+            self.set_boot(version, domain, self.boot_of(stream))
         return stream
 
-    def define(self, key: tuple[int, int, int], template: Template | None) -> None:
+    def router_port(self, port: int) -> int:
+        """The port that names a router. A sender that takes a new one each time is one router."""
+        return port if self._is_repeated.get(port) else self._first_port or 0
+
+    def boot_of(self, stream: "Domain") -> int:
+        return self.boots_ms.get((stream.version, stream.domain), 0)
+
+    def set_boot(self, version: int, domain: int, boot_ms: int) -> None:
+        self.boots_ms[version, domain] = boot_ms
+        _trim(self.boots_ms, MOST_STREAMS)
+        self.revision += 1
+
+    def note_sender(self, stream: "Domain") -> None:
+        """Two ports that send one domain's records by turns are two routers behind a relay."""
+        other, self.last_sender = self.last_sender, stream
+        is_return, stream.has_sent = stream.has_sent, True
+        if not (other and is_return and stream.is_sibling(other)):
+            return
+        if not (stream.is_relayed and other.is_relayed):
+            stream.is_relayed = other.is_relayed = True
+            self.revision += 1
+
+    def define(self, key: tuple[int, ...], template: Template | None) -> None:
         """The newest definition wins, and a malformed one voids the old."""
         if self.templates.get(key) == template:
             return
         self.revision += 1
-        if template and key in self.templates:
-            self.faults[Fault.REDEFINED] += 1
         self._forget(key)
         if template:
             self.templates[key] = template
@@ -75,11 +119,11 @@ class Exporter:
             self._forget(next(iter(self.templates)))
             self.faults[Fault.TOO_MANY_TEMPLATES] += 1
 
-    def _forget(self, key: tuple[int, int, int]) -> None:
+    def _forget(self, key: tuple[int, ...]) -> None:
         if old := self.templates.pop(key, None):
             self._template_bytes -= len(old.packed)
 
-    def announce(self, key: tuple[int, int, int], rate: float) -> None:
+    def announce(self, key: tuple[int, ...], rate: float) -> None:
         if key in self.rates:
             self._repeated_ns[key] = self.heard_ns
         if self.rates.get(key) != rate:
@@ -87,13 +131,6 @@ class Exporter:
             self.rates[key] = rate
             _trim(self.rates, MOST_RATES)
             self.revision += 1
-
-    def follow_drops(self, source: tuple[int, int], total: int) -> None:
-        """Only a rise is noted: a total may be that of one sFlow source, or of the whole agent."""
-        if total > self._drops.get(source, total):
-            self.faults[Fault.AGENT_DROPS] += 1
-        self._drops[source] = total
-        _trim(self._drops, _MOST_SOURCES)
 
     def age(self) -> None:
         """A rate that used to be repeated and no longer is has been turned off."""
@@ -119,18 +156,18 @@ class Exporter:
 
     def saved(self) -> dict[str, Any]:
         return {
-            "streams": [[*key, stream.boot_ms] for key, stream in self.streams.items()],
+            "streams": [[*key, boot_ms] for key, boot_ms in self.boots_ms.items()],
             "templates": [[key, t.fields, t.is_options] for key, t in self.templates.items()],
             "rates": list(self.rates.items()),
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
         for version, domain, boot_ms in saved["streams"]:
-            self.stream(version, domain).boot_ms = boot_ms
+            self.set_boot(version, domain, boot_ms)
         for key, fields, is_options in saved["templates"]:
             self.define(tuple(key), Template.of(fields, is_options))
         for key, rate in saved["rates"]:
-            self.announce(tuple(key), rate)
+            self.announce((*key, 0)[:4], rate)  # older state has no ports
         self._repeated_ns = dict.fromkeys(self.rates, 0)
 
 
@@ -140,18 +177,57 @@ def _trim(entries: dict[Any, Any], most: int) -> None:
 
 
 class Domain:
-    """One protocol and observation domain of an exporter."""
+    """One protocol and observation domain of an exporter, from one port."""
 
-    def __init__(self, exporter: Exporter, version: int, domain: int) -> None:
-        self.exporter, self.version, self.domain = exporter, version, domain
+    def __init__(self, exporter: Exporter, version: int, domain: int, port: int) -> None:
+        self.exporter, self.version, self.domain, self.port = exporter, version, domain, port
+        self.agent = ""
+        """The address that an sFlow agent gives as its own."""
+        self.has_sent = self.is_relayed = False
         self.boot_ms = self.skew_ns = 0
         self.offset_ns = 0
         """Added to the records' times, where they do not fit the exporter's own clock."""
         self.counted = self.lost = 0.0
         """In records for NetFlow v5 and IPFIX, and otherwise in datagrams."""
-        self._last_messages: dict[int, tuple[int, int]] = {}
+        self._last_message = 0, -1
+        self._defined: dict[int, None] = {}
         self._rates: dict[int, float] = {}
-        self._rate_table, self._revision = np.empty(0, RATE), -1
+        self._rate_table, self._revision, self._only_rate = np.empty(0, RATE), -1, 0.0
+
+    @property
+    def router(self) -> tuple[str, int]:
+        """Its address, and the port that tells it from others behind the same relay."""
+        if self.agent:
+            return self.agent, 0
+        return self.exporter.address, self.exporter.router_port(self.port)
+
+    def is_sibling(self, other: "Domain") -> bool:
+        return other.domain == self.domain and other.version == self.version and other is not self
+
+    def siblings(self) -> Iterator["Domain"]:
+        """The same domain from other ports, the newest first."""
+        return filter(self.is_sibling, reversed(self.exporter.streams.values()))
+
+    def template(self, number: int) -> Template | None:
+        key, templates = (self.version, self.domain, number), self.exporter.templates
+        return templates.get((*key, self.port)) or templates.get(key)
+
+    def define(self, number: int, template: Template | None) -> None:
+        exporter, key = self.exporter, (self.version, self.domain, number)
+        old, is_own = self.template(number), number in self._defined
+        if not is_own:
+            self._defined[number] = None
+            _trim(self._defined, MOST_TEMPLATES)
+        if old == template:
+            return
+        if template and old and is_own:
+            exporter.faults[Fault.REDEFINED] += 1
+        if newest := exporter.templates.get(key):
+            for other in self.siblings():
+                if number in other._defined and (*key, other.port) not in exporter.templates:
+                    exporter.define((*key, other.port), newest)
+        exporter.define((*key, self.port), None)
+        exporter.define(key, template)
 
     def take_options(self, template: Template, body: bytes) -> int:
         count = 0
@@ -159,19 +235,27 @@ class Domain:
             count += 1
             key, rate = announced_rate(values)
             if rate:
-                self.exporter.announce((self.version, self.domain, key), rate)
+                self.exporter.announce((self.version, self.domain, key, self.port), rate)
             boot_ms = int.from_bytes(values.get(elements.SOURCES[elements.BOOT_MS][0], b""))
             if 0 < boot_ms < 1000 * LATEST_SECOND and boot_ms != self.boot_ms:
                 self.boot_ms = boot_ms
-                self.exporter.revision += 1
+                self.exporter.set_boot(self.version, self.domain, boot_ms)
         return count
 
     def rates(self) -> Records:
-        """Some routers announce rates in another domain than their data's. Its own come first."""
+        """Some routers announce rates in another domain than their data's, or from another port."""
         if self._revision != self.exporter.revision:
+            is_router = self.is_relayed and self._defined
+            others = (
+                {(s.domain, s.port) for s in self.siblings() if s.is_relayed} if is_router else ()
+            )
             announced = [item for item in self.exporter.rates.items() if item[0][0] == self.version]
-            announced.sort(key=lambda item: item[0][1] == self.domain)
-            rates = {key: rate for (_, _, key), rate in announced}
+            announced.sort(key=lambda item: (item[0][1] == self.domain, item[0][3] == self.port))
+            own = {key: rate for (_, d, key, port), rate in announced if (d, port) not in others}
+            # Another router's rates are not ours, unless our records name its sampler.
+            rates = {k[2]: rate for k, rate in announced if k[2] & ~NUMBER_MASK == OF_SAMPLER} | own
+            distinct = set(own.values())
+            self._only_rate = distinct.pop() if len(distinct) == 1 else 0
             if rates != self._rates:
                 self._rates, self._rate_table = rates, np.array(sorted(rates.items()), RATE)
             self._revision = self.exporter.revision
@@ -181,10 +265,7 @@ class Domain:
         self.rates()
         if rate := self._rates.get(OF_TEMPLATE + number) or self._rates.get(OF_ALL):
             return rate
-        distinct = set(self._rates.values())
-        return (
-            distinct.pop() if len(distinct) == 1 and elements.SAMPLER not in template.places else 0
-        )
+        return 0 if elements.SAMPLER in template.places else self._only_rate
 
     def set_clock(self, ahead_ns: int) -> None:
         """From our time less the header's. Within the header's precision, the skew stays put."""
@@ -192,13 +273,11 @@ class Domain:
             is_right = -_HALF_SECOND <= ahead_ns <= 4 * _HALF_SECOND
             self.exporter.skew_ns = self.skew_ns = 0 if is_right else ahead_ns - _HALF_SECOND
 
-    def follow(self, port: int, sequence: int, count: int) -> None:
+    def follow(self, sequence: int, count: int) -> None:
         """`count` is what the message adds to the sequence, or negative if that is unknown."""
-        last, last_count = self._last_messages.get(port, (0, -1))
-        self._last_messages[port] = sequence, count
+        (last, last_count), self._last_message = self._last_message, (sequence, count)
         self.counted += max(count, 0)
         if last_count < 0:
-            _trim(self._last_messages, _MOST_PORTS)
             return
         step = (sequence - last + (1 << 31)) % (1 << 32) - (1 << 31)
         has_restarted = abs(step) > _RESTART_GAP or sequence < -step or not sequence

@@ -42,7 +42,7 @@ def records_frame(decoded: Decoded) -> pl.DataFrame:
         pl.Series(name, records[field].round().astype(kind, copy=False))
         for name, (field, kind) in _NUMBERS.items()
     ]
-    exporters = pl.Series("exporter", [each.exporter.address for each in streams], pl.String)
+    exporters = pl.Series("exporter", [each.router[0] for each in streams], pl.String)
     formats = pl.Series("format", [PROTOCOLS[each.version] for each in streams], pl.String)
     return pl.DataFrame([*times, *addresses, *numbers, exporters[stream], formats[stream]])
 

@@ -22,6 +22,14 @@ EXPORTED = record(
     reverse_packets=np.int64,
     reverse_bytes=np.int64,
     sampling_rate=np.float64,
+    missed=np.float32,  # samples that an sFlow agent dropped, and this one stands for
+    ingress_interface=np.uint32,
+    egress_interface=np.uint32,
+    nat_source=np.uint32,  # this and the next after translation, or 0
+    nat_source_port=np.uint16,
+    direction=np.uint8,
+    firewall_event=np.uint8,
+    is_total=np.bool_,
     ip_bytes=np.uint32,  # this and the next two of a sampled header only
     payload_bytes=np.uint32,
     window=np.uint16,
@@ -80,7 +88,7 @@ _FAULTS = {
     Fault.NO_COUNTERS: ("record", "had neither packets nor bytes"),
     Fault.NO_SAMPLING_RATE: ("record", "named a sampler whose rate is not known, so 1 was taken"),
     Fault.IMPOSSIBLE: ("record", "had impossible counters"),
-    Fault.AGENT_DROPS: ("datagram", "told of samples that the agent dropped, so volumes are low"),
+    Fault.AGENT_DROPS: ("sample", "told of others that the agent dropped; volumes allow for them"),
     Fault.REDEFINED: ("template", "changed"),
     Fault.TOO_MANY_TEMPLATES: ("template", "had to make room for newer ones"),
     Fault.NOT_AN_EXPORT: ("datagram", "held no NetFlow v5 or v9, IPFIX or sFlow v5"),
@@ -97,6 +105,7 @@ def fault_text(fault: Fault, count: int) -> str:
 # One stream's share of a batch: first what the kernel needs, then what it found.
 OUTCOME = record(
     supplied_rate=np.float64,  # 0 if none
+    agent=np.int64,  # a number for an sFlow agent
     offset_ns=np.int64,
     decoded=np.int64,  # with those that were left out
     kept=np.int64,
@@ -122,6 +131,13 @@ def take_header(exported: ExportedRecord, packet: Packet, frame_bytes: int) -> N
     exported.window, exported.protocol = packet.window, packet.protocol
     exported.flags, exported.record_flags = packet.flags, packet.record_flags
     exported.icmp_type = packet.icmp_type
+
+
+@helper
+def clear_extras(exported: ExportedRecord) -> None:
+    """What only some records have."""
+    exported.missed = exported.nat_source = exported.nat_source_port = exported.firewall_event = 0
+    exported.is_total = False
 
 
 @helper

@@ -3,15 +3,19 @@
 from surgewatch.core.flow import IS_AGGREGATE
 from surgewatch.core.jit import Bytes, helper
 from surgewatch.core.packet import IPV4_MAPPED, IPV6, TCP, Packet
+from surgewatch.inputs.netflow.agent_drops import missed_samples
+from surgewatch.inputs.netflow.data_sets import DecodeTables
 from surgewatch.inputs.netflow.records import (
     ExportedRecord,
     ExportedRecords,
     Fault,
     Outcome,
     Part,
+    clear_extras,
     take_header,
 )
 from surgewatch.inputs.netflow.sampling import rate_of
+from surgewatch.inputs.observation import EGRESS, INGRESS, UNKNOWN_DIRECTION
 from surgewatch.inputs.pcap import links
 from surgewatch.inputs.pcap.decode import Counts, decode_header
 from surgewatch.inputs.pcap.tunnels import Tunnels
@@ -23,20 +27,16 @@ _EXPANDED_FLOW_SAMPLE = 3
 _SAMPLED_HEADER = 1
 _SAMPLED_IPV4 = 3
 _SAMPLED_IPV6 = 4
+_NO_INTERFACE = 0x3FFFFFFF
 
 
 @helper
 def read_samples(
-    data: Bytes,
-    part: Part,
-    packet: Packet,
-    counts: Counts,
-    tunnels: Tunnels,
-    outcome: Outcome,
-    records: ExportedRecords,
+    data: Bytes, part: Part, tables: DecodeTables, outcome: Outcome, records: ExportedRecords
 ) -> int:
     """The part starts at the number of samples. Those of counters are passed over."""
     at, kept = part.start + 4, 0
+    packet, counts, tunnels = tables.packets[0], tables.header_counts, tables.tunnels
     for _ in range(u32(data, part.start)):
         end = _end_of(data, at, part.end)
         if end > part.end:
@@ -45,16 +45,43 @@ def read_samples(
         kind = u32(data, at)
         if kind in (_FLOW_SAMPLE, _EXPANDED_FLOW_SAMPLE):
             outcome.decoded += 1
-            rate_at, records_at = (at + 16, at + 40) if kind == _FLOW_SAMPLE else (at + 20, at + 52)
-            exported = records[kept]
+            exported, records_at = records[kept], at + (40 if kind == _FLOW_SAMPLE else 52)
+            if records_at <= end:
+                _read_head(data, at, tables, outcome, exported)
             if _read_sample(data, records_at, end, packet, counts, tunnels, exported):
-                exported.sampling_rate = rate_of(float(u32(data, rate_at)), 0.0, 0.0, 0.0)
                 exported.start_ns = exported.end_ns = part.arrival_ns
                 exported.skew_ns, kept = 0, kept + 1
             else:
                 outcome.faults[Fault.NO_ADDRESSES.value] += 1
         at = end
     return kept
+
+
+@helper
+def _read_head(
+    data: Bytes, at: int, tables: DecodeTables, outcome: Outcome, exported: ExportedRecord
+) -> None:
+    """The expanded form gives a word of their own to the kinds of the source and the interfaces."""
+    clear_extras(exported)
+    if u32(data, at) == _FLOW_SAMPLE:
+        rate_at, source = at + 16, (u32(data, at + 12) >> 24 << 32 | u32(data, at + 12) & 0xFFFFFF)
+        ingress, egress = u32(data, at + 28), u32(data, at + 32)
+    else:
+        rate_at, source = at + 20, (u32(data, at + 12) & 0xFF) << 32 | u32(data, at + 16)
+        ingress = 0 if u32(data, at + 32) else u32(data, at + 36)
+        egress = 0 if u32(data, at + 40) else u32(data, at + 44)
+    exported.ingress_interface = ingress if ingress < _NO_INTERFACE else 0
+    exported.egress_interface = egress if egress < _NO_INTERFACE else 0
+    exported.direction = UNKNOWN_DIRECTION
+    if source and source in (ingress, egress):
+        exported.direction = INGRESS if source == ingress else EGRESS
+    exported.sampling_rate = rate_of(float(u32(data, rate_at)), 0.0, 0.0, 0.0)
+    counts = u32(data, at + 8), u32(data, rate_at + 4), u32(data, rate_at + 8)
+    rate = max(exported.sampling_rate, 1.0)
+    exported.missed, rose = missed_samples(
+        tables.sample_sources, outcome.agent, source, counts, rate
+    )
+    outcome.faults[Fault.AGENT_DROPS.value] += rose
 
 
 @helper

@@ -24,6 +24,7 @@ _V9_SCOPES = {2: 10, 5: elements.TEMPLATE_ID}
 _ADDRESS_SIZES = {
     elements.SOURCE_V4: 4,
     elements.DESTINATION_V4: 4,
+    elements.NAT_SOURCE: 4,
     elements.SOURCE_HIGH: 16,
     elements.DESTINATION_HIGH: 16,
 }
@@ -70,6 +71,12 @@ class Template:
             elements.TIME_FORMS[self.fields[self.places[slot]][0]] if slot in self.places else -1
             for slot in (elements.START, elements.END)
         ]
+
+    @cached_property
+    def counter(self) -> int:
+        """The element that counts bytes, or else packets, or 0."""
+        place = self.places.get(elements.BYTES, self.places.get(elements.PACKETS))
+        return 0 if place is None else self.fields[place][0]
 
     @cached_property
     def steps(self) -> Records:
@@ -126,11 +133,22 @@ def templates_in(body: bytes, version: int, is_options: bool) -> list[tuple[int,
             at += 2
         fields, at = _fields(body, at, min(count, MOST_FIELDS), has_enterprises=version == 10)
         fields[:scopes] = [(_V9_SCOPES.get(scope, 0), size) for scope, size in fields[:scopes]]
-        template = Template.of(fields, is_options)
+        template = Template.of(_with_plain_interval(fields), is_options)
         if number < FIRST_ID or len(fields) < count or at > len(body) or not template.least_size:
             return [*found, (number, None)]
         found.append((number, template))
     return found
+
+
+def _with_plain_interval(fields: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Element 305 counts the packets taken in a row. With no other to go with, it is the rate."""
+    others = (elements.INTERVAL, elements.SKIPPED, elements.POPULATION)
+    if any(element in elements.SOURCES[slot] for element, _ in fields for slot in others):
+        return fields
+    return [
+        (elements.SAMPLING_INTERVAL if element == elements.PACKET_INTERVAL else element, size)
+        for element, size in fields
+    ]
 
 
 def _fields(
@@ -146,6 +164,6 @@ def _fields(
     return fields, at
 
 
-_V5_ELEMENTS = (8, 12, 0, 10, 0, 2, 1, 22, 21, 7, 11, 0, 6, 4, 0)
+_V5_ELEMENTS = (8, 12, 0, 10, 14, 2, 1, 22, 21, 7, 11, 0, 6, 4, 0)
 _V5_SIZES = (4, 4, 4, 2, 2, 4, 4, 4, 4, 2, 2, 1, 1, 1, 9)
 NETFLOW_V5 = Template.of(zip(_V5_ELEMENTS, _V5_SIZES, strict=True))

@@ -14,7 +14,14 @@ from surgewatch.training.simulation.hosts import Load
 from surgewatch.training.simulation.parties import always, any_of, crowd
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.stream import ShapeName, Stream, packets_of
-from surgewatch.training.simulation.views import START_NS, FlowCache, as_packets, bundled, sampled
+from surgewatch.training.simulation.views import (
+    START_NS,
+    FlowCache,
+    as_packets,
+    bundled,
+    sampled,
+    without_flags,
+)
 from surgewatch.training.simulation.wire import SimulatedPackets, joined
 
 _PACKET_BUDGET = 60_000
@@ -43,6 +50,8 @@ class View:
     """Mirror ports and bridges show a packet more than once."""
     cache: FlowCache | None = None
     """Of the exporter; a random one that keeps all flags, if not given."""
+    cuts_flags: bool = False
+    """Sampled or captured headers end before the TCP flags."""
 
     @classmethod
     def random(cls, random: RandomSource) -> "View":
@@ -50,11 +59,13 @@ class View:
         inbound_only, is_exported = random.chance(0.27), random.chance(0.25)
         copies = random.weighted({1: 15, 2: 1, 3: 0.2})
         cache = FlowCache.random(random) if is_exported else None
-        return cls(inbound_only, sampling_rate, is_exported, copies, cache)
+        cuts_flags = not is_exported and random.chance(0.12 if sampling_rate > 1 else 0.02)
+        return cls(inbound_only, sampling_rate, is_exported, copies, cache, cuts_flags)
 
     @property
     def shows_handshakes(self) -> bool:
-        return self.sampling_rate <= 2 and (not self.cache or self.cache.flags == "all")
+        has_flags = self.cache.flags == "all" if self.cache else not self.cuts_flags
+        return self.sampling_rate <= 2 and has_flags
 
     def of(
         self, random: RandomSource, flows: Flows, inbound: np.ndarray, boost: float = 1
@@ -66,6 +77,7 @@ class View:
             flows["sampling_rate"] = self.sampling_rate
         if self.is_exported:
             return self._exported(random, flows)
+        flows = without_flags(flows) if self.cuts_flags else flows
         is_sflow = self.sampling_rate > 1 and random.chance(0.5)
         return bundled(flows, random.count(4, 12)) if is_sflow else flows
 

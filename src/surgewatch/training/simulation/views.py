@@ -1,6 +1,6 @@
 """Simulated packets as real ones, and any packets as samplers and routers see them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from surgewatch.core.jit import helper, kernel
 from surgewatch.core.packet import (
     FIN,
     FIRST_FRAGMENT,
+    FLAGS_UNKNOWN,
     ICMP,
     ICMPV6,
     IPV4_MAPPED,
@@ -20,9 +21,12 @@ from surgewatch.core.packet import (
     LATER_FRAGMENT,
     PACKET,
     RST,
+    TCP,
     Packets,
 )
 from surgewatch.core.units import NANOSECONDS
+from surgewatch.inputs.observation import EGRESS, INGRESS, OBSERVATION, Observations
+from surgewatch.inputs.once import CountOnce
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.wire import (
     ECHO,
@@ -98,6 +102,17 @@ def bundled(flows: Flows, size: int) -> Flows:
     return flows
 
 
+def without_flags(flows: Flows) -> Flows:
+    """Packets whose captured headers end after the ports, so that TCP options pass for payload."""
+    flows = flows.copy()
+    is_cut = (flows["protocol"] == TCP) & (flows["record_flags"] & LATER_FRAGMENT == 0)
+    headers = np.where(flows["record_flags"] & IPV6, 60, 40)
+    np.copyto(flows["payload_bytes"], np.maximum(flows["ip_bytes"] - headers, 0), where=is_cut)
+    flows["flags"][is_cut] = flows["tcp_window"][is_cut] = 0
+    flows["record_flags"][is_cut] |= FLAGS_UNKNOWN
+    return flows
+
+
 @dataclass(frozen=True)
 class FlowCache:
     """A router that merges packets into records.
@@ -114,37 +129,84 @@ class FlowCache:
     """Both directions share an entry and its times, as in softflowd and firewalls."""
     flags: Literal["all", "first", "none"] = "all"
     """MikroTik keeps those of the first packet; pflow and many firewalls keep none."""
+    counters: Literal["restarted", "start kept", "totals"] = "restarted"
+    """What a flow's next record holds after an active time-out."""
+    is_answer_first: bool = False
+    """Of a two-way entry, the responder's half is exported first."""
+    meters_egress: bool = False
+    """Each packet is counted again as it leaves."""
+    clock_error: float = 0
+    next_router: "FlowCache | None" = None
+    """One that sees the same packets."""
 
     @classmethod
     def random(cls, random: RandomSource) -> "FlowCache":
-        return cls(
+        cache = cls(
             random.scale(1, 30),
-            random.scale(5, 120),
+            random.scale(5, 120) if random.chance(0.8) else random.scale(120, 1800),
             random.scale(0.01, 5),
             random.weighted({0.001: 8, 0.01: 1, 1: 1}),
             random.chance(0.35),
             random.weighted({"all": 8, "first": 1, "none": 1}),
+            random.weighted({"restarted": 7, "start kept": 2, "totals": 1}),
+            is_answer_first=random.chance(0.3),
+            meters_egress=random.chance(0.1),
         )
+        if random.chance(0.85):
+            return cache
+        other = replace(cls.random(random), flags=cache.flags, clock_error=random.between(-1, 1))
+        return replace(cache, next_router=other)
 
     def export(self, flows: Flows) -> Flows:
-        """From records of one packet each."""
-        if not len(flows):
-            return flows
+        """From records of one packet each to what the collector gives the detector."""
+        seen = self.observe(flows)
+        if self.counters == "restarted" and not (self.meters_egress or self.next_router):
+            return seen["flow"].copy()
+        return CountOnce(most_flows=64 << (len(seen) // 8).bit_length()).flows(seen)
+
+    def observe(self, flows: Flows) -> Observations:
+        """The records as the routers send them, in the order of arrival."""
+        records = self._records(flows) if len(flows) else flows
+        seen = np.zeros(len(records), OBSERVATION)
+        seen["flow"], seen["is_total"] = records, self.counters == "totals"
+        if self.meters_egress:
+            seen["ingress_interface"], seen["egress_interface"] = 1, 2
+            seen = np.repeat(seen, 2)
+            seen["direction"][::2], seen["direction"][1::2] = INGRESS, EGRESS
+        if self.next_router:
+            others = self.next_router.observe(flows)
+            others["exporter"] += 1
+            seen = np.concatenate([seen, others])
+            seen = seen[np.argsort(seen["flow"]["arrival_ns"], kind="stable")]
+        return seen
+
+    def _records(self, flows: Flows) -> Flows:
         keys, is_reverse = self._keys(flows)
         order = np.lexsort([flows["end_ns"], keys])
         flows, is_reverse = flows[order], is_reverse[order]
-        begins = self._begins(flows, keys[order])
+        # Each packet's flow is named by the place of its first packet.
+        origins, times = self._origins(flows, keys[order]), flows["end_ns"]
+        if self.is_answer_first and self.is_two_way:
+            is_reverse = is_reverse == is_reverse[origins]
+        periods = (times - times[origins]) // int(self.active * NANOSECONDS)
+        begins = (np.diff(origins, prepend=-1) != 0) | (np.diff(periods, prepend=0) != 0)
         entries, firsts = np.cumsum(begins) - 1, np.flatnonzero(begins)
         lasts = np.append(firsts[1:], len(flows)) - 1
-        start, end = flows["end_ns"][firsts], flows["end_ns"][lasts]
+        start, end = times[firsts], times[lasts]
         due = np.minimum(end + int(self.idle * NANOSECONDS), start + int(self.active * NANOSECONDS))
         due = np.where(flows["flags"][lasts] & (FIN | RST), end, np.maximum(due, end))
 
-        records, entries = self._summed(flows, 2 * entries + is_reverse)
+        records, halves = self._summed(flows, 2 * entries + is_reverse)
+        entries = halves // 2
+        if self.counters != "restarted":
+            start = times[origins[firsts]]
+        if self.counters == "totals":
+            _accumulate(records, 2 * origins[firsts][entries] + halves % 2)
         unit, step = int(self.resolution * NANOSECONDS), int(self.sweep * NANOSECONDS)
-        records["end_ns"] = end[entries] // unit * unit
-        records["seconds"] = (end // unit - start // unit)[entries] * self.resolution
         records["arrival_ns"] = (due[entries] // step + 1) * step
+        ends = end[entries] // unit * unit + int(self.clock_error * NANOSECONDS)
+        records["end_ns"] = np.minimum(ends, records["arrival_ns"])
+        records["seconds"] = (end // unit - start // unit)[entries] * self.resolution
         infer_all(records)
         return records[np.argsort(due[entries], kind="stable")]
 
@@ -153,18 +215,16 @@ class FlowCache:
         _hash(flows, new_key(0), keys, sides)
         return (keys, sides) if self.is_two_way else (keys + sides, np.zeros_like(sides))
 
-    def _begins(self, flows: Flows, keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    def _origins(self, flows: Flows, keys: NDArray[np.uint64]) -> NDArray[np.intp]:
         times, begins = flows["end_ns"], np.ones(len(flows), bool)
         begins[1:] = (keys[1:] != keys[:-1]) | (np.diff(times) > self.idle * NANOSECONDS)
         if not self.is_two_way and self.flags == "all":
             is_end = flows["flags"] & (FIN | RST) != 0
             begins[1:] |= is_end[:-1] & ~is_end[1:]
-        period = (times - times[begins][np.cumsum(begins) - 1]) // int(self.active * NANOSECONDS)
-        begins[1:] |= period[1:] != period[:-1]
-        return begins
+        return np.flatnonzero(begins)[np.cumsum(begins) - 1]
 
     def _summed(self, flows: Flows, halves: NDArray[np.intp]) -> tuple[Flows, NDArray[np.intp]]:
-        """A record for each direction of each entry, and the entry that it is of."""
+        """A record for each direction of each entry, and the half that it is of."""
         flows, halves = flows[np.argsort(halves, kind="stable")], np.sort(halves)
         firsts = np.flatnonzero(np.diff(halves, prepend=-1))
         records = flows[firsts]
@@ -176,7 +236,17 @@ class FlowCache:
             records["flags"] = np.bitwise_or.reduceat(flows["flags"], firsts)
         elif self.flags == "none":
             records["flags"] = 0
-        return records, halves[firsts] // 2
+        return records, halves[firsts]
+
+
+def _accumulate(records: Flows, flow_numbers: NDArray[np.intp]) -> None:
+    """Adds to each record the counters of its flow's earlier ones."""
+    order = np.argsort(flow_numbers, kind="stable")
+    firsts = np.searchsorted(flow_numbers[order], flow_numbers[order])
+    for name in ("packets", "ip_bytes"):
+        counts = records[name][order]
+        totals = np.cumsum(counts, dtype=np.float64)
+        records[name][order] = totals - (totals - counts)[firsts]
 
 
 @kernel
