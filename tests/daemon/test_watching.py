@@ -65,6 +65,19 @@ def test_a_stranger_is_ignored_and_the_message_says_what_to_add(watching, caplog
     assert not watched.service.status.records
 
 
+def test_samplers_that_overlap_are_a_problem_until_count_at_settles_it(watching, caplog):
+    rng, agents = np.random.default_rng(0), ["192.0.2.1", "192.0.2.2"] * 40
+    datagrams = [sflow(*(reflected(rng) for _ in range(8)), agent=each) for each in agents]
+    watched = watching()
+    send(watched.port, *datagrams)
+    eventually(lambda: "192.0.2.1 and 192.0.2.2 may overlap" in caplog.text)
+    eventually(lambda: any("count_at" in each for each in watched.service.problems))
+    watched = watching('count_at = "192.0.2.2@1"')
+    send(watched.port, *datagrams)
+    eventually(lambda: watched.service.status.records == 320)
+    assert not watched.service.problems
+
+
 def test_only_protected_targets_are_judged(watching):
     watched = watching(protect=["198.18.0.0/24"])
     with amplification(watched.port), amplification(watched.port, victim="198.18.0.9"):

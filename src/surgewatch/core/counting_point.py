@@ -16,6 +16,11 @@ class CountingPoint(NamedTuple):
     interface: int = 0
     """The SNMP index of an ingress interface, or 0 for all."""
 
+    def __str__(self) -> str:
+        host = f"[{self.address}]" if ":" in self.address else self.address
+        router = f"{host}:{self.port}" if self.port else self.address
+        return f"{router}@{self.interface}" if self.interface else router
+
     @classmethod
     def parse(cls, text: object) -> "CountingPoint":
         found = _FORM.fullmatch(str(text))

@@ -152,6 +152,7 @@ class Engine:
             dropped={fault.name.lower(): live_input.collector.faults[fault] for fault in faults}
             | {
                 "records_sampled_out": live_input.sampled_out,
+                "flows_forgotten": live_input.once.forgotten,
                 "windows_over_budget": counts.windows_over_budget,
                 "windows_too_thin": counts.windows_too_thin,
                 "targets_displaced": counts.targets_displaced,

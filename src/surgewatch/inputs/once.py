@@ -34,12 +34,12 @@ from surgewatch.inputs.running_counters import continues, keep_news
 
 _MOST_FLOWS = 1 << 21
 _MOST_INTERFACES = 1 << 16
-_MOST_NAMES = 1 << 14
+_MOST_ROUTERS = 1 << 14
 _LOOK_AHEAD = 8
 _MILLISECOND = 1_000_000
 _EXPORT_DELAY_MS = 5000  # by which one router's record commonly follows another's
 _COUNTS = record(duplicates=np.int64, totals=np.int64, forgotten=np.int64)
-_SETTING = "Name the places where traffic enters your network with --count-at, or count_at."
+_NOTABLE_SHARE = 0.01
 
 
 class _Tables(NamedTuple):
@@ -69,23 +69,30 @@ class CountOnce:
             np.zeros(1 << 16, np.uint32),
             np.zeros(1, _COUNTS),
         )
-        self._count_at = count_at
-        self._names: dict[int, tuple[str, int]] = {}
-        self._wanted: set[int] = set()
-        """An exporter's number, and below it an interface's or 0."""
-        self._left_out = self._taken = 0
+        self._count_at, self._unheard = count_at, set(count_at)
+        self._routers: dict[int, CountingPoint] = {}
+        self._wanted: dict[int, CountingPoint] = {}
+        """By an exporter's number, and below it an interface's or 0."""
+        self._left_out = 0
 
     def number_of(self, address: str, port: int = 0) -> int:
         """For `exporter`. A port tells apart the routers behind a relay's address."""
         number = zlib.crc32(address.encode(), port)
-        if len(self._names) < _MOST_NAMES:
-            self._names[number] = address, port
-        self._wanted.update(
-            number << 32 | point.interface
-            for point in self._count_at
-            if point.address == address and point.port in (0, port)
-        )
+        if number not in self._routers:
+            self._routers[number] = CountingPoint(address, port)
+            for point in self._count_at:
+                if point.address == address and point.port in (0, port):
+                    self._wanted[number << 32 | point.interface] = point
+        if len(self._routers) > _MOST_ROUTERS:
+            del self._routers[oldest := next(iter(self._routers))]
+            for point in self._count_at:
+                self._wanted.pop(oldest << 32 | point.interface, None)
         return number
+
+    @property
+    def forgotten(self) -> int:
+        """Flows that lost their entry while another record of them could still come."""
+        return int(self._tables.counts["forgotten"][0])
 
     def flows(self, observations: Observations) -> Flows:
         """From observations in the order of their arrival."""
@@ -101,54 +108,49 @@ class CountOnce:
         interfaces = routers | observations["ingress_interface"]
         taken = observations[np.isin(routers, wanted) | np.isin(interfaces, wanted)]
         self._left_out += len(observations) - len(taken)
-        self._taken += len(taken)
+        if self._unheard:
+            heard = wanted[np.isin(wanted, routers) | np.isin(wanted, interfaces)]
+            self._unheard -= {self._wanted[each] for each in heard.tolist()}
         return taken
 
     def remarks(self) -> list[str]:
         """What was left out so far, and the warnings."""
+        duplicates, totals, forgotten = self._tables.counts[0].tolist()
         remarks = []
-        if duplicates := int(self._tables.counts["duplicates"][0]):
+        if duplicates:
             remarks.append(
                 f"{counted(duplicates, 'record')} repeated traffic that another router or "
                 "interface had reported; it was counted once."
             )
-        if self._left_out and self._taken:
+        if self._left_out:
             remarks.append(f"Left out {counted(self._left_out, 'record')} by --count-at.")
+        if min(forgotten, duplicates + totals) > _NOTABLE_SHARE * len(self._tables.entries):
+            remarks.append("There were more flows than can be remembered, so some counted twice.")
         return remarks + self.warnings()
 
     def warnings(self) -> list[str]:
-        """Why figures may be wrong. The text of each stays the same while it holds."""
-        warnings = []
-        for one, other, is_known in overlapping(self._tables.overlaps):
-            numbers = self._tables.exporters[[one, other]].tolist()
-            routers = [self._names.get(each, (f"number {each}", 0)) for each in numbers]
-            names = sorted(
-                _label(*each, with_port=routers[0][0] == routers[1][0]) for each in routers
-            )
-            what = (
-                "overlap: they sample the same traffic, and its short flows count twice"
-                if is_known
-                else "may overlap: both sample traffic to the same targets, which counts twice "
-                "if it passes through both"
-            )
-            warnings.append(f"The exporters {' and '.join(names)} {what}. {_SETTING}")
-        duplicates, totals, forgotten = self._tables.counts[0].tolist()
-        if min(forgotten, duplicates + totals) * 100 > len(self._tables.entries):
-            warnings.append("There were more flows than can be remembered, so some counted twice.")
-        if self._left_out and not self._taken:
-            heard = (
-                some_of(sorted({address for address, _ in self._names.values()}))
-                or "not named in the input"
-            )
-            warnings.append(f"No record matches --count-at or count_at; the exporters are {heard}.")
+        """What the user should see to. The text of each stays the same while it holds."""
+        warnings = [self._overlap_text(*each) for each in overlapping(self._tables.overlaps)]
+        if self._left_out and self._unheard:
+            places = some_of(sorted(map(str, self._unheard)))
+            warnings.append(f"No record has come from {places}, where traffic is to be counted.")
         return warnings
 
-
-def _label(address: str, port: int, with_port: bool) -> str:
-    """As `count_at` takes it."""
-    if not with_port:
-        return address
-    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+    def _overlap_text(self, one: int, other: int, is_known: bool) -> str:
+        numbers = self._tables.exporters[[one, other]].tolist()
+        routers = sorted(self._routers.get(each, CountingPoint(str(each))) for each in numbers)
+        is_relay = routers[0].address == routers[1].address
+        names = " and ".join(str(each) if is_relay else each.address for each in routers)
+        what = (
+            "overlap: they sample the same traffic, and its short flows count twice"
+            if is_known
+            else "may overlap: both sample traffic to the same targets, which counts twice if it "
+            "passes through both"
+        )
+        return (
+            f"The exporters {names} {what}. Name the routers or interfaces where traffic enters "
+            "your network with --count-at in detect, or count_at in the settings."
+        )
 
 
 @kernel

@@ -28,6 +28,7 @@ _SHARED_NS = 120_000_000_000
 _LONG_FLOW_SAMPLES = 5
 _LEAST_SHORT = 500
 _LEAST_TELLING = 10
+_MOST_TELLING = 100_000
 
 
 class Overlaps(NamedTuple):
@@ -67,6 +68,8 @@ def _pair(overlaps: Overlaps, one: int, other: int) -> Record:
     pair = overlaps.pairs[signed(mix(np.uint64(routers)) & np.uint64(_PAIRS - 1))]
     if pair.routers != routers:
         pair.routers, pair.short, pair.long, pair.matched = routers, 0, 0, 0
+    if pair.long + pair.matched > _MOST_TELLING:  # paths change, so old evidence fades
+        pair.long, pair.matched = pair.long // 2, pair.matched // 2
     return pair
 
 

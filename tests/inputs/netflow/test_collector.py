@@ -6,6 +6,7 @@ import pytest
 
 import surgewatch
 from surgewatch.core.addresses import number_of, parsed
+from surgewatch.core.flow import IS_AGGREGATE
 from surgewatch.core.packet import FLAGS_UNKNOWN, LATER_FRAGMENT, PORTS_UNKNOWN
 from surgewatch.inputs.netflow import collector as collector_module
 from surgewatch.inputs.netflow.collector import Collector
@@ -182,7 +183,7 @@ def test_what_a_record_lacks_is_inferred(changes, record_flags, payload):
 def test_an_sflow_header_that_ends_before_the_flags_is_kept():
     datagram = sflow(ethernet(ip(tcp(flags="S", payload=900))), header_bytes=14 + 20 + 8)
     (flow,) = flows_from(new_collector().decode(batch_of(datagram)))
-    assert flow["record_flags"] == FLAGS_UNKNOWN
+    assert flow["record_flags"] == FLAGS_UNKNOWN | IS_AGGREGATE
     assert flow[["destination_port", "ip_bytes", "sampling_rate"]].item() == (443, 940, 100)
 
 

@@ -182,6 +182,17 @@ def test_a_router_that_moves_to_another_port_keeps_its_template_and_rate(receive
     assert flows["sampling_rate"].tolist() == [1000, 1000]
 
 
+def test_a_router_whose_port_changes_between_bursts_is_one_router(receiver):
+    for step in range(1, 4):
+        records = [RECORD | {7: (2, port)} | times(0, 60 * step) for port in (1, 2)]
+        burst = [
+            message(template(each), data(each), time=START + 60 * step, sequence=2 * step + index)
+            for index, each in enumerate(records)
+        ]
+        flows = receiver.take(*burst, time=START + 60 * step, port=step)
+        assert flows["packets"].tolist() == [3, 3]
+
+
 def test_rates_that_were_stored_without_ports_still_apply(receiver):
     receiver.take(message())
     (exporter,) = receiver.collector.exporters.values()
@@ -271,3 +282,19 @@ def test_samplers_that_overlap_are_named_with_the_setting_that_settles_it(save, 
     _, printed, said = command("detect", path, "--exports", "--json", "--count-at", OTHER_ROUTER)
     assert json.loads(printed)["packets"] == pytest.approx(1_600_000, rel=0.05)
     assert "overlap" not in said
+
+
+def test_samples_that_end_before_the_flags_of_a_healthy_server_are_no_attack(save):
+    rng = np.random.default_rng(0)
+
+    def frame():
+        client, port = f"198.51.100.{rng.integers(1, 250)}", int(rng.integers(32768, 61000))
+        if rng.random() < 0.5:
+            return ip(tcp(443, port, payload=int(rng.choice([12, 20, 1460, 1460]))), SERVER, client)
+        return ip(tcp(port, 443, payload=int(rng.choice([12, 12, 12, 20, 400]))), client, SERVER)
+
+    datagrams = [
+        (step / 5, sflow(*(ethernet(frame()) for _ in range(8)), header_bytes=14 + 20 + 12))
+        for step in range(300)
+    ]
+    assert not list(surgewatch.detect(save(capture((ROUTER, 1, datagrams))), exports=True))

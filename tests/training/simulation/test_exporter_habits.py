@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from surgewatch.core.flow import FLOW
+from surgewatch.core.flow import FLOW, IS_AGGREGATE
 from surgewatch.core.packet import ACK, FLAGS_UNKNOWN, TCP
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.views import START_NS, FlowCache, without_flags
@@ -58,6 +58,11 @@ def test_the_answer_can_come_first():
     assert (records["source_low"][::2] == 7).all()
 
 
-def test_without_flags_options_pass_for_payload():
+def test_samples_can_lose_their_flags():
     fields = ["flags", "tcp_window", "record_flags", "payload_bytes"]
-    assert without_flags(conversations())[fields][0].item() == (0, 0, FLAGS_UNKNOWN, 12)
+    assert without_flags(conversations())[fields][0].item() == (
+        0,
+        0,
+        FLAGS_UNKNOWN | IS_AGGREGATE,
+        0,
+    )

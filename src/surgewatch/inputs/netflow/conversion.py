@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from surgewatch.core.aggregates import infer
 from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER, IS_AGGREGATE, Flow
 from surgewatch.core.jit import helper, kernel
-from surgewatch.core.packet import ICMP, IPV4_MAPPED, IPV6, SYN
+from surgewatch.core.packet import FLAGS_UNKNOWN, ICMP, IPV4_MAPPED, IPV6, LATER_FRAGMENT, SYN
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.inputs.netflow.batch import Decoded
 from surgewatch.inputs.netflow.exporter import MOST_AGE_NS
@@ -79,6 +79,9 @@ def _set_counters(flow: Flow, exported: ExportedRecord, is_reverse: bool) -> boo
     else:
         flow.ip_bytes, flow.payload_bytes = exported.ip_bytes, exported.payload_bytes
         flow.tcp_window = exported.window
+        # Cut before its flags, a header says no more than the record of a router that keeps none.
+        if flow.record_flags & (FLAGS_UNKNOWN | LATER_FRAGMENT) == FLAGS_UNKNOWN:
+            infer(flow)
     return True
 
 

@@ -189,7 +189,8 @@ class Domain:
         """Added to the records' times, where they do not fit the exporter's own clock."""
         self.counted = self.lost = 0.0
         """In records for NetFlow v5 and IPFIX, and otherwise in datagrams."""
-        self._last_message = 0, -1
+        self._last_message: tuple[int, int] | None = None
+        self._former_port = 0
         self._defined: dict[int, None] = {}
         self._rates: dict[int, float] = {}
         self._rate_table, self._revision, self._only_rate = np.empty(0, RATE), -1, 0.0
@@ -199,7 +200,7 @@ class Domain:
         """Its address, and the port that tells it from others behind the same relay."""
         if self.agent:
             return self.agent, 0
-        return self.exporter.address, self.exporter.router_port(self.port)
+        return self.exporter.address, self._former_port or self.exporter.router_port(self.port)
 
     def is_sibling(self, other: "Domain") -> bool:
         return other.domain == self.domain and other.version == self.version and other is not self
@@ -275,7 +276,10 @@ class Domain:
 
     def follow(self, sequence: int, count: int) -> None:
         """`count` is what the message adds to the sequence, or negative if that is unknown."""
-        (last, last_count), self._last_message = self._last_message, (sequence, count)
+        if self._last_message is None:
+            self._take_over(sequence, count)
+        last, last_count = self._last_message or (0, -1)
+        self._last_message = sequence, count
         self.counted += max(count, 0)
         if last_count < 0:
             return
@@ -284,6 +288,14 @@ class Domain:
         # Some count a message's own records in its number. Late messages make up for their gaps.
         if step not in (last_count, count, 0) and not has_restarted and count >= 0:
             self.lost += step - last_count
+
+    def _take_over(self, sequence: int, count: int) -> None:
+        """A sequence that goes on from another port is the same router's, as behind NAT."""
+        for other in self.siblings():
+            last, last_count = other._last_message or (sequence, 0)
+            if sequence > last and sequence - last in (last_count, count):
+                self._former_port = other.router[1]
+                return
 
     def settle(self, outcome: Outcome) -> None:
         """After a batch."""

@@ -51,7 +51,7 @@ class View:
     cache: FlowCache | None = None
     """Of the exporter; a random one that keeps all flags, if not given."""
     cuts_flags: bool = False
-    """Sampled or captured headers end before the TCP flags."""
+    """Sampled headers end before the TCP flags."""
 
     @classmethod
     def random(cls, random: RandomSource) -> "View":
@@ -59,7 +59,7 @@ class View:
         inbound_only, is_exported = random.chance(0.27), random.chance(0.25)
         copies = random.weighted({1: 15, 2: 1, 3: 0.2})
         cache = FlowCache.random(random) if is_exported else None
-        cuts_flags = not is_exported and random.chance(0.12 if sampling_rate > 1 else 0.02)
+        cuts_flags = not is_exported and sampling_rate > 1 and random.chance(0.12)
         return cls(inbound_only, sampling_rate, is_exported, copies, cache, cuts_flags)
 
     @property
@@ -77,9 +77,9 @@ class View:
             flows["sampling_rate"] = self.sampling_rate
         if self.is_exported:
             return self._exported(random, flows)
-        flows = without_flags(flows) if self.cuts_flags else flows
         is_sflow = self.sampling_rate > 1 and random.chance(0.5)
-        return bundled(flows, random.count(4, 12)) if is_sflow else flows
+        flows = bundled(flows, random.count(4, 12)) if is_sflow else flows
+        return without_flags(flows) if self.cuts_flags else flows
 
     def _exported(self, random: RandomSource, flows: Flows) -> Flows:
         flows = (self.cache or replace(FlowCache.random(random), flags="all")).export(flows)

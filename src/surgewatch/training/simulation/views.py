@@ -13,7 +13,6 @@ from surgewatch.core.jit import helper, kernel
 from surgewatch.core.packet import (
     FIN,
     FIRST_FRAGMENT,
-    FLAGS_UNKNOWN,
     ICMP,
     ICMPV6,
     IPV4_MAPPED,
@@ -103,13 +102,13 @@ def bundled(flows: Flows, size: int) -> Flows:
 
 
 def without_flags(flows: Flows) -> Flows:
-    """Packets whose captured headers end after the ports, so that TCP options pass for payload."""
+    """Sampled headers that end after the ports, as the collector passes them on."""
     flows = flows.copy()
     is_cut = (flows["protocol"] == TCP) & (flows["record_flags"] & LATER_FRAGMENT == 0)
-    headers = np.where(flows["record_flags"] & IPV6, 60, 40)
-    np.copyto(flows["payload_bytes"], np.maximum(flows["ip_bytes"] - headers, 0), where=is_cut)
-    flows["flags"][is_cut] = flows["tcp_window"][is_cut] = 0
-    flows["record_flags"][is_cut] |= FLAGS_UNKNOWN
+    cut = flows[is_cut]
+    cut["flags"] = 0
+    infer_all(cut)
+    flows[is_cut] = cut
     return flows
 
 
@@ -221,7 +220,7 @@ class FlowCache:
         if not self.is_two_way and self.flags == "all":
             is_end = flows["flags"] & (FIN | RST) != 0
             begins[1:] |= is_end[:-1] & ~is_end[1:]
-        return np.flatnonzero(begins)[np.cumsum(begins) - 1]
+        return np.flatnonzero(begins).take(np.cumsum(begins) - 1)
 
     def _summed(self, flows: Flows, halves: NDArray[np.intp]) -> tuple[Flows, NDArray[np.intp]]:
         """A record for each direction of each entry, and the half that it is of."""
