@@ -50,7 +50,7 @@ def test_a_long_record_shows_at_its_own_rate(watching):
 
 def test_one_port_takes_ipv4_and_ipv6_senders(watching):
     watched = watching(listen=["[::]:0"], exporters=["127.0.0.1", "::1"])
-    send(watched.port, netflow5(FLOW))
+    send(watched.port, netflow5((CLIENT, 40001, *FLOW[2:])))
     send(watched.port, message(template(RECORD), data(RECORD, RECORD)), sender="::1", host="::1")
     eventually(lambda: watched.service.status.records == 3)
     exporters = {each.address: each.records for each in watched.service.status.exporters}

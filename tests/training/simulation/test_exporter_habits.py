@@ -21,6 +21,7 @@ def conversations():
     client, is_answer = 100 + index // 2 % 20, index % 2 == 1
     flows["source_low"] = np.where(is_answer, 7, client)
     flows["destination_low"] = np.where(is_answer, client, 7)
+    flows["source_port"] = flows["destination_port"] = 179
     flows["protocol"], flows["flags"], flows["tcp_window"] = TCP, ACK, 500
     flows["packets"], flows["sampling_rate"], flows["ip_bytes"] = 1, 1, 52
     return flows
