@@ -126,9 +126,10 @@ def speed() -> None:
         "read": (sys.executable, "-c", READ_ONLY),
         "detect": (SURGEWATCH, "detect"),
     }.items():
-        piped = timed('nfdump -R "$0" -o json | "$@" -', archive("LZ4"), *command)
-        row(job, "nfdump -o json, of LZ4", *(f"{each:.1f}" for each in piped), "", "")
         for compression in COMPRESSIONS:
+            if compression in ("none", "bzip2"):  # LZ4 and LZO add next to nothing to the pipe
+                piped = timed('nfdump -R "$0" -o json | "$@" -', archive(compression), *command)
+                row(job, f"nfdump -o json, {compression}", *(f"{x:.1f}" for x in piped), "", "")
             direct = timed('"$@" "$0"', archive(compression), *command)
             ratios = (f"{piped[at] / direct[at]:.1f}" for at in (0, 1))
             row(job, f"nfcapd, {compression}", *(f"{each:.1f}" for each in direct), *ratios)

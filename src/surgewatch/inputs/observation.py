@@ -24,3 +24,5 @@ EGRESS = 2
 # Values of element 233, firewallEvent. A Cisco ASA's updates are deltas and its teardown a total.
 FLOW_DELETED = 2
 FLOW_DENIED = 3
+ATTEMPT_BYTES = 60
+"""Of a connection that a firewall has no counters for: a SYN with the usual options."""

@@ -1,8 +1,13 @@
 """The blocks of an nfcapd file, unpacked. Layout 1 is that of nfdump 1.6, and layout 2 of 1.7."""
 
 import bz2
+import os
 import struct
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import zstandard
@@ -14,6 +19,7 @@ from surgewatch.inputs.sources import Source
 
 MOST_BLOCK_BYTES = 5 << 20
 """nfdump's own limit."""
+_THREADS = min(os.cpu_count() or 1, 4)
 
 _VERSION = struct.Struct("<2xH")
 _HEADER_1 = struct.Struct("<II264x")  # flags and blocks, then a name and the totals
@@ -29,9 +35,23 @@ _CONVERT = "convert it with the nfdump that wrote it: nfdump -r FILE -o json > f
 
 
 def blocks_of(source: Source) -> Iterator[Bytes]:
-    """Each is valid until the next is taken. The source is marked as cut if some are missing."""
+    """The source is marked as cut if some are missing.
+
+    Unpacking bzip2 takes longer than all else, so several blocks are unpacked side by side.
+    """
+    waiting: deque[Future[Bytes]] = deque()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for number, unpack in enumerate(_packed_blocks(source)):
+            waiting.append(pool.submit(unpack))
+            # The first comes at once, as it may be the only one that is wanted.
+            if not number or len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        yield from (each.result() for each in waiting)
+
+
+def _packed_blocks(source: Source) -> Iterator[Callable[[], Bytes]]:
     version, compression, expected = _header(source)
-    plain, number = np.empty(MOST_BLOCK_BYTES, np.uint8), 0
+    number = 0
     # The header's count is 0 while nfcapd is still writing, so the end of the file decides.
     while header := source.read(_BLOCK.size):
         if len(header) < _BLOCK.size:
@@ -49,12 +69,8 @@ def blocks_of(source: Source) -> Iterator[Bytes]:
         source.cut |= len(packed) < size
         if kind not in _BLOCKS_OF_RECORDS or not size:
             continue
-        if is_plain:
-            yield np.frombuffer(packed, np.uint8)
-        elif len(packed) == size:
-            if (block := _unpacked(packed, compression, plain)) is None:
-                raise damage
-            yield block
+        if is_plain or len(packed) == size:
+            yield partial(_unpacked, packed, _PLAIN if is_plain else compression, damage)
     source.cut |= number < expected
 
 
@@ -79,19 +95,22 @@ def _header(source: Source) -> tuple[int, int, int]:
     return version, compression, blocks
 
 
-def _unpacked(packed: bytearray, compression: int, plain: Bytes) -> Bytes | None:
-    if compression in (_LZO, _LZ4):
-        unpack = unpack_lzo if compression == _LZO else unpack_lz4
-        size = unpack(np.frombuffer(packed + bytes(PADDING), np.uint8), plain)
-        return plain[:size] if size >= 0 else None
-    try:
+def _unpacked(packed: bytearray, compression: int, damage: InputError) -> Bytes:
+    if compression == _PLAIN:
+        return np.frombuffer(packed, np.uint8)
+    with suppress(OSError, zstandard.ZstdError):
         if compression == _BZ2:
             stream = bz2.BZ2Decompressor()
             data = stream.decompress(packed, MOST_BLOCK_BYTES)
-            return np.frombuffer(bytearray(data), np.uint8) if stream.eof else None
-        if zstandard.frame_content_size(packed) > MOST_BLOCK_BYTES:
-            return None
-        data = zstandard.decompress(packed, MOST_BLOCK_BYTES)
-    except (OSError, zstandard.ZstdError):
-        return None
-    return np.frombuffer(bytearray(data), np.uint8)
+            if stream.eof:
+                return np.frombuffer(bytearray(data), np.uint8)
+        elif compression == _ZSTD:
+            if zstandard.frame_content_size(packed) <= MOST_BLOCK_BYTES:
+                data = zstandard.decompress(packed, MOST_BLOCK_BYTES)
+                return np.frombuffer(bytearray(data), np.uint8)
+        else:
+            unpack = unpack_lzo if compression == _LZO else unpack_lz4
+            plain = np.empty(MOST_BLOCK_BYTES, np.uint8)
+            if (size := unpack(np.frombuffer(packed + bytes(PADDING), np.uint8), plain)) >= 0:
+                return plain[:size]
+    raise damage

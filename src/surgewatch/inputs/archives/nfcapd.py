@@ -136,7 +136,7 @@ def _read_block(data: Bytes, at: int, known: _Definitions, rows: Rows) -> tuple[
             else:
                 malformed += not is_whole
                 without_addresses += is_whole
-                rows[filled] = rows[len(rows) - 1]  # which is still blank
+                rows[filled] = rows[len(rows) - 1]  # blank, unless the loop ends here
         else:
             _read_definition(data, at, size, known)
         at += size
@@ -206,9 +206,9 @@ def _read_element(data: Bytes, at: int, kind: int, row: Row) -> None:
     elif kind == _FIREWALL:
         _set_event(data, at, row)
     elif kind in (_NAT_V4, _NAT_V6):
-        _set_nat_addresses(data, at, kind == _NAT_V6, row)
+        _set_nat_source(data, at, kind == _NAT_V6, row)
     elif kind == _NAT_PORTS:
-        row.nat_source_port, row.nat_destination_port = _u16(data, at), _u16(data, at + 2)
+        row.nat_source_port = _u16(data, at)
 
 
 @helper
@@ -262,9 +262,9 @@ def _read_extension(data: Bytes, at: int, kind: int, row: Row) -> None:
         if row.protocol in (ICMP, ICMPV6):
             row.destination_port = _u16(data, at + 12)
     elif kind in _OLD_NAT:
-        _set_nat_addresses(data, at, size == 32, row)
+        _set_nat_source(data, at, size == 32, row)
     elif kind == _OLD_NAT_PORTS:
-        row.nat_source_port, row.nat_destination_port = _u16(data, at), _u16(data, at + 2)
+        row.nat_source_port = _u16(data, at)
 
 
 @helper
@@ -286,11 +286,9 @@ def _set_addresses(data: Bytes, at: int, is_ipv6: bool, row: Row) -> None:
 
 
 @helper
-def _set_nat_addresses(data: Bytes, at: int, is_ipv6: bool, row: Row) -> None:
+def _set_nat_source(data: Bytes, at: int, is_ipv6: bool, row: Row) -> None:
     if _has_address(data, at, is_ipv6):
         row.nat_source_high, row.nat_source_low = _address(data, at, is_ipv6)
-        at += 16 if is_ipv6 else 4
-        row.nat_destination_high, row.nat_destination_low = _address(data, at, is_ipv6)
 
 
 @helper

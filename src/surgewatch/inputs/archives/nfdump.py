@@ -14,7 +14,7 @@ from surgewatch.inputs.archives.records import (
     by_exporter,
     observations_of,
 )
-from surgewatch.inputs.observation import FLOW_DENIED, Observations
+from surgewatch.inputs.observation import ATTEMPT_BYTES, FLOW_DELETED, FLOW_DENIED, Observations
 
 # With so many records and mean packet sizes, what their counters have in common is no accident.
 _MANY_RECORDS = 20
@@ -34,8 +34,7 @@ def nfdump_observations(
         _settle_out_counters(rows)
         _set_scales(rows, notes, announced_rates)
         _take_public_addresses(rows)
-        _count_attempts(rows)
-        rows["record_flags"][rows["firewall_event"] > 0] |= FROM_INITIATOR
+        _take_firewall_events(rows)
     return observations_of(rows, notes)
 
 
@@ -63,11 +62,19 @@ def _take_public_addresses(rows: Rows) -> None:
     np.copyto(rows["source_port"], rows["nat_source_port"], where=rows["nat_source_port"] > 0)
 
 
-def _count_attempts(rows: Rows) -> None:
-    """A firewall's record of a flow that it denied has no counters, but stands for one packet."""
-    is_denied = (rows["firewall_event"] == FLOW_DENIED) & (rows["packets"] | rows["bytes"] == 0)
-    rows["packets"][is_denied], rows["bytes"][is_denied] = 1, 60
-    rows["flags"][is_denied & (rows["flags"] == 0)] = SYN
+def _take_firewall_events(rows: Rows) -> None:
+    """A firewall counts nothing of a connection that it denied, or that never carried data."""
+    events = rows["firewall_event"]
+    if not events.any():
+        return
+    is_empty = (rows["packets"] | rows["bytes"] | rows["reverse_bytes"]) == 0
+    is_attempt = is_empty & np.isin(events, (FLOW_DENIED, FLOW_DELETED))
+    rows["packets"][is_attempt], rows["bytes"][is_attempt] = 1, ATTEMPT_BYTES
+    rows["flags"][is_attempt & (events == FLOW_DENIED) & (rows["flags"] == 0)] = SYN
+    # One that has a record for each direction does not say which of them began.
+    is_connection = is_attempt | (events > 0) & (rows["reverse_bytes"] > 0)
+    rows["record_flags"][is_connection] |= FROM_INITIATOR
+    rows["is_total"] = is_connection & (events == FLOW_DELETED)
 
 
 def _is_varied(packets: NDArray[np.int64], sizes: NDArray[np.int64]) -> bool:
@@ -112,8 +119,8 @@ def _set_scales(rows: Rows, notes: ArchiveNotes, announced: NDArray[np.uint32] |
             if not _is_varied(packets[places], sizes[places]):
                 unclear.append((places, factor, said))
                 continue
-            rate = factor if said == SAMPLED or factor in (given, *known) else 1
-            rate = factor if factor >= _LEAST_GUESSED_RATE else rate
+            is_rate = said == SAMPLED or factor in (given, *known) or factor >= _LEAST_GUESSED_RATE
+            rate = factor if is_rate else 1
         rows["scale"][places] = rate
         if rate > 1 and len(known) < _MOST_KNOWN_RATES:
             known.add(rate)

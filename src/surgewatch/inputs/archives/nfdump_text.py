@@ -26,9 +26,7 @@ _FORMAT = TextFormat(
         "source_port": "src_port sp srcport",
         "destination_port": "dst_port dp dstport",
         "nat_source": "src4_xlt_ip src6_xlt_ip srcxip",
-        "nat_destination": "dst4_xlt_ip dst6_xlt_ip dstxip",
         "nat_source_port": "src_xlt_port srcxport",
-        "nat_destination_port": "dst_xlt_port dstxport",
         "protocol": "proto pr",
         "flags": "tcp_flags flg flags",
         "icmp_type": "icmp_type icmptype",
@@ -48,7 +46,7 @@ _FORMAT = TextFormat(
 )
 _COUNTERS = "packets", "bytes", "reverse_packets", "reverse_bytes"
 _NUMBERS = (
-    *("source_port", "destination_port", "nat_source_port", "nat_destination_port"),
+    *("source_port", "destination_port", "nat_source_port"),
     *("exporter", "ingress_interface", "egress_interface", "firewall_event"),
 )
 _JSON = re.compile(rb'[\s\[]*(\{[^}]*"(export_sysid|in_packets)"|No match)')

@@ -22,13 +22,14 @@ NFCAPD_MAGIC = b"\x0c\xa5"
 # Version 10, the message's length, and a first set whose length fits in it.
 _IPFIX = struct.Struct(">HH12xHH")
 _ERF = struct.Struct("<4xIBxBB")  # seconds, type, and the two bytes of the record's length
+_ERF_METADATA = 27
 _LAST_ERF_TYPE = 48
 
 # Each with the way to a format that is read.
 _NOT_READ = {
     rb"\xde\xad\xbe\xef": "a SiLK file; convert it with: rwsilk2ipfix {} > flows.ipfix",
     rb"\xcf\x10[\x01\x02]": "a flow-tools file; convert it with: ft2nfdump -r {} -w flows.nfcapd",
-    rb".{8}(.{4})?\xe5(\x61\x7a|\x71\x2d|\x71\x50)\xcb": (
+    rb".{8}\xe5(\x61\x7a|\x71\x2d|\x71\x50)\xcb": (
         "a binary Argus file; convert it with: ra -r {} -n -u -c , -Z b -s stime dur proto saddr "
         "sport dir daddr dport state spkts dpkts sbytes dbytes > flows.binetflow"
     ),
@@ -84,5 +85,6 @@ def _is_erf(head: bytes) -> bool:
         if not 0 < kind & 0x7F <= _LAST_ERF_TYPE or high << 8 | low < 16:
             return False
         at += high << 8 | low
-        times.append(seconds)
-    return (len(times) > 2 or at == len(head) > 0) and max(times) - min(times) < 86_400
+        times += [seconds] * (kind & 0x7F != _ERF_METADATA)
+    is_chain = len(times) > 2 or (bool(times) and at == len(head))
+    return is_chain and max(times) - min(times) < 86_400

@@ -13,7 +13,6 @@ from surgewatch.inputs.archives.notes import NO_COUNTERS, ArchiveNotes
 from surgewatch.inputs.netflow.records import is_possible
 from surgewatch.inputs.observation import (
     EGRESS,
-    FLOW_DELETED,
     INGRESS,
     OBSERVATION,
     UNKNOWN_DIRECTION,
@@ -30,10 +29,8 @@ ARCHIVED = record(
     source_low=np.uint64,
     destination_high=np.uint64,
     destination_low=np.uint64,
-    nat_source_high=np.uint64,  # these are the addresses and ports after translation
+    nat_source_high=np.uint64,  # the source after translation
     nat_source_low=np.uint64,
-    nat_destination_high=np.uint64,
-    nat_destination_low=np.uint64,
     router_high=np.uint64,
     router_low=np.uint64,
     packets=np.int64,
@@ -47,7 +44,6 @@ ARCHIVED = record(
     source_port=np.uint16,
     destination_port=np.uint16,
     nat_source_port=np.uint16,
-    nat_destination_port=np.uint16,
     protocol=np.uint8,
     flags=np.uint8,
     reverse_flags=np.uint8,
@@ -56,6 +52,7 @@ ARCHIVED = record(
     direction=np.uint8,
     sampling=np.uint8,
     firewall_event=np.uint8,
+    is_total=np.uint8,
 )
 Row = Record
 Rows = Records
@@ -124,7 +121,7 @@ def _set_place(observation: Observation, row: Row, is_reverse: bool) -> None:
             direction = EGRESS if direction == INGRESS else INGRESS
     observation.ingress_interface, observation.egress_interface = interfaces
     observation.exporter, observation.direction = row.exporter, direction
-    observation.is_total = row.firewall_event == FLOW_DELETED
+    observation.is_total = row.is_total
 
 
 @helper

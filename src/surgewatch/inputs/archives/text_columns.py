@@ -1,5 +1,7 @@
 """Columns of text as `ARCHIVED` rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -21,14 +23,27 @@ _COUNTERS = "packets", "bytes", "reverse_packets", "reverse_bytes"
 
 
 def number(name: str) -> pl.Expr:
-    text = pl.col(name).str.replace_all(r"\s", "").str.replace(",", ".", literal=True)
-    return text.cast(pl.Float64, strict=False).fill_nan(None)
+    def tidied(text: pl.Series) -> pl.Series:
+        return text.str.replace_all(r"\s", "").str.replace(",", ".", literal=True)
+
+    return _cast(name, pl.Float64(), tidied).fill_nan(None)
 
 
 def counter(name: str) -> pl.Expr:
     """Null if it is none. '1.000' could be one or a thousand, but pandas' '1.0' is clear."""
-    count = pl.col(name).str.replace_all(r"\s|[.,]0$", "").cast(pl.Int64, strict=False)
-    return pl.when(count.is_between(0, LARGEST_COUNT)).then(count)
+    count = _cast(name, pl.UInt64(), lambda text: text.str.replace_all(r"\s|[.,]0$", ""))
+    return count.clip(0, LARGEST_COUNT).cast(pl.Int64)
+
+
+def _cast(name: str, dtype: pl.DataType, tidied: Callable[[pl.Series], pl.Series]) -> pl.Expr:
+    """Only a batch that a person or a spreadsheet has touched pays for being tidied."""
+
+    def cast(text: pl.Series) -> pl.Series:
+        numbers = text.cast(dtype, strict=False)
+        is_clean = numbers.null_count() == text.null_count()
+        return numbers if is_clean else tidied(text).cast(dtype, strict=False)
+
+    return pl.col(name).map_batches(cast, dtype)
 
 
 def optional_counter(name: str) -> pl.Expr:
@@ -68,7 +83,7 @@ class RowMaker:
                 rows[name] = frame[name].fill_null(0).clip(0, np.iinfo(dtype).max).to_numpy()
         for side in sides:
             if frame[side].count():
-                set_address(rows, side, frame[side].fill_null(bytes(16)))
+                set_address(rows, side, frame[side].fill_null(0))
         rows["record_flags"][frame["source_port"].is_null().to_numpy()] |= PORTS_UNKNOWN
         starts, ends = self._times(frame)
         rows["start_ns"], rows["end_ns"] = 1000 * starts, 1000 * ends

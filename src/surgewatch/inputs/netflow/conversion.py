@@ -14,6 +14,7 @@ from surgewatch.inputs.netflow.batch import Decoded
 from surgewatch.inputs.netflow.exporter import MOST_AGE_NS
 from surgewatch.inputs.netflow.records import ExportedRecord, ExportedRecords, is_possible
 from surgewatch.inputs.observation import (
+    ATTEMPT_BYTES,
     EGRESS,
     FLOW_DELETED,
     FLOW_DENIED,
@@ -22,8 +23,6 @@ from surgewatch.inputs.observation import (
     Observation,
     Observations,
 )
-
-_ATTEMPT_BYTES = 60  # a SYN with the usual options
 
 
 def observations_from(decoded: Decoded, number_of: Callable[[str, int], int]) -> Observations:
@@ -63,7 +62,7 @@ def _set_counters(flow: Flow, exported: ExportedRecord, is_reverse: bool) -> boo
         event, is_idle = exported.firewall_event, not exported.reverse_bytes
         if is_reverse or not (event == FLOW_DENIED or (event == FLOW_DELETED and is_idle)):
             return False
-        packets, size = 1, _ATTEMPT_BYTES
+        packets, size = 1, ATTEMPT_BYTES
         if event == FLOW_DENIED:
             flow.flags = flow.flags or SYN
     if not is_possible(packets, size):
