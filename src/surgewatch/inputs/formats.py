@@ -51,14 +51,12 @@ def kind_of(given: list[Path]) -> InputKind:
     paths = [path for path, _ in find_files(given)]
     if any(is_capture(first_bytes(path)) for path in paths):
         return "captures"
-    advice = []
-    for path in paths:
-        if reader_of(head := first_bytes(path, HEAD_BYTES)):
-            return "archives"
-        advice.append(conversion_advice(head, display_name(path)))
-    if found := next(filter(None, advice), None):
-        from surgewatch.inputs.tables.reader import is_table
+    if any(reader_of(first_bytes(path, HEAD_BYTES)) for path in paths):
+        return "archives"
+    from surgewatch.inputs.tables.reader import is_table
 
-        if not any(is_table(first_bytes(path, HEAD_BYTES)) for path in paths):
-            raise InputError(found)
+    if not any(is_table(first_bytes(path, HEAD_BYTES)) for path in paths):
+        for path in paths:
+            if advice := conversion_advice(first_bytes(path, HEAD_BYTES), display_name(path)):
+                raise InputError(advice)
     return "cic tables"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from surgewatch import InputError
 from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER
-from surgewatch.core.packet import SYN
+from surgewatch.core.packet import PORTS_UNKNOWN, SYN
 from surgewatch.inputs.archives import lz
 from tests.archive_builders import Row, nfcapd, read, reflection, totals
 from tests.packet_builders import CLIENT6, SERVER, SERVER6, START
@@ -40,10 +40,13 @@ def nfdump(program, *arguments):
 
 @LAYOUTS
 def test_the_records_are_those_that_nfdump_prints(save, program, layout):
-    path = save(nfcapd(MIXED, layout))
+    # nfdump 1.7.1 prints no translations from old files.
+    rows = [row for row in MIXED if layout == 2 or not row.nat]
+    path = save(nfcapd(rows, layout))
     printed = save(nfdump(program, "-r", path, "-o", "json"), "printed")
-    flows, expected = read(path)[0], read(printed, sampling_rate=1)[0]
-    assert len(flows) == len(MIXED) + 1
+    flows, expected = read(path)[0], read(printed)[0]
+    assert len(flows) == len(rows) + 1
+    expected["record_flags"] &= ~np.uint8(PORTS_UNKNOWN)  # it prints none for ICMP
     assert totals(flows) == totals(expected)
     for field in set(flows.dtype.names) - {"packets", "ip_bytes", "payload_bytes", "sampling_rate"}:
         assert flows[field].tolist() == expected[field].tolist(), field

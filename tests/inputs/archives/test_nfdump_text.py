@@ -39,6 +39,7 @@ def test_a_real_archive_gives_what_the_packets_give(data, program, tmp_path, sav
     "saved",
     [
         lambda text: text,
+        lambda text: text.replace("1400", '"1,400"'),
         lambda text: text.replace("\n", "\r\r\n"),
         lambda text: text.replace(",3,1400", ",3.0,1\N{NO-BREAK SPACE}400"),
         lambda text: "\ufeffExport of Monday\n\n" + text.upper().replace("\n", "\r\n\r\n"),
@@ -129,3 +130,17 @@ def test_a_protocol_word_is_read_or_counted(save):
     flows, remarks = read(save(nfdump_csv(rows)))
     assert flows["protocol"].tolist() == [132, 4, 44, 255]
     assert remarks == "Kept 1 record with an unknown protocol, as number 255."
+
+
+def test_a_missing_column_is_named(save):
+    with pytest.raises(surgewatch.InputError, match=r"lacks the column .*ibyt"):
+        read(save(HEADER.replace(",bytes", "").encode()))
+
+
+@pytest.mark.parametrize("duration", ["inf", "n/a"])
+def test_a_duration_that_is_none_is_counted(save, duration):
+    flows, remarks = read(
+        save(nfdump_csv([Row(), Row(9, seconds=2.5)]).replace(b"2.5", duration.encode()))
+    )
+    assert flows["seconds"].tolist() == [1.5, 0]
+    assert remarks == "Kept 1 record with a duration that is none, as 0."

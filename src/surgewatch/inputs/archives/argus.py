@@ -15,7 +15,7 @@ from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.sources import Source
 
 # The titles that `ra` prints, and the names that select the fields, which data sets use as titles.
-_FORMAT = TextFormat(
+FORMAT = TextFormat(
     "Argus",
     {
         "start": "starttime stime",
@@ -48,12 +48,10 @@ _LEAST_IP_BYTES = 28
 _SHORTEST_FRAME = 54
 _LONGEST_FRAME = 1514
 
-is_argus = _FORMAT.fits
-
 
 def read_argus(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     maker = RowMaker(source.name, notes, is_by_start=True)
-    for text in _FORMAT.batches(source):
+    for text in FORMAT.batches(source):
         text = text.filter(pl.any_horizontal(pl.all() != "")).with_columns(
             pl.col("protocol").str.to_lowercase().replace(_OVER_UDP),
             pl.col("state").str.to_uppercase(),
@@ -112,7 +110,7 @@ def _ip_bytes(size: pl.Expr, packets: pl.Expr) -> pl.Expr:
 
 def _ports(texts: pl.Series) -> pl.Series:
     """They may be decimal, hexadecimal, or the name of a service."""
-    numbers = texts.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+    numbers = texts.to_frame().select(counter(texts.name)).to_series()
     words = texts.filter(numbers.is_null()).drop_nulls().unique().to_list()
     known = {word: _port(word) for word in words}
     return numbers.fill_null(texts.replace_strict(known, default=None, return_dtype=pl.Int64))

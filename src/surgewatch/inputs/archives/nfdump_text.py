@@ -14,7 +14,7 @@ from surgewatch.inputs.observation import EGRESS, INGRESS, Observations
 from surgewatch.inputs.sources import Source
 
 # From nfdump 1.6 on: the names in JSON, in the older CSV and in the newer.
-_FORMAT = TextFormat(
+FORMAT = TextFormat(
     "nfdump",
     {
         "start": "first t_first t_event received ts firstseen",
@@ -55,12 +55,12 @@ _DIRECTIONS = {"0": INGRESS, "I": INGRESS, "1": EGRESS, "E": EGRESS}
 
 
 def is_nfdump_text(head: bytes) -> bool:
-    return bool(_JSON.match(head)) or _FORMAT.fits(head)
+    return bool(_JSON.match(head)) or FORMAT.fits(head)
 
 
 def read_nfdump_text(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     maker = RowMaker(source.name, notes)
-    for text in _FORMAT.batches(source):
+    for text in FORMAT.batches(source):
         is_summary = pl.col("start").fill_null("").str.contains(_SUMMARY)
         has_address = pl.col("destination").str.contains(r"\..*\.|:").fill_null(False)
         frame = text.filter(~is_summary | has_address).with_columns(

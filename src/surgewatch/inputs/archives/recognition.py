@@ -57,16 +57,20 @@ def reader_of(head: bytes) -> Reader | None:
 
     if nfdump_text.is_nfdump_text(head):
         return Reader(nfdump_text.read_nfdump_text)
-    if zeek.is_zeek(head):
+    if zeek.FORMAT.fits(head):
         return Reader(zeek.read_zeek, is_of_routers=False)
-    return Reader(argus.read_argus, is_of_routers=False) if argus.is_argus(head) else None
+    return Reader(argus.read_argus, is_of_routers=False) if argus.FORMAT.fits(head) else None
 
 
 def conversion_advice(head: bytes, name: str) -> str | None:
-    """For a format that is recognised but not read."""
+    """For a file that is recognised, but cannot be read as it is."""
     found = (text for magic, text in _NOT_READ.items() if re.match(magic, head, re.DOTALL))
-    advice = next(found, _ERF_ADVICE if _is_erf(head) else None)
-    return advice and f"{name}: this is {advice.format(shlex.quote(name))}"
+    if advice := next(found, _ERF_ADVICE if _is_erf(head) else None):
+        return f"{name}: this is {advice.format(shlex.quote(name))}"
+    from surgewatch.inputs.archives import argus, nfdump_text, zeek
+
+    lacks = (each.FORMAT.lack_in(head) for each in (nfdump_text, zeek, argus))
+    return next((f"{name}: {lack}" for lack in lacks if lack), None)
 
 
 def _is_ipfix(head: bytes) -> bool:

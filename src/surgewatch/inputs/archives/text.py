@@ -37,6 +37,20 @@ class TextFormat:
         except NotATableError:
             return False
 
+    def lack_in(self, head: bytes) -> str | None:
+        """What is wrong with a CSV file that is one column short of this format."""
+
+        def missing(names: Sequence[str]) -> list[str]:
+            found = self._positions(names)
+            return [column for column in self.needed if column not in found]
+
+        try:
+            header = find_csv_header(head, "", lambda names: len(missing(names)) == 1)
+        except NotATableError:
+            return None
+        spellings = " or ".join(self.spellings[missing(header.names)[0]].split())
+        return f"it looks like {self.writer}'s output, but lacks the column {spellings}"
+
     def batches(self, source: Source) -> Iterator[pl.DataFrame]:
         """A column that the file lacks is null."""
         head = bytes(source.read(HEAD_BYTES))
@@ -68,7 +82,8 @@ class TextFormat:
         self, source: Source, head: bytes, header: CsvHeader
     ) -> Iterator[pl.DataFrame]:
         positions = self._positions(header.names)
-        is_zeek = header.names[0] == _ZEEK_HEADER
+        # Zeek quotes nothing, unless a spreadsheet has saved its log again.
+        is_zeek = f"\n{_ZEEK_HEADER}\t".encode() in b"\n" + head[: header.size]
         for chunk in whole_rows(source, head[header.size :], header, has_quotes=not is_zeek):
             frame = pl.read_csv(
                 chunk,

@@ -31,8 +31,14 @@ def number(name: str) -> pl.Expr:
 
 def counter(name: str) -> pl.Expr:
     """Null if it is none. '1.000' could be one or a thousand, but pandas' '1.0' is clear."""
-    count = _cast(name, pl.UInt64(), lambda text: text.str.replace_all(r"\s|[.,]0$", ""))
-    return count.clip(0, LARGEST_COUNT).cast(pl.Int64)
+
+    def tidied(text: pl.Series) -> pl.Series:
+        text = text.str.replace_all(r"\s|[.,]0$", "")
+        is_grouped = text.str.contains(r"^[1-9]\d{0,2}((,\d{3})+|(\.\d{3})+)$")
+        is_clear = (is_grouped & ~text.str.contains(r"^\d+[.,]000$")).fill_null(False)
+        return text.str.replace_all("[.,]", "").zip_with(is_clear, text)
+
+    return _cast(name, pl.UInt64(), tidied).clip(0, LARGEST_COUNT).cast(pl.Int64)
 
 
 def _cast(name: str, dtype: pl.DataType, tidied: Callable[[pl.Series], pl.Series]) -> pl.Expr:
@@ -97,7 +103,10 @@ class RowMaker:
 
     def _times(self, frame: pl.DataFrame) -> tuple[Microseconds, Microseconds]:
         starts = self._as_written(frame["start"])
-        seconds = frame.select(number("seconds").clip(0, _LONGEST_SECONDS)).to_series()
+        seconds = frame.select(number("seconds")).to_series()
+        seconds = seconds.set((seconds.abs() > _LONGEST_SECONDS).fill_null(False), None).clip(0)
+        is_odd = seconds.is_null() & ~frame["seconds"].is_in(["", "-"])
+        self._notes.kept["a duration that is none, as 0"] += int(is_odd.sum())
         lasted = (seconds.fill_null(0) * 1e6).round().cast(pl.Int64).to_numpy()
         ends = None
         if not seconds.count() and frame["end"].count():

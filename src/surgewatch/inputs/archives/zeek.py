@@ -15,7 +15,7 @@ from surgewatch.inputs.archives.text_columns import RowMaker, counter, number
 from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.sources import Source
 
-_FORMAT = TextFormat(
+FORMAT = TextFormat(
     "Zeek",
     {
         "start": "ts",
@@ -43,8 +43,6 @@ _HISTORY_OF_STATE |= {"SF": "ShAFf", "S2": "ShAF", "S3": "ShAf", "RSTO": "ShAR",
 _HISTORY_OF_STATE |= {"RSTRH": "hr", "SHR": "hf"}
 _EMPTY_PACKET_BYTES = 40
 
-is_zeek = _FORMAT.fits
-
 
 def read_zeek(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     maker = RowMaker(source.name, notes)
@@ -52,7 +50,7 @@ def read_zeek(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     history = pl.col("history").replace("-", None).fill_null(of_state)
     # To a SYN, a reset comes with an ACK.
     refusal = ACK * (history.str.contains("S") & history.str.contains("r")).cast(pl.Int64)
-    for text in _FORMAT.batches(source):
+    for text in FORMAT.batches(source):
         frame = text.filter(pl.any_horizontal(pl.all() != "")).with_columns(
             *map(number, ("source_port", "destination_port")),
             *map(counter, ("packets", "bytes", "reverse_packets", "reverse_bytes")),
