@@ -14,7 +14,7 @@ from surgewatch.inputs.observation import EGRESS, INGRESS, Observations
 from surgewatch.inputs.sources import Source
 
 # From nfdump 1.6 on: the names in JSON, in the older CSV and in the newer.
-_FORMAT = TextFormat(
+FORMAT = TextFormat(
     "nfdump",
     {
         "start": "first t_first t_event received ts firstseen",
@@ -26,9 +26,7 @@ _FORMAT = TextFormat(
         "source_port": "src_port sp srcport",
         "destination_port": "dst_port dp dstport",
         "nat_source": "src4_xlt_ip src6_xlt_ip srcxip",
-        "nat_destination": "dst4_xlt_ip dst6_xlt_ip dstxip",
         "nat_source_port": "src_xlt_port srcxport",
-        "nat_destination_port": "dst_xlt_port dstxport",
         "protocol": "proto pr",
         "flags": "tcp_flags flg flags",
         "icmp_type": "icmp_type icmptype",
@@ -48,7 +46,7 @@ _FORMAT = TextFormat(
 )
 _COUNTERS = "packets", "bytes", "reverse_packets", "reverse_bytes"
 _NUMBERS = (
-    *("source_port", "destination_port", "nat_source_port", "nat_destination_port"),
+    *("source_port", "destination_port", "nat_source_port"),
     *("exporter", "ingress_interface", "egress_interface", "firewall_event"),
 )
 _JSON = re.compile(rb'[\s\[]*(\{[^}]*"(export_sysid|in_packets)"|No match)')
@@ -57,12 +55,12 @@ _DIRECTIONS = {"0": INGRESS, "I": INGRESS, "1": EGRESS, "E": EGRESS}
 
 
 def is_nfdump_text(head: bytes) -> bool:
-    return bool(_JSON.match(head)) or _FORMAT.fits(head)
+    return bool(_JSON.match(head)) or FORMAT.fits(head)
 
 
 def read_nfdump_text(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     maker = RowMaker(source.name, notes)
-    for text in _FORMAT.batches(source):
+    for text in FORMAT.batches(source):
         is_summary = pl.col("start").fill_null("").str.contains(_SUMMARY)
         has_address = pl.col("destination").str.contains(r"\..*\.|:").fill_null(False)
         frame = text.filter(~is_summary | has_address).with_columns(

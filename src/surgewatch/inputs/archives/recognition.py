@@ -22,13 +22,14 @@ NFCAPD_MAGIC = b"\x0c\xa5"
 # Version 10, the message's length, and a first set whose length fits in it.
 _IPFIX = struct.Struct(">HH12xHH")
 _ERF = struct.Struct("<4xIBxBB")  # seconds, type, and the two bytes of the record's length
+_ERF_METADATA = 27
 _LAST_ERF_TYPE = 48
 
 # Each with the way to a format that is read.
 _NOT_READ = {
     rb"\xde\xad\xbe\xef": "a SiLK file; convert it with: rwsilk2ipfix {} > flows.ipfix",
     rb"\xcf\x10[\x01\x02]": "a flow-tools file; convert it with: ft2nfdump -r {} -w flows.nfcapd",
-    rb".{8}(.{4})?\xe5(\x61\x7a|\x71\x2d|\x71\x50)\xcb": (
+    rb".{8}\xe5(\x61\x7a|\x71\x2d|\x71\x50)\xcb": (
         "a binary Argus file; convert it with: ra -r {} -n -u -c , -Z b -s stime dur proto saddr "
         "sport dir daddr dport state spkts dpkts sbytes dbytes > flows.binetflow"
     ),
@@ -56,16 +57,20 @@ def reader_of(head: bytes) -> Reader | None:
 
     if nfdump_text.is_nfdump_text(head):
         return Reader(nfdump_text.read_nfdump_text)
-    if zeek.is_zeek(head):
+    if zeek.FORMAT.fits(head):
         return Reader(zeek.read_zeek, is_of_routers=False)
-    return Reader(argus.read_argus, is_of_routers=False) if argus.is_argus(head) else None
+    return Reader(argus.read_argus, is_of_routers=False) if argus.FORMAT.fits(head) else None
 
 
 def conversion_advice(head: bytes, name: str) -> str | None:
-    """For a format that is recognised but not read."""
+    """For a file that is recognised, but cannot be read as it is."""
     found = (text for magic, text in _NOT_READ.items() if re.match(magic, head, re.DOTALL))
-    advice = next(found, _ERF_ADVICE if _is_erf(head) else None)
-    return advice and f"{name}: this is {advice.format(shlex.quote(name))}"
+    if advice := next(found, _ERF_ADVICE if _is_erf(head) else None):
+        return f"{name}: this is {advice.format(shlex.quote(name))}"
+    from surgewatch.inputs.archives import argus, nfdump_text, zeek
+
+    lacks = (each.FORMAT.lack_in(head) for each in (nfdump_text, zeek, argus))
+    return next((f"{name}: {lack}" for lack in lacks if lack), None)
 
 
 def _is_ipfix(head: bytes) -> bool:
@@ -84,5 +89,6 @@ def _is_erf(head: bytes) -> bool:
         if not 0 < kind & 0x7F <= _LAST_ERF_TYPE or high << 8 | low < 16:
             return False
         at += high << 8 | low
-        times.append(seconds)
-    return (len(times) > 2 or at == len(head) > 0) and max(times) - min(times) < 86_400
+        times += [seconds] * (kind & 0x7F != _ERF_METADATA)
+    is_chain = len(times) > 2 or (bool(times) and at == len(head))
+    return is_chain and max(times) - min(times) < 86_400

@@ -1,5 +1,7 @@
 """Columns of text as `ARCHIVED` rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -21,14 +23,33 @@ _COUNTERS = "packets", "bytes", "reverse_packets", "reverse_bytes"
 
 
 def number(name: str) -> pl.Expr:
-    text = pl.col(name).str.replace_all(r"\s", "").str.replace(",", ".", literal=True)
-    return text.cast(pl.Float64, strict=False).fill_nan(None)
+    def tidied(text: pl.Series) -> pl.Series:
+        return text.str.replace_all(r"\s", "").str.replace(",", ".", literal=True)
+
+    return _cast(name, pl.Float64(), tidied).fill_nan(None)
 
 
 def counter(name: str) -> pl.Expr:
     """Null if it is none. '1.000' could be one or a thousand, but pandas' '1.0' is clear."""
-    count = pl.col(name).str.replace_all(r"\s|[.,]0$", "").cast(pl.Int64, strict=False)
-    return pl.when(count.is_between(0, LARGEST_COUNT)).then(count)
+
+    def tidied(text: pl.Series) -> pl.Series:
+        text = text.str.replace_all(r"\s|[.,]0$", "")
+        is_grouped = text.str.contains(r"^[1-9]\d{0,2}((,\d{3})+|(\.\d{3})+)$")
+        is_clear = (is_grouped & ~text.str.contains(r"^\d+[.,]000$")).fill_null(False)
+        return text.str.replace_all("[.,]", "").zip_with(is_clear, text)
+
+    return _cast(name, pl.UInt64(), tidied).clip(0, LARGEST_COUNT).cast(pl.Int64)
+
+
+def _cast(name: str, dtype: pl.DataType, tidied: Callable[[pl.Series], pl.Series]) -> pl.Expr:
+    """Only a batch that a person or a spreadsheet has touched pays for being tidied."""
+
+    def cast(text: pl.Series) -> pl.Series:
+        numbers = text.cast(dtype, strict=False)
+        is_clean = numbers.null_count() == text.null_count()
+        return numbers if is_clean else tidied(text).cast(dtype, strict=False)
+
+    return pl.col(name).map_batches(cast, dtype)
 
 
 def optional_counter(name: str) -> pl.Expr:
@@ -68,7 +89,7 @@ class RowMaker:
                 rows[name] = frame[name].fill_null(0).clip(0, np.iinfo(dtype).max).to_numpy()
         for side in sides:
             if frame[side].count():
-                set_address(rows, side, frame[side].fill_null(bytes(16)))
+                set_address(rows, side, frame[side].fill_null(0))
         rows["record_flags"][frame["source_port"].is_null().to_numpy()] |= PORTS_UNKNOWN
         starts, ends = self._times(frame)
         rows["start_ns"], rows["end_ns"] = 1000 * starts, 1000 * ends
@@ -82,7 +103,10 @@ class RowMaker:
 
     def _times(self, frame: pl.DataFrame) -> tuple[Microseconds, Microseconds]:
         starts = self._as_written(frame["start"])
-        seconds = frame.select(number("seconds").clip(0, _LONGEST_SECONDS)).to_series()
+        seconds = frame.select(number("seconds")).to_series()
+        seconds = seconds.set((seconds.abs() > _LONGEST_SECONDS).fill_null(False), None).clip(0)
+        is_odd = seconds.is_null() & ~frame["seconds"].is_in(["", "-"])
+        self._notes.kept["a duration that is none, as 0"] += int(is_odd.sum())
         lasted = (seconds.fill_null(0) * 1e6).round().cast(pl.Int64).to_numpy()
         ends = None
         if not seconds.count() and frame["end"].count():
