@@ -220,7 +220,7 @@ class FlowCache:
         if not self.is_two_way and self.flags == "all":
             is_end = flows["flags"] & (FIN | RST) != 0
             begins[1:] |= is_end[:-1] & ~is_end[1:]
-        return np.flatnonzero(begins).take(np.cumsum(begins) - 1)
+        return np.asarray(np.flatnonzero(begins)[np.cumsum(begins) - 1])
 
     def _summed(self, flows: Flows, halves: NDArray[np.intp]) -> tuple[Flows, NDArray[np.intp]]:
         """A record for each direction of each entry, and the half that it is of."""
