@@ -50,7 +50,7 @@ def test_a_long_record_shows_at_its_own_rate(watching):
 
 def test_one_port_takes_ipv4_and_ipv6_senders(watching):
     watched = watching(listen=["[::]:0"], exporters=["127.0.0.1", "::1"])
-    send(watched.port, netflow5(FLOW))
+    send(watched.port, netflow5((CLIENT, 40001, *FLOW[2:])))
     send(watched.port, message(template(RECORD), data(RECORD, RECORD)), sender="::1", host="::1")
     eventually(lambda: watched.service.status.records == 3)
     exporters = {each.address: each.records for each in watched.service.status.exporters}
@@ -63,6 +63,19 @@ def test_a_stranger_is_ignored_and_the_message_says_what_to_add(watching, caplog
     eventually(lambda: "give --exporter 127.0.0.1" in caplog.text)
     assert watched.service.status.dropped["not_allowed"] == 1
     assert not watched.service.status.records
+
+
+def test_samplers_that_overlap_are_a_problem_until_count_at_settles_it(watching, caplog):
+    rng, agents = np.random.default_rng(0), ["192.0.2.1", "192.0.2.2"] * 40
+    datagrams = [sflow(*(reflected(rng) for _ in range(8)), agent=each) for each in agents]
+    watched = watching()
+    send(watched.port, *datagrams)
+    eventually(lambda: "192.0.2.1 and 192.0.2.2 may overlap" in caplog.text)
+    eventually(lambda: any("count_at" in each for each in watched.service.problems))
+    watched = watching('count_at = "192.0.2.2@1"')
+    send(watched.port, *datagrams)
+    eventually(lambda: watched.service.status.records == 320)
+    assert not watched.service.problems
 
 
 def test_only_protected_targets_are_judged(watching):

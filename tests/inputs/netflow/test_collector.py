@@ -6,10 +6,10 @@ import pytest
 
 import surgewatch
 from surgewatch.core.addresses import number_of, parsed
+from surgewatch.core.flow import IS_AGGREGATE
 from surgewatch.core.packet import FLAGS_UNKNOWN, LATER_FRAGMENT, PORTS_UNKNOWN
 from surgewatch.inputs.netflow import collector as collector_module
 from surgewatch.inputs.netflow.collector import Collector
-from surgewatch.inputs.netflow.conversion import flows_from
 from surgewatch.inputs.netflow.elements import REVERSE
 from surgewatch.inputs.netflow.exporter import MOST_STREAMS, MOST_TEMPLATES
 from surgewatch.inputs.netflow.frames import records_frame
@@ -22,6 +22,7 @@ from tests.export_builders import (
     batch_of,
     capture_of,
     data,
+    flows_from,
     message,
     netflow5,
     new_collector,
@@ -182,7 +183,7 @@ def test_what_a_record_lacks_is_inferred(changes, record_flags, payload):
 def test_an_sflow_header_that_ends_before_the_flags_is_kept():
     datagram = sflow(ethernet(ip(tcp(flags="S", payload=900))), header_bytes=14 + 20 + 8)
     (flow,) = flows_from(new_collector().decode(batch_of(datagram)))
-    assert flow["record_flags"] == FLAGS_UNKNOWN
+    assert flow["record_flags"] == FLAGS_UNKNOWN | IS_AGGREGATE
     assert flow[["destination_port", "ip_bytes", "sampling_rate"]].item() == (443, 940, 100)
 
 
@@ -253,7 +254,7 @@ def test_losses_by_sequence_number(sequences, lost):
     collector = new_collector()
     sets = template(RECORD), data(RECORD, RECORD)
     rows_of(collector, *(message(*sets, sequence=number) for number in sequences))
-    assert only_exporter(collector).stream(10, 0).lost == lost
+    assert only_exporter(collector).stream(10, 0, 5000).lost == lost
 
 
 def test_a_late_message_makes_up_for_its_gap_in_a_later_batch():
