@@ -37,6 +37,7 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
         Feature(
             "odd_flags", "It has URG, SYN with FIN or RST, or none of SYN, ACK and RST.", "flag"
         ),
+        Feature("flags_unknown", "It is TCP, and the input does not give its flags.", "flag"),
         Feature("small_window", "Its TCP window is 0, or under 2,048 in a SYN.", "flag"),
         Feature("first_fragment", "It is the first fragment of a packet.", "flag"),
         Feature("later_fragment", "It is a later fragment.", "flag"),

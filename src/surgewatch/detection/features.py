@@ -163,6 +163,7 @@ def _packet(position: Position, flow: Flow) -> None:
     position.rst = flags & RST != 0
     position.fin = flags & FIN != 0
     position.push = flags & PSH != 0
+    position.flags_unknown = flow.record_flags & FLAGS_UNKNOWN != 0
     if flow.protocol == TCP and not is_later_fragment and not flow.record_flags & FLAGS_UNKNOWN:
         is_impossible = not is_aggregate and flags & SYN and flags & (FIN | RST)
         position.odd_flags = bool(is_impossible or flags & URG or not flags & (SYN | ACK | RST))

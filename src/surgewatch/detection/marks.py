@@ -24,7 +24,9 @@ def marks_of(windows: Windows, log_odds: NDArray[np.float32]) -> Marks:
     marks: Marks = log_odds > np.where(is_likely, -doubt, 0)
     marks &= has_surged | ~_waits_for_slow_server(windows)
     own = np.s_[:, :OWN_SLOTS]
-    marks[own] &= _is_confirmed(samples["traffic_class"][own], marks[own], log_odds[own])
+    is_unanimous = (marks[own] == samples["is_present"][own]).all(axis=1, keepdims=True)
+    is_confirmed = _is_confirmed(samples["traffic_class"][own], marks[own], log_odds[own])
+    marks[own] &= is_unanimous | is_confirmed
     return marks
 
 
