@@ -5,6 +5,7 @@ import csv
 import pytest
 
 import surgewatch
+from tests.tshark_shares import RANKINGS, by_tshark, largest_difference
 
 
 def test_every_attack_that_must_be_caught_is(data):
@@ -75,3 +76,14 @@ def test_unclear_times_need_a_format(data):
 def test_an_attack_with_pauses_or_steps_in_time_or_many_hosts_is_one_incident(data, name, target):
     (incident,) = surgewatch.detect(data / "field" / f"{name}.zst")
     assert incident.target.endswith(target)
+
+
+@pytest.mark.parametrize("name", ["synack-reflection.pcap", "snmp-amplification.pcapng"])
+def test_sources_and_ports_are_those_of_tshark(data, program, name):
+    program("tshark")
+    counts = by_tshark(data / "captures/attack" / name, "10.10.10.10")
+    (incident,) = surgewatch.detect(data / "captures/attack" / name)
+    packets = counts["top_sources"].total()
+    for ranking in RANKINGS:
+        assert largest_difference(getattr(incident, ranking), counts[ranking], packets) < 0.02
+    assert incident.sources == pytest.approx(len(counts["top_sources"]), rel=0.03)
