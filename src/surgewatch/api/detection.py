@@ -74,7 +74,7 @@ def detect(
     ray: str | None = None,
     progress: Progress | None = None,
 ) -> Detection:
-    """Find the attacks in captures, nfdump's output, or flow tables with addresses and times.
+    """Find the attacks in captures, flow archives, or flow tables with addresses and times.
 
     `protect` limits the targets to these prefixes. `exports` says that the captures hold NetFlow,
     IPFIX or sFlow. `sampling_rate` says that the input holds one packet in that many, whatever

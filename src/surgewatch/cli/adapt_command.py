@@ -41,7 +41,7 @@ def adapt(
 
     Args:
         output: The model file to write, for --model.
-        benign: Normal traffic: captures, nfdump's output or flow tables.
+        benign: Normal traffic: captures, flow archives or flow tables.
         attack: Attacks, one in each file, in which most packets to the victim are the attack.
         state: The state folder of watch, for the incidents that are marked there.
         kind: traffic for detect and watch, or table for score. Flow tables give table if not given.

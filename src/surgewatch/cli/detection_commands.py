@@ -46,7 +46,7 @@ def detect(
     """Find the attacks in captures or flow tables.
 
     Args:
-        inputs: Captures, flow tables or nfdump's output: files, folders, or - for standard input.
+        inputs: Captures, flow archives or flow tables: files, folders, or - for standard input.
         protect: Look only at targets in this prefix; repeatable.
         sampling_rate: The input holds one packet in this many.
         count_at: Count only at this router, or ADDRESS@INDEX for one interface; repeatable.

@@ -39,7 +39,7 @@ def test_a_real_archive_gives_what_the_packets_give(data, program, tmp_path, sav
     "saved",
     [
         lambda text: text,
-        lambda text: text.replace("1400", '"1,400"'),
+        lambda text: text.replace("4000,3,1400", '"4,000",3,"1,400"'),
         lambda text: text.replace("\n", "\r\r\n"),
         lambda text: text.replace(",3,1400", ",3.0,1\N{NO-BREAK SPACE}400"),
         lambda text: "\ufeffExport of Monday\n\n" + text.upper().replace("\n", "\r\n\r\n"),
@@ -52,7 +52,12 @@ def test_the_newer_csv_as_people_save_it(save, saved, local_zone):
     local_zone("CET-1")
     (flow,) = records_of(save(saved(HEADER + ROW.format(3, 1400)).encode()))
     assert flow["end_ns"] // 10**6 == np.datetime64("2027-01-02T09:00:01.750").astype(int)
-    assert flow[["seconds", "packets", "ip_bytes", "source_port"]].item() == (1.5, 3, 1400, 123)
+    assert flow[["seconds", "packets", "ip_bytes", "destination_port"]].item() == (
+        1.5,
+        3,
+        1400,
+        4000,
+    )
 
 
 def test_counters_that_nfdump_multiplied_are_taken_as_samples(save):

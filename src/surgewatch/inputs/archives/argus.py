@@ -10,7 +10,7 @@ from surgewatch.core.flow import FROM_INITIATOR
 from surgewatch.inputs.archives.notes import NO_ADDRESSES, ArchiveNotes
 from surgewatch.inputs.archives.records import observations_of
 from surgewatch.inputs.archives.text import TextFormat
-from surgewatch.inputs.archives.text_columns import RowMaker, counter, tcp_flags
+from surgewatch.inputs.archives.text_columns import RowMaker, counter, tcp_flags, whole_number
 from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.sources import Source
 
@@ -110,7 +110,7 @@ def _ip_bytes(size: pl.Expr, packets: pl.Expr) -> pl.Expr:
 
 def _ports(texts: pl.Series) -> pl.Series:
     """They may be decimal, hexadecimal, or the name of a service."""
-    numbers = texts.to_frame().select(counter(texts.name)).to_series()
+    numbers = texts.to_frame().select(whole_number(texts.name)).to_series()
     words = texts.filter(numbers.is_null()).drop_nulls().unique().to_list()
     known = {word: _port(word) for word in words}
     return numbers.fill_null(texts.replace_strict(known, default=None, return_dtype=pl.Int64))

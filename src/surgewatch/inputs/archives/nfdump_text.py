@@ -9,7 +9,13 @@ from surgewatch.inputs.archives.nfdump import nfdump_observations
 from surgewatch.inputs.archives.notes import ArchiveNotes
 from surgewatch.inputs.archives.records import SAMPLED, UNSAMPLED
 from surgewatch.inputs.archives.text import TextFormat
-from surgewatch.inputs.archives.text_columns import RowMaker, number, optional_counter, tcp_flags
+from surgewatch.inputs.archives.text_columns import (
+    RowMaker,
+    number,
+    optional_counter,
+    tcp_flags,
+    whole_number,
+)
 from surgewatch.inputs.observation import EGRESS, INGRESS, Observations
 from surgewatch.inputs.sources import Source
 
@@ -65,7 +71,7 @@ def read_nfdump_text(source: Source, notes: ArchiveNotes) -> Iterator[Observatio
         has_address = pl.col("destination").str.contains(r"\..*\.|:").fill_null(False)
         frame = text.filter(~is_summary | has_address).with_columns(
             *map(optional_counter, _COUNTERS),
-            *map(number, _NUMBERS),
+            *map(whole_number, _NUMBERS),
             start=_time("start"),
             end=_time("end"),
             flags=_flags(),

@@ -41,6 +41,12 @@ def counter(name: str) -> pl.Expr:
     return _cast(name, pl.UInt64(), tidied).clip(0, LARGEST_COUNT).cast(pl.Int64)
 
 
+def whole_number(name: str) -> pl.Expr:
+    """Such as a port, which never has three decimals: '4.000' is four thousand."""
+    marks = r"\s|[.,](\d{3})|[.,]\d\d?$"
+    return _cast(name, pl.Int64(), lambda text: text.str.replace_all(marks, "$1"))
+
+
 def _cast(name: str, dtype: pl.DataType, tidied: Callable[[pl.Series], pl.Series]) -> pl.Expr:
     """Only a batch that a person or a spreadsheet has touched pays for being tidied."""
 

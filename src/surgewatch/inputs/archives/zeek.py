@@ -11,7 +11,7 @@ from surgewatch.core.packet import ACK, FIN, PSH, RST, SYN
 from surgewatch.inputs.archives.notes import ArchiveNotes
 from surgewatch.inputs.archives.records import observations_of
 from surgewatch.inputs.archives.text import TextFormat
-from surgewatch.inputs.archives.text_columns import RowMaker, counter, number
+from surgewatch.inputs.archives.text_columns import RowMaker, counter, whole_number
 from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.sources import Source
 
@@ -52,11 +52,11 @@ def read_zeek(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     refusal = ACK * (history.str.contains("S") & history.str.contains("r")).cast(pl.Int64)
     for text in FORMAT.batches(source):
         frame = text.filter(pl.any_horizontal(pl.all() != "")).with_columns(
-            *map(number, ("source_port", "destination_port")),
+            *map(whole_number, ("source_port", "destination_port")),
             *map(counter, ("packets", "bytes", "reverse_packets", "reverse_bytes")),
             end=pl.lit(None, pl.String),
             protocol=_protocol(),
-            icmp_type=number("source_port") * (_word() == "icmp"),
+            icmp_type=whole_number("source_port") * (_word() == "icmp"),
             flags=_flags(history, str.upper),
             reverse_flags=_flags(history, str.lower) | refusal,
             record_flags=FROM_INITIATOR * _has_begun(history),
