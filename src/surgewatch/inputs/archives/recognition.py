@@ -40,7 +40,7 @@ _NOT_READ = {
     rb".{257}ustar": "a tar file; unpack it with: tar -xf {}",
     rb"7z\xbc\xaf": "a 7-Zip file; unpack it with: 7z x {}",
 }
-_ERF_ADVICE = "an ERF capture; convert it with: editcap -F nsecpcap {} capture.pcap"
+_ERF_ADVICE = "an ERF capture; if it is of Ethernet, run: editcap -F nsecpcap -T ether {} out.pcap"
 
 
 def reader_of(head: bytes) -> Reader | None:

@@ -83,7 +83,8 @@ class TextFormat:
     ) -> Iterator[pl.DataFrame]:
         positions = self._positions(header.names)
         # Zeek quotes nothing, unless a spreadsheet has saved its log again.
-        is_zeek = f"\n{_ZEEK_HEADER}\t".encode() in b"\n" + head[: header.size]
+        is_zeek = header.names[0] == _ZEEK_HEADER and header.separator == "\t"
+        is_zeek &= b'\n"' not in head
         for chunk in whole_rows(source, head[header.size :], header, has_quotes=not is_zeek):
             frame = pl.read_csv(
                 chunk,
