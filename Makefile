@@ -26,5 +26,5 @@ $(VENV)/.product: pyproject.toml
 	touch $@
 
 $(VENV)/.development: $(VENV)/.product
-	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[train,ray,dev]'
+	$(BIN)/pip install --quiet --editable '.[train,ray,dev]'
 	touch $@

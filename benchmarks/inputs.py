@@ -4,12 +4,12 @@ import gzip
 import shutil
 import subprocess
 from collections.abc import Callable
+from compression import zstd
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import zstandard
 
 from benchmarks.captures import capture
 from benchmarks.common import WORK
@@ -29,7 +29,7 @@ def _made(name: str, make: Callable[[Path], object]) -> Path:
 
 def packed(source: Path, kind: str) -> Path:
     def pack(path: Path) -> None:
-        packer = gzip.open(path, "wb", 1) if kind == "gz" else zstandard.open(path, "wb")  # noqa: SIM115
+        packer = gzip.open(path, "wb", 1) if kind == "gz" else zstd.open(path, "wb")  # noqa: SIM115
         with source.open("rb") as plain, packer:
             shutil.copyfileobj(plain, packer)
 

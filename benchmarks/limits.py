@@ -6,9 +6,9 @@
 import struct
 import subprocess
 import time
+from compression import zstd
 
 import polars as pl
-import zstandard
 
 from benchmarks.common import SURGEWATCH, WORK, heading, row
 from tests.builders import flow_table
@@ -21,7 +21,7 @@ _PATH, _OUT = WORK / "beyond", ("-o", WORK / "out.csv")
 
 def _endless(start: bytes, filling: bytes) -> bytes:
     """It unpacks to 64 GiB."""
-    return zstandard.compress(start) + zstandard.compress(filling * (1 << 26)) * 1024
+    return zstd.compress(start) + zstd.compress(filling * (1 << 26)) * 1024
 
 
 def _block(kind: int, body: bytes) -> bytes:

@@ -3,12 +3,12 @@
 import bz2
 import json
 import struct
+from compression import zstd
 from datetime import UTC, datetime
 from ipaddress import ip_address
 from typing import NamedTuple
 
 import numpy as np
-import zstandard
 
 from surgewatch.core.flow import FLOW
 from surgewatch.inputs.base import ReadOptions
@@ -110,7 +110,7 @@ def _records_of_1_6(row):
 
 
 def nfcapd(rows, layout=2, compression=None, announced_rate=0):
-    pack = {None: bytes, "bz2": bz2.compress, "zstd": zstandard.compress}[compression]
+    pack = {None: bytes, "bz2": bz2.compress, "zstd": zstd.compress}[compression]
     write, blocks = _record_of_1_7 if layout == 2 else _records_of_1_6, []
     for at in range(0, len(rows), 1000):
         records = list(map(write, rows[at : at + 1000]))

@@ -4,12 +4,12 @@ import io
 import lzma
 import struct
 import zipfile
+from compression import zstd
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,11 +30,11 @@ def unpacked(path):
 
 
 def as_pzstd(text):
-    frame = zstandard.compress(text)
+    frame = zstd.compress(text)
     return struct.pack("<III", 0x184D2A50, 4, len(frame)) + frame
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, zstandard.compress, as_pzstd, *XZ_AND_BZ2])
+@pytest.mark.parametrize("pack", [gzip.compress, zstd.compress, as_pzstd, *XZ_AND_BZ2])
 def test_compression_is_found_by_content_and_a_cut_is_noticed(tmp_path, pack):
     path = tmp_path / "input"
     path.write_bytes(pack(TEXT) + pack(TEXT))

@@ -203,7 +203,7 @@ def test_any_verdicts_give_each_incident_one_start_one_end_and_its_packets(seed)
             for _ in range(2 ** rng.integers(9))
         }
         rates = rng.choice([200, 2000, 50_000], len(addresses), p=rng.dirichlet([0.5] * 3))
-        tracked.run(1, *map(verdict, sorted(addresses), rates.tolist()))
+        tracked.run(1, *map(verdict, sorted(addresses), rates.tolist(), strict=False))
         sent += rates.sum()
     incidents = tracked.incidents()
     assert len(dict(incidents)) == len(incidents)

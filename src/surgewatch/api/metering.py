@@ -102,7 +102,7 @@ def flows(
 
 
 def _exported(
-    captures: Paths, sampling_rate: int, anonymizer: "Anonymizer | None", progress: Progress | None
+    captures: Paths, sampling_rate: int, anonymizer: Anonymizer | None, progress: Progress | None
 ) -> FrameStream[Metering]:
     from surgewatch.inputs.netflow.captured import CapturedExports
     from surgewatch.inputs.netflow.frames import records_frame
@@ -121,7 +121,7 @@ def _exported(
     return FrameStream(frames(), notes, source.captures.paths)
 
 
-def _anonymize(anonymizer: "Anonymizer", flows: Identities) -> None:
+def _anonymize(anonymizer: Anonymizer, flows: Identities) -> None:
     anonymizer.map(flows["source_high"], flows["source_low"])
     anonymizer.map(flows["destination_high"], flows["destination_low"])
 

@@ -27,7 +27,7 @@ def watch(
     http: str | None = None,
     model: StrPath | None = None,
     config: StrPath | None = None,
-) -> "Daemon":
+) -> Daemon:
     """Start the live service. Iterate over it for its events, and `stop()` it to end them.
 
     Lists add to those of the `config` file, and the other arguments replace its values.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_interface
-from typing import NamedTuple, SupportsInt, TypeVar
+from typing import NamedTuple, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from surgewatch.core.wording import listed
 
 Halves = NDArray[np.uint64]
 Prefix = IPv4Network | IPv6Network
-Value = TypeVar("Value")
 
 LONGEST_TEXT = 39
 _ZERO, _A, _DOT, _COLON = b"0a.:"
@@ -107,7 +106,7 @@ def contains(outer: Prefix, inner: Prefix) -> bool:
     return outer.prefixlen <= inner.prefixlen and inner.network_address in outer
 
 
-def longest_match(by_prefix: Mapping[Prefix, Value], inner: Prefix) -> Value | None:
+def longest_match[Value](by_prefix: Mapping[Prefix, Value], inner: Prefix) -> Value | None:
     around = [outer for outer in by_prefix if contains(outer, inner)]
     return by_prefix[max(around, key=lambda outer: outer.prefixlen)] if around else None
 

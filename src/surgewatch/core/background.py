@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 from queue import SimpleQueue
 from threading import Semaphore, Thread
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
-def in_background(items: Iterator[Item], ahead: int) -> Iterator[Item]:
+def in_background[Item](items: Iterator[Item], ahead: int) -> Iterator[Item]:
     """The same items, made by another thread that keeps at most `ahead` of them waiting."""
     made: SimpleQueue[tuple[Item] | BaseException] = SimpleQueue()
     room = Semaphore(ahead)

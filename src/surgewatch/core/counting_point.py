@@ -22,7 +22,7 @@ class CountingPoint(NamedTuple):
         return f"{router}@{self.interface}" if self.interface else router
 
     @classmethod
-    def parse(cls, text: object) -> "CountingPoint":
+    def parse(cls, text: object) -> CountingPoint:
         found = _FORM.fullmatch(str(text))
         try:
             address = ip_address(found[1] or found[3] or found[5] if found else "")

@@ -26,12 +26,12 @@ class DistinctSources:
         self._hashes = hashes
 
     @classmethod
-    def of(cls, records: Records, weights: Weights, classes: Chosen, key: Key) -> "DistinctSources":
+    def of(cls, records: Records, weights: Weights, classes: Chosen, key: Key) -> DistinctSources:
         """Of these traffic classes. A record that is more likely ordinary adds no source."""
         hashes = np.empty(len(records), np.uint64)
         return cls(_smallest(hashes[: _hash_all(records, weights, classes, key, hashes)]))
 
-    def __add__(self, other: "DistinctSources") -> "DistinctSources":
+    def __add__(self, other: DistinctSources) -> DistinctSources:
         hashes = np.concatenate([self._hashes, other._hashes])
         return DistinctSources(hashes if len(hashes) <= KEPT else _smallest(hashes))
 

@@ -53,7 +53,7 @@ class Forensics:
     heavy_hitters: HeavyHitters
 
     @classmethod
-    def of(cls, records: LoggedRecords, weights: Weights, key: Key) -> "Forensics":
+    def of(cls, records: LoggedRecords, weights: Weights, key: Key) -> Forensics:
         """Some weight is not zero."""
         by_class = np.zeros(CLASSES, _CLASS_TOTALS)
         packets, observed = _total_records(records, weights, by_class), by_class["observed"]
@@ -67,7 +67,7 @@ class Forensics:
             HeavyHitters.of(records, weights, key),
         )
 
-    def __add__(self, other: "Forensics") -> "Forensics":
+    def __add__(self, other: Forensics) -> Forensics:
         by_class = self.by_class.copy()
         _add_totals(other.by_class, by_class)
         return Forensics(

@@ -44,12 +44,12 @@ class HeavyHitters:
         self._entries = entries
 
     @classmethod
-    def of(cls, records: Records, weights: Weights, key: Key) -> "HeavyHitters":
+    def of(cls, records: Records, weights: Weights, key: Key) -> HeavyHitters:
         table = _table_for(len(Ranking) * len(records))
         _count_records(records, weights, key, table)
         return cls(_strongest(table))
 
-    def __add__(self, other: "HeavyHitters") -> "HeavyHitters":
+    def __add__(self, other: HeavyHitters) -> HeavyHitters:
         entries = joined([self._entries, other._entries])
         return HeavyHitters(entries if len(entries) <= 2 * _KEPT else _summed(entries))
 

@@ -95,7 +95,7 @@ class Incident:
     """How much earlier it may have begun, unseen by the sampling."""
     top_source_prefixes: list[Share] = field(default_factory=list)
 
-    def shifted(self, by_ns: int) -> "Incident":
+    def shifted(self, by_ns: int) -> Incident:
         """As a clock that is so far ahead would have timed it."""
         by = timedelta(microseconds=by_ns // 1000)
         return replace(
@@ -125,7 +125,7 @@ class Event:
     """Of an end: the incident that this one goes on in."""
     interrupted: bool = False
     """Of an end: the service stopped while the attack went on."""
-    evidence: "Evidence | None" = field(default=None, compare=False, repr=False)
+    evidence: Evidence | None = field(default=None, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
         more = {

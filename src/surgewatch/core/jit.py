@@ -12,7 +12,7 @@ import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -23,7 +23,6 @@ from numpy.typing import NDArray
 
 log = logging.getLogger(__name__)
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Bytes = NDArray[np.uint8]
 Record = Any
 """One element of a record array. Each record type has an alias of its own, for signatures."""
@@ -43,7 +42,7 @@ def joined(parts: list[Records]) -> Records:
     return np.concatenate([each.view(np.uint8) for each in parts]).view(parts[0].dtype)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """A function for compiled code. It is inlined, as a call would copy its many arguments."""
     return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
 
@@ -54,7 +53,7 @@ def signed(number: Any) -> int:
     return np.int64(number)  # type: ignore[return-value]
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that Python calls. It runs without the GIL, and its code is cached."""
     folder, usual = cache_folder(), numba.config.CACHE_DIR  # type: ignore[attr-defined]
     numba.config.CACHE_DIR = str(folder or usual)  # type: ignore[attr-defined]

@@ -34,14 +34,14 @@ class Timeline:
         self.steps: Steps = np.zeros(((last_ns - self.origin_ns) // self.step_ns + 1, _COLUMNS))
 
     @classmethod
-    def of(cls, records: Records, weights: Weights) -> "Timeline":
+    def of(cls, records: Records, weights: Weights) -> Timeline:
         """Of any records with the times and counters of a flow. Some weight is not zero."""
         timeline = cls(*_extent(records, weights))
         changes = np.zeros((len(timeline.steps) + 1, _COLUMNS))
         _spread(records, weights, timeline.origin_ns, timeline.step_ns, timeline.steps, changes)
         return timeline
 
-    def __add__(self, other: "Timeline") -> "Timeline":
+    def __add__(self, other: Timeline) -> Timeline:
         parts = [each for each in (self, other) if len(each.steps)] or [self]
         whole = Timeline(min(each.first_ns for each in parts), max(each.last_ns for each in parts))
         for each in parts:

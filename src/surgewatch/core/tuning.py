@@ -35,8 +35,8 @@ CROWDED_EVICTIONS = 32
 """So many in one tick show that a partition's connections are full, and not just one set."""
 CANDIDATES_PER_TARGET = 8
 """Addresses with a few packets, which may become targets."""
-LOGGED_RECORDS_PER_TARGET = 64
-"""Two million in all: one tick of a flood of four million records a second."""
+LOGGED_RECORDS_PER_TARGET = 32
+"""Each partition may log so many: a million, or one tick of two million records a second."""
 SUSPECT_ACTIVITY_FACTOR = 4
 """In a full table, a suspect counts as so much more active, so that its incident goes on."""
 WINDOWS_PER_TICK = 64
@@ -234,6 +234,8 @@ HEAVY_HOST_PPS = 500
 """From this rate on, a host is worth an incident and rules of its own."""
 STANDOUT_FACTOR = 8
 """Inside a carpet, it also needs so many times the median host's rate."""
+LUCK_ERRORS = 2.5
+"""The standard errors by which sampling may overstate one of many hosts."""
 QUIET_HOST_SAMPLES_PER_SECOND = 0.2
 """What a quiet host is taken to get at least, so that none stands out by the luck of sampling."""
 CARPET_HOSTS = 4

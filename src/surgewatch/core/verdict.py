@@ -1,10 +1,12 @@
 """What the classifier says of one window. It is all that the incident tracker sees."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix
 from surgewatch.core.evidence import AttackSamples
 from surgewatch.core.flow import FLOW
@@ -73,6 +75,14 @@ class AttackTraffic:
     baseline_pps: NDArray[np.float32] | None
     features: NDArray[np.float32]
     """The model's input. The tracker does not read it, but keeps it for reasons and for `adapt`."""
+
+    @property
+    def least_pps(self) -> float:
+        """The rate without the luck of sampling, for telling a heavy host from its neighbours."""
+        if not self.is_sampled:
+            return self.pps
+        observed = sum(float(each.by_class["observed"].sum()) for each in self.forensics.values())
+        return self.pps * max(1 - tuning.LUCK_ERRORS / 2 / math.sqrt(observed), 0.1) ** 2
 
 
 @dataclass(frozen=True)

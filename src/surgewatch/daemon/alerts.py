@@ -43,7 +43,7 @@ class Message:
         return "info" if event == "test" else "success"
 
     @classmethod
-    def notice(cls, event: str, text: str, **details: str) -> "Message":
+    def notice(cls, event: str, text: str, **details: str) -> Message:
         payload = {"event": event, "message": text, **details}
         return cls(f"{event}-{time.time_ns()}", time.time(), "surgewatch", text, payload)
 

@@ -107,7 +107,7 @@ def ask(folder: Path, **request: object) -> Any:
             client.sendall(json.dumps(request).encode() + b"\n")
             with client.makefile("rb") as lines:
                 answer = json.load(lines)
-    except (FileNotFoundError, ConnectionRefusedError):
+    except FileNotFoundError, ConnectionRefusedError:
         return None
     except (OSError, json.JSONDecodeError) as error:
         raise InputError(f"{folder}: the service cannot be reached ({error})") from None

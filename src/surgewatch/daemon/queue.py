@@ -2,13 +2,11 @@
 
 from collections import deque
 from threading import Condition
-from typing import Generic, TypeVar
 
-Item = TypeVar("Item")
 MOST_ITEMS = 20_000
 
 
-class DroppingQueue(Generic[Item]):
+class DroppingQueue[Item]:
     """If no one empties it, the oldest items are dropped and counted."""
 
     def __init__(self) -> None:

@@ -27,7 +27,7 @@ class ExporterStatus:
     faults: dict[str, int]
 
     @classmethod
-    def of(cls, exporter: Exporter, name: str, silence: float, limit: float) -> "ExporterStatus":
+    def of(cls, exporter: Exporter, name: str, silence: float, limit: float) -> ExporterStatus:
         return cls(
             address=exporter.address,
             name=name,
@@ -69,7 +69,7 @@ class FeedStatus:
     is_down: bool
 
     @classmethod
-    def of(cls, backlog: Backlog[Any]) -> "FeedStatus":
+    def of(cls, backlog: Backlog[Any]) -> FeedStatus:
         feed, counts = backlog.feed, (backlog.received, backlog.kernel_drops, backlog.shed)
         return cls(feed.name, feed.unit, *counts, feed.undecoded, feed.is_down)
 

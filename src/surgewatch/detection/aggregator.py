@@ -15,7 +15,7 @@ from surgewatch.core.forensics import LOGGED, LoggedRecords
 from surgewatch.core.hashing import Key
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.verdict import SAMPLE, Samples
-from surgewatch.detection import baseline_records, windows
+from surgewatch.detection import baseline_records, record_log, windows
 from surgewatch.detection.baselines import pps_of
 from surgewatch.detection.clock import Tick
 from surgewatch.detection.counting import count_all
@@ -24,6 +24,8 @@ from surgewatch.detection.state import new_state
 from surgewatch.detection.targets import COUNTERS, SLOTS, ClassCounters
 from surgewatch.detection.tick_counters import TickCounters, take_tick_counters
 from surgewatch.detection.windows import DUE, HEADER, DueWindows, Headers
+
+_RECORDS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Windows:
     def __len__(self) -> int:
         return len(self.headers)
 
-    def __getitem__(self, chosen: NDArray[np.intp]) -> "Windows":
+    def __getitem__(self, chosen: NDArray[np.intp]) -> Windows:
         rows = self.headers[chosen], self.counters[chosen], self.samples[chosen]
         return Windows(*rows, self.records)
 
@@ -61,7 +63,10 @@ class Aggregator:
         self.totals = self._state.totals[0]
 
     def add(self, flows: Flows, steerings: Steerings, start: int, end: int, offset_ns: int) -> None:
-        count_all(self._state, flows, steerings, start, end, offset_ns)
+        for first in range(start, end, _RECORDS_AT_ONCE):
+            last = min(first + _RECORDS_AT_ONCE, end)
+            self._state = record_log.with_room_for(last - first, self._state)
+            count_all(self._state, flows, steerings, first, last, offset_ns)
 
     def take_counters(self, tick: Tick) -> TickCounters:
         return take_tick_counters(self._state, tick.end_ns)

@@ -1,8 +1,8 @@
 """Which of a suspect window's records are attack, given the few samples that the model marked.
 
 Each traffic class is split into three strata: connections that the target serves, records like the
-marked samples, and the rest. A stratum is attack as far as its own samples are marked. The rest
-must also be more than the target's ordinary traffic explains.
+marked samples, and the rest. A stratum is attack as far as its own samples are marked. The first
+and the last need several marks, or more traffic than the target ordinarily gets.
 """
 
 from typing import NamedTuple
@@ -192,9 +192,10 @@ def _weigh_strata(window: MarkedWindow, traffic_class: int, own: Record) -> None
         if own.sampled[stratum]:
             share = own.marked[stratum] / own.sampled[stratum]
         packets = served if stratum == _SERVED else scale * logged[stratum]
-        if stratum == _UNLIKE and logged[_ALIKE]:
-            # Without a baseline, clients that are being served show that more may be waiting.
-            ordinary = max(counters.baseline_pps * window.seconds, served - own.attack_packets)
+        if stratum != _ALIKE and logged[_ALIKE] and own.marked[stratum] < tuning.CONFIRMING_MARKS:
+            ordinary = counters.baseline_pps * window.seconds
+            if stratum == _UNLIKE:  # clients that are being served show that more may be waiting
+                ordinary = max(ordinary, served * (1 - min(own.weight[_SERVED], 1)))
             noise = np.sqrt(ordinary * own.sampling_rate)
             share *= packets > tuning.ORDINARY_FACTOR * (ordinary + noise)
         own.weight[stratum] = share * packets / logged[stratum]

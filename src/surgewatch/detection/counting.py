@@ -284,7 +284,7 @@ def _received(
         if is_routine and not target.is_suspect:
             counters.routine_packets += packets
         else:
-            place = record_log.append(state.totals[0], state.log_links, window)
+            place = record_log.append(state, target)
         if place >= 0:
             entry = state.log[np.uint64(place)]
             record_log.fill(entry, flow, end_ns, traffic_class)
@@ -305,6 +305,7 @@ def _count_volume(state: State, index: int, traffic_class: int, flow: Flow, now_
     if rates.held_seconds(flow):
         own = state.holds[index, traffic_class]
         counters.lasting_pps = holds.add(target, counters, own, flow, now_ns)
+        state.totals[0].held_until_ns = max(state.totals[0].held_until_ns, target.held_until_ns)
     else:
         counters.brief_packets += packets
         counters.tick_packets += packets

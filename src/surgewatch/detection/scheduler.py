@@ -60,7 +60,10 @@ class Scheduler:
             self.aggregators = self._new_aggregators()
         for tick in clock.move_to(input_ns):
             yield tick
-            if not self.has_open_windows:
+            is_holding = any(
+                each.totals["held_until_ns"] > tick.end_ns for each in self.aggregators
+            )
+            if not self.has_open_windows and not is_holding:
                 clock.skip_toward(input_ns)
         for aggregator in self.aggregators:
             aggregator.totals["started_ns"] = clock.started_ns

@@ -2,7 +2,7 @@
 
 Each partition has its own stretch of every table, so what happens in one never touches another.
 The stretches of partitions that an aggregator does not hold are never written, and take no memory.
-Only the log of records is shared, since one flood may need most of it.
+Only the log of records grows, up to a fixed share for each partition, as floods need it.
 """
 
 from collections.abc import Collection
@@ -20,7 +20,6 @@ from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.verdict import SAMPLE, Samples
 from surgewatch.detection.conntrack import CONNECTION, Connections, Pairs, Stamps
 from surgewatch.detection.holds import HOLD, LENGTHS, Holds
-from surgewatch.detection.record_log import BLOCK, Links
 from surgewatch.detection.targets import (
     CANDIDATE,
     COUNTERS,
@@ -40,6 +39,7 @@ TOTALS = record(
     held_partitions=np.int64,  # a bit for each
     started_ns=np.int64,
     open_windows=np.int64,
+    held_until_ns=np.int64,
     blocks_ever_used=np.int64,  # of the log
     free_blocks=np.int64,  # the length of the chain of those that were given back
     first_free_block=np.int64,
@@ -75,7 +75,10 @@ class State(NamedTuple):
     service_profiles: ProfileEntries
     open_targets: NDArray[np.int32]
     log: LoggedRecords
-    log_links: Links
+    log_links: NDArray[np.int32]
+    """For each block of the log, the next of its chain."""
+    blocks_held: NDArray[np.int64]
+    """Of the log, by each partition."""
     blank_target: Targets
     scratch_connection: Connections
     scratch_samples: Samples
@@ -99,8 +102,9 @@ def new_state(key: Key, partitions: Collection[int], targets: int) -> State:
         slots=np.zeros((targets, SLOTS), SLOT),
         service_profiles=np.zeros((targets, tuning.PROFILE_SIZE), PROFILE_ENTRY),
         open_targets=np.zeros(targets, np.int32),
-        log=np.zeros(tuning.LOGGED_RECORDS_PER_TARGET * targets, LOGGED),
-        log_links=np.zeros(tuning.LOGGED_RECORDS_PER_TARGET * targets // BLOCK, np.int32),
+        log=np.zeros(0, LOGGED),
+        log_links=np.zeros(0, np.int32),
+        blocks_held=np.zeros(tuning.PARTITIONS, np.int64),
         blank_target=np.zeros(1, TARGET),
         scratch_connection=np.zeros(1, CONNECTION),
         scratch_samples=np.zeros(SLOTS, SAMPLE),

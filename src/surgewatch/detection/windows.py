@@ -13,7 +13,7 @@ from surgewatch.core import tuning
 from surgewatch.core.forensics import LoggedRecords
 from surgewatch.core.jit import Records, helper, kernel, record
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.core.verdict import HOST, Samples
+from surgewatch.core.verdict import Samples
 from surgewatch.detection import baselines, holds, record_log, sampling, targets
 from surgewatch.detection.partitions import partition_of
 from surgewatch.detection.state import State
@@ -67,7 +67,7 @@ def admit(
     displaced = state.targets[index]
     if displaced.is_open and displaced.window.observed >= tuning.MIN_OBSERVED_PACKETS:
         totals.targets_displaced += 1
-    record_log.give_back(totals, state.log_links, displaced.window)
+    record_log.give_back(state, displaced)
     holds.clear(displaced, state.holds[index])
     is_listed = displaced.is_listed
 
@@ -159,13 +159,15 @@ def _is_due(state: State, index: int, now_ns: int, is_last: bool) -> bool:
     if window.aggregates:  # records that come at once may cover minutes
         pps = baselines.total_pps(state.counters[index], _span_of(window, now_ns))
         lasted = max(lasted, window.packets / pps)
-    # The end of a carpet counts too: a prefix's floor is thousands of packets.
-    is_tail = target.is_suspect and target.level != HOST and has_enough_samples
-    is_active = packets >= tuning.MIN_PPS * lasted or is_tail
+    is_active = packets >= tuning.MIN_PPS * lasted
     is_expired = seconds > tuning.LONGEST_WINDOW_SECONDS + 1
     if has_enough_samples and is_active and not is_expired:
         return True
     if is_old and (is_expired or is_last or not is_active):
+        # The end of an attack counts too, though it is below the floor. Carpets have many ends.
+        is_tail = target.is_suspect and window.observed >= tuning.CONFIRMING_MARKS
+        if is_tail and seconds <= tuning.LONGEST_WINDOW_SECONDS + tuning.SLOW_WINDOW_SECONDS:
+            return True
         is_heavy = packets >= tuning.THIN_WARNING_PPS * max(seconds, 1)
         is_busy = has_enough_samples and window.packets / floor_factor >= tuning.MIN_PPS * seconds
         totals.windows_over_budget += has_enough_samples and is_active
@@ -214,9 +216,7 @@ def close_for_judging(
         for traffic_class in range(counters.shape[1]):
             counters[number, traffic_class] = state.counters[index, traffic_class]
         sampling.look_up(state, index, now_ns, SLOTS, samples[number])
-        record_log.copy_out(
-            state.log, state.log_links, state.connections, target.window, records[copied:]
-        )
+        record_log.copy_out(state, target, records[copied:])
         copied += target.window.logged
         _close(state, index, now_ns, True)
 
@@ -225,7 +225,7 @@ def close_for_judging(
 def _close(state: State, index: int, now_ns: int, is_busy: bool) -> None:
     target = state.targets[index]
     _fade(target, (now_ns - target.window.opened_ns) / NANOSECONDS)
-    record_log.give_back(state.totals[0], state.log_links, target.window)
+    record_log.give_back(state, target)
     for counters in state.counters[index]:
         counters.released_packets = 0
     target.is_open, target.is_busy, target.closed_ns = False, is_busy, now_ns

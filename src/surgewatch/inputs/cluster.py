@@ -8,20 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from surgewatch.core.errors import InputError, require_extra
 from surgewatch.core.files import display_name
 from surgewatch.core.zips import ZipMember
 
-Item = TypeVar("Item")
-Work = Callable[[Path], Iterator[Item]]
+type Work[Item] = Callable[[Path], Iterator[Item]]
 
 _CONNECT_SECONDS = 5
 
 
-def spread(address: str, work: Work[Item], paths: Sequence[Path]) -> Iterator[Item]:
+def spread[Item](address: str, work: Work[Item], paths: Sequence[Path]) -> Iterator[Item]:
     """What `work` yields for each path, in order."""
     with spread_files(address, work, paths) as results_of:
         for path in paths:
@@ -29,7 +28,9 @@ def spread(address: str, work: Work[Item], paths: Sequence[Path]) -> Iterator[It
 
 
 @contextmanager
-def spread_files(address: str, work: Work[Item], paths: Sequence[Path]) -> Iterator[Work[Item]]:
+def spread_files[Item](
+    address: str, work: Work[Item], paths: Sequence[Path]
+) -> Iterator[Work[Item]]:
     """`work` as it is done on the cluster. It must yield the same when it is run again.
 
     Ask for the paths in their order. Their results may then be read side by side.
@@ -63,7 +64,7 @@ def spread_files(address: str, work: Work[Item], paths: Sequence[Path]) -> Itera
                 ray.cancel(unfinished)
 
 
-def _on_worker(path: Path, work: Work[Item], folder: Path, expected: str) -> Iterator[Item]:
+def _on_worker[Item](path: Path, work: Work[Item], folder: Path, expected: str) -> Iterator[Item]:
     host = socket.gethostname()
     if (found := version("surgewatch")) != expected:
         raise InputError(f"the node {host} has surgewatch {found}, and this machine {expected}")

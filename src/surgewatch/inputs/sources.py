@@ -6,13 +6,13 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from compression import zstd
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
-import zstandard
-from isal import isal_zlib
+from isal import igzip_lib
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import STDIN, append_to, display_name, scratch_file
@@ -21,20 +21,20 @@ from surgewatch.core.zips import ZIP_MAGIC, ZipMember, open_entry, open_zip
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-# By magic: a frame's decompressor, and how much to give it at once, as 4 bytes of zstd can unpack
-# to 128 KiB.
-_PACKINGS: dict[bytes, tuple[Callable[[], Any], int]] = {
-    b"\x1f\x8b": (partial(isal_zlib.decompressobj, 16 + isal_zlib.MAX_WBITS), 1 << 16),
-    b"\x28\xb5\x2f\xfd": (_zstd := (lambda: zstandard.ZstdDecompressor().decompressobj(), 1 << 12)),
-    b"\x50\x2a\x4d\x18": _zstd,  # pzstd begins with a skippable frame
-    b"\xfd7zX": (partial(lzma.LZMADecompressor, memlimit=1 << 29), 1 << 16),
-    **{b"BZh%d" % level: (bz2.BZ2Decompressor, 1 << 16) for level in range(1, 10)},
+# By magic: what unpacks one frame.
+_PACKINGS: dict[bytes, Callable[[], Any]] = {
+    b"\x1f\x8b": partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP),
+    b"\x28\xb5\x2f\xfd": zstd.ZstdDecompressor,
+    b"\x50\x2a\x4d\x18": zstd.ZstdDecompressor,  # pzstd begins with a skippable frame
+    b"\xfd7zX": partial(lzma.LZMADecompressor, memlimit=1 << 29),
+    **{b"BZh%d" % level: bz2.BZ2Decompressor for level in range(1, 10)},
 }
-# A few bytes of these can unpack to many megabytes, so they are asked for a step at a time.
-_STEPWISE = (lzma.LZMADecompressor, bz2.BZ2Decompressor)
+_PACKED_STEP_BYTES = 1 << 16
+_PLAIN_STEP_BYTES = 1 << 18
+"""A few bytes can unpack to many megabytes, so no more is asked for at once."""
 _DAMAGED: tuple[Any, ...] = (
-    isal_zlib.error,
-    zstandard.ZstdError,
+    igzip_lib.IsalError,
+    zstd.ZstdError,
     lzma.LZMAError,
     zlib.error,
     zipfile.BadZipFile,
@@ -44,18 +44,18 @@ _DAMAGED: tuple[Any, ...] = (
 class _Frames(io.RawIOBase):
     """Unlike the libraries' own readers, this one gives all before a cut, and then tells of it."""
 
-    def __init__(self, source: io.BufferedIOBase, new_frame: Callable[[], Any], step: int) -> None:
-        self._source, self._new_frame, self._step = source, new_frame, step
+    def __init__(self, source: io.BufferedIOBase, new_frame: Callable[[], Any]) -> None:
+        self._source, self._new_frame = source, new_frame
         self._frame: Any = None
         self._unused = b""
         self._plain = io.BytesIO()
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def readinto(self, buffer: WriteableBuffer) -> int:
         while not (count := self._plain.readinto(buffer)):
-            if isinstance(self._frame, _STEPWISE) and not self._frame.needs_input:
+            if self._frame and not self._frame.needs_input:
                 self._unpack(b"")
                 continue
-            packed, self._unused = self._unused or self._source.read(self._step), b""
+            packed, self._unused = self._unused or self._source.read(_PACKED_STEP_BYTES), b""
             if not packed:
                 if self._frame:
                     raise EOFError
@@ -66,8 +66,7 @@ class _Frames(io.RawIOBase):
         return count
 
     def _unpack(self, packed: bytes) -> None:
-        limit = (self._step,) if isinstance(self._frame, _STEPWISE) else ()
-        self._plain = io.BytesIO(self._frame.decompress(packed, *limit))
+        self._plain = io.BytesIO(self._frame.decompress(packed, _PLAIN_STEP_BYTES))
         if self._frame.eof:
             self._unused, self._frame = self._frame.unused_data, None
 
@@ -82,7 +81,7 @@ class _Rewound(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def readinto(self, buffer: WriteableBuffer) -> int:
         return self._head.readinto(buffer) or self._rest.readinto(buffer)
 
 
@@ -103,7 +102,7 @@ class Source:
         stream = io.BufferedReader(_Rewound(magic, raw))
         packing = _PACKINGS.get(magic) or _PACKINGS.get(magic[:2])
         self.compressed |= packing is not None
-        self._read_some = (_Frames(stream, *packing) if packing else stream).readinto
+        self._read_some = (_Frames(stream, packing) if packing else stream).readinto
 
     def fill(self, buffer: memoryview) -> int:
         """Read until the buffer is full or the input ends, and return the number of bytes."""

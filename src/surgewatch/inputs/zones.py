@@ -25,7 +25,7 @@ def zone_named(name: str | None) -> tzinfo | None:
         return datetime.strptime(name, "%z").tzinfo
     try:
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise InputError(
             f"there is no time zone '{name}'; give one such as Europe/Berlin, UTC or +02:00"
         ) from None

@@ -39,7 +39,7 @@ class Run:
     """Mean probability, share of attacks, and rows."""
 
     @classmethod
-    def of(cls, fields: dict[str, Any]) -> "Run":
+    def of(cls, fields: dict[str, Any]) -> Run:
         return replace(cls(**fields), confusion=Confusion(**fields["confusion"]))
 
     def figures(self) -> dict[str, float | None]:

@@ -33,7 +33,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, chosen: Chosen) -> "Rows":
+    def __getitem__(self, chosen: Chosen) -> Rows:
         return Rows(*(column[chosen] for column in vars(self).values()))
 
     def columns(self, used: list[int] | slice = slice(None)) -> Values:
@@ -47,12 +47,12 @@ class Rows:
         return found
 
     @classmethod
-    def of(cls, values: Values, is_attack: NDArray[np.bool_]) -> "Rows":
+    def of(cls, values: Values, is_attack: NDArray[np.bool_]) -> Rows:
         return cls(
             values, is_attack.astype(np.int32), is_attack, np.all(np.isfinite(values), axis=1)
         )
 
-    def joined(self, *others: "Rows") -> "Rows":
+    def joined(self, *others: Rows) -> Rows:
         columns = zip(*(vars(rows).values() for rows in (self, *others)), strict=True)
         return Rows(*map(np.concatenate, columns)) if others else self
 

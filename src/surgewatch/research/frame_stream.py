@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import polars as pl
 
@@ -10,10 +9,8 @@ import surgewatch.core.polars_signals  # noqa: F401
 from surgewatch.core.files import StrPath
 from surgewatch.research.table_writer import check_table_output, write_table
 
-Notes = TypeVar("Notes")
 
-
-class FrameStream(Generic[Notes]):
+class FrameStream[Notes]:
     """Polars frames, made as they are taken. Iterate, `collect()` or `write()` it, once.
 
     `notes` says what was read and what was left out; it is complete when the stream has ended.

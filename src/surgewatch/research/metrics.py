@@ -40,7 +40,7 @@ class Confusion:
     fn: int
 
     @staticmethod
-    def of(is_attack: NDArray[np.bool_], flagged: NDArray[np.bool_]) -> "Confusion":
+    def of(is_attack: NDArray[np.bool_], flagged: NDArray[np.bool_]) -> Confusion:
         tn, fp, fn, tp = np.bincount(2 * is_attack + flagged, minlength=4).tolist()
         return Confusion(tp, fp, tn, fn)
 

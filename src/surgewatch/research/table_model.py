@@ -58,11 +58,11 @@ class TableModel:
                 raise ValueError("it gives no verdict for each row")
 
     @classmethod
-    def load(cls, path: StrPath | None = None) -> "TableModel":
+    def load(cls, path: StrPath | None = None) -> TableModel:
         return cls(read_model(BUNDLED / "table.onnx" if path is None else Path(path), TABLE_KIND))
 
     @classmethod
-    def of_graph(cls, graph: bytes, encoding: Encoding, **description: Any) -> "TableModel":
+    def of_graph(cls, graph: bytes, encoding: Encoding, **description: Any) -> TableModel:
         content = seal(graph, TABLE_KIND, {"encoding": asdict(encoding), **description})
         return cls(open_model(content, TABLE_KIND, "the new model"))
 

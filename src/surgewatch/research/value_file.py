@@ -87,7 +87,7 @@ class StoredValues:
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, chosen: Chosen) -> "StoredValues":
+    def __getitem__(self, chosen: Chosen) -> StoredValues:
         return StoredValues(self.file, self.places[chosen])
 
     def __array__(self, dtype: object = None, copy: object = None) -> Values:

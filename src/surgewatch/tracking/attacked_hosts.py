@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,6 @@ from surgewatch.core.verdict import HOST, NETWORK, AttackTraffic, WindowVerdict,
 
 ClassRates = NDArray[np.float64]
 """Packets a second, by traffic class."""
-Value = TypeVar("Value")
 
 
 def destinations_of(attack: AttackTraffic) -> list[Prefix]:
@@ -71,7 +69,8 @@ class AttackedHosts:
         lasts_ns = tuning.SUSPECT_TIMEOUT_NS + tuning.EXPORT_DELAY_NS * attack.has_aggregates
         rates, until_ns = _class_rates(attack) * slices, verdict.closed_ns + lasts_ns
         sampling_rate = float(attack.samples["flow"]["sampling_rate"].max())
-        load = _Load(attack.pps * slices, rates, attack.end_ns, until_ns, sampling_rate, len(quiet))
+        pps = attack.least_pps if verdict.level == HOST else attack.pps * slices
+        load = _Load(pps, rates, attack.end_ns, until_ns, sampling_rate, len(quiet))
         loads = self._hosts if verdict.level == HOST else self._prefixes
         if before := loads.get(verdict.target):
             peak = np.maximum(rates, before.peak_at(attack.end_ns))
@@ -81,7 +80,7 @@ class AttackedHosts:
             _update(self._baselines, {verdict.target: attack.baseline_pps * slices})
         _update(self.quiet, dict.fromkeys(quiet, verdict.target))
 
-    def absorb(self, other: "AttackedHosts") -> None:
+    def absorb(self, other: AttackedHosts) -> None:
         self.classes |= other.classes
         _update(self._pps_when_absorbed, {host: load.pps for host, load in other._hosts.items()})
         _update(self._hosts, other._hosts)
@@ -126,7 +125,7 @@ def _all_hosts(seen: int, sightings: int) -> float:
     return seen * max(sightings, seen) / max(sightings - seen, 1)
 
 
-def _update(kept: dict[Prefix, Value], newer: dict[Prefix, Value]) -> None:
+def _update[Value](kept: dict[Prefix, Value], newer: dict[Prefix, Value]) -> None:
     kept |= newer
     while len(kept) > tuning.MAX_CARPET_HOSTS:
         del kept[next(iter(kept))]

@@ -31,7 +31,7 @@ class Group:
     classes: set[int]
 
     @classmethod
-    def of(cls, incident: OpenIncident, now_ns: int) -> "Group":
+    def of(cls, incident: OpenIncident, now_ns: int) -> Group:
         if incident.target.num_addresses == 1:
             rates = incident.hosts.rates()
         elif len(rates := incident.hosts.rates(now_ns)) < tuning.CARPET_HOSTS:

@@ -92,7 +92,7 @@ class OpenIncident:
         if self._verdicts.bit_count() == 1 and len(self.windows) < _MOST_WINDOWS:
             self.windows.append(attack.features.astype(np.float16))
 
-    def absorb(self, other: "OpenIncident") -> None:
+    def absorb(self, other: OpenIncident) -> None:
         self._extend(other.start_ns, other.end_ns, other.last_verdict_ns)
         self._keep_if_clearer(other.clearest, other.clearest_log_odds)
         if other.id:

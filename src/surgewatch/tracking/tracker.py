@@ -109,7 +109,7 @@ class Tracker:
         carpet = self._as_group[around]
         # A host that the carpet has taken in at such a rate stays in it.
         earlier_pps = around.hosts.pps_when_absorbed(verdict.target)
-        pps = attack.pps if carpets.is_far_above(attack.pps, earlier_pps) else 0
+        pps = attack.least_pps if carpets.is_far_above(attack.least_pps, earlier_pps) else 0
         return carpet.takes_in(pps, main_classes(attack))
 
     def _start(

@@ -52,7 +52,7 @@ class VectorShares:
                 self._packets[named] += packets
         self._held_less_ended += _held_less_ended(samples) / len(samples) * attack.packets.sum()
 
-    def absorb(self, other: "VectorShares") -> None:
+    def absorb(self, other: VectorShares) -> None:
         self._packets.update(other._packets)
         self._held_less_ended += other._held_less_ended
 

@@ -22,7 +22,7 @@ class Volume:
         self._add_parts({(level, name): part for name, part in attack.forensics.items()})
         self._connections[level] += round(attack.new_connections)
 
-    def absorb(self, other: "Volume") -> None:
+    def absorb(self, other: Volume) -> None:
         self._add_parts(other._parts)
         self._connections += other._connections
 

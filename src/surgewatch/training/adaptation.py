@@ -28,7 +28,7 @@ class Check:
     @classmethod
     def of_each_class(
         cls, name: str, truth: Verdicts, before: Verdicts, after: Verdicts
-    ) -> list["Check"]:
+    ) -> list[Check]:
         def counts(among: Verdicts) -> tuple[int, int, int]:
             wrong = [int((said != truth)[among].sum()) for said in (before, after)]
             return int(among.sum()), wrong[0], wrong[1]

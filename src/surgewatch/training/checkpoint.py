@@ -23,7 +23,7 @@ class Checkpoint:
         # Through memory, since PyTorch hides a full disk behind an error of its own.
         torch.save({"job": self.job, **state}, content := io.BytesIO())
         with whole_file(self.path) as scratch:
-            scratch.write_bytes(content.getbuffer())
+            scratch.write_bytes(content.getvalue())
 
     def load(self) -> dict[str, Any] | None:
         if not self.path.exists():

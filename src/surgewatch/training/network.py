@@ -31,7 +31,7 @@ class Shape:
     """The input that says which rows go to one destination in one second."""
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], inputs: int, key: int | None = None) -> "Shape":
+    def of(cls, settings: Mapping[str, Any], inputs: int, key: int | None = None) -> Shape:
         return replace(cls(inputs, *(settings[field.name] for field in fields(cls)[1:-1])), key=key)
 
 

@@ -33,7 +33,7 @@ class TrafficExamples:
     """[windows, positions]"""
 
     @classmethod
-    def joined(cls, parts: list["TrafficExamples"]) -> "TrafficExamples":
+    def joined(cls, parts: list[TrafficExamples]) -> TrafficExamples:
         nothing = cls(
             np.empty((0, POSITIONS, len(FEATURE_NAMES)), np.float16),
             np.empty((0, POSITIONS), np.int8),
@@ -43,7 +43,7 @@ class TrafficExamples:
             *(np.concatenate([vars(part)[name] for part in parts]) for name in vars(nothing))
         )
 
-    def __getitem__(self, chosen: NDArray[np.intp] | slice) -> "TrafficExamples":
+    def __getitem__(self, chosen: NDArray[np.intp] | slice) -> TrafficExamples:
         return TrafficExamples(self.features[chosen], self.labels[chosen])
 
 

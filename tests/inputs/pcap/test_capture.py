@@ -1,10 +1,10 @@
 import contextlib
 import gzip
 import struct
+from compression import zstd
 
 import numpy as np
 import pytest
-import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -39,7 +39,7 @@ PCAPNG += b"".join(packet_block(frame, round(time * 1e6)) for time, frame in FRA
         pcap(FRAMES, snap=28),
         PCAPNG,
         gzip.compress(PCAP),
-        zstandard.compress(PCAPNG),
+        zstd.compress(PCAPNG),
     ],
     ids=["pcap", "big-endian", "nanoseconds", "small snap length", "pcapng", "gzip", "zstd"],
 )

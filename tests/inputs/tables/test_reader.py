@@ -1,10 +1,10 @@
 import contextlib
 import gzip
 import io
+from compression import zstd
 
 import polars as pl
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
@@ -78,7 +78,7 @@ SAME_TABLE = {
     "notes over lines": FRAME.with_columns(note=pl.lit('a\n"b"\n' * 20)).write_csv(),
     "reversed columns": FRAME.select(reversed(FRAME.columns)).write_csv(),
     "gzip": gzip.compress(CLEAN),
-    "zstd": zstandard.compress(CLEAN),
+    "zstd": zstd.compress(CLEAN),
     "parquet": parquet(FRAME),
     "parquet of text": parquet(FRAME.cast(pl.String)),
     "compressed parquet": gzip.compress(parquet(FRAME)),

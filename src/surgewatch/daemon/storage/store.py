@@ -153,12 +153,12 @@ class Store:
             for body, timeline, is_open, absorbed_by, is_attack in self.rows(query, *values)
         ]
 
-    def put_windows(self, incident: str, windows: "Records") -> None:
+    def put_windows(self, incident: str, windows: Records) -> None:
         import numpy as np
 
         np.savez_compressed(npz := io.BytesIO(), windows=windows)
         change = "ON CONFLICT DO UPDATE SET npz = excluded.npz"
-        self.rows(f"INSERT INTO marks VALUES (?, NULL, ?) {change}", incident, npz.getbuffer())
+        self.rows(f"INSERT INTO marks VALUES (?, NULL, ?) {change}", incident, npz.getvalue())
 
     def mark(self, incident: str, is_attack: bool) -> None:
         if not self.incident(incident):
@@ -166,7 +166,7 @@ class Store:
         change = "ON CONFLICT DO UPDATE SET is_attack = excluded.is_attack"
         self.rows(f"INSERT INTO marks VALUES (?, ?, NULL) {change}", incident, is_attack)
 
-    def marked_windows(self) -> list[tuple["Records | None", bool]]:
+    def marked_windows(self) -> list[tuple[Records | None, bool]]:
         import numpy as np
 
         rows = self.rows("SELECT npz, is_attack FROM marks WHERE is_attack NOTNULL")
@@ -194,14 +194,14 @@ class Store:
         rows = self.rows("SELECT address, heard, body FROM exporters ORDER BY heard DESC")
         return [(address, heard, json.loads(body)) for address, heard, body in rows]
 
-    def put_baselines(self, baselines: "Baselines") -> None:
+    def put_baselines(self, baselines: Baselines) -> None:
         import numpy as np
 
         np.save(npy := io.BytesIO(), baselines, allow_pickle=False)
         self.rows("DELETE FROM baselines")
-        self.rows("INSERT INTO baselines VALUES (?, ?)", time.time(), npy.getbuffer())
+        self.rows("INSERT INTO baselines VALUES (?, ?)", time.time(), npy.getvalue())
 
-    def baselines(self) -> "Baselines | None":
+    def baselines(self) -> Baselines | None:
         """With the columns of this release, whichever they were saved with."""
         import numpy as np
         from numpy.lib.recfunctions import require_fields

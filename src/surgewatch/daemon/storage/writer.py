@@ -29,7 +29,7 @@ class Snapshot:
     heard_ns: dict[str, int] = field(default_factory=dict)
     baselines: Baselines | None = None
 
-    def update(self, newer: "Snapshot") -> None:
+    def update(self, newer: Snapshot) -> None:
         self.exporters |= newer.exporters
         self.heard_ns |= newer.heard_ns
         if newer.baselines is not None:

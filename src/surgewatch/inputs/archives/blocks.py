@@ -5,12 +5,12 @@ import os
 import struct
 from collections import deque
 from collections.abc import Callable, Iterator
+from compression import zstd
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
-import zstandard
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.jit import Bytes
@@ -98,15 +98,11 @@ def _header(source: Source) -> tuple[int, int, int]:
 def _unpacked(packed: bytearray, compression: int, damage: InputError) -> Bytes:
     if compression == _PLAIN:
         return np.frombuffer(packed, np.uint8)
-    with suppress(OSError, zstandard.ZstdError):
-        if compression == _BZ2:
-            stream = bz2.BZ2Decompressor()
+    with suppress(OSError, zstd.ZstdError):
+        if compression in (_BZ2, _ZSTD):
+            stream = bz2.BZ2Decompressor() if compression == _BZ2 else zstd.ZstdDecompressor()
             data = stream.decompress(packed, MOST_BLOCK_BYTES)
             if stream.eof:
-                return np.frombuffer(bytearray(data), np.uint8)
-        elif compression == _ZSTD:
-            if zstandard.frame_content_size(packed) <= MOST_BLOCK_BYTES:
-                data = zstandard.decompress(packed, MOST_BLOCK_BYTES)
                 return np.frombuffer(bytearray(data), np.uint8)
         else:
             unpack = unpack_lzo if compression == _LZO else unpack_lz4

@@ -6,12 +6,10 @@ from collections import deque
 from dataclasses import dataclass
 from itertools import takewhile
 from threading import Event, Lock
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.inputs.live.clock import SteadyClock
-
-Item = TypeVar("Item", covariant=True)
 
 # Of a feed's comfortable load. Up to here the engine samples; beyond it, batches are shed whole.
 _MOST_LOAD = 3
@@ -22,7 +20,7 @@ STALL_NS = 3 * NANOSECONDS // 10
 _STALLS_KEPT = 256
 
 
-class Feed(Protocol[Item]):
+class Feed[Item](Protocol):
     name: str
     unit: str
     comfortable: int
@@ -37,7 +35,7 @@ class Feed(Protocol[Item]):
 
 
 @dataclass(frozen=True)
-class Taken(Generic[Item]):
+class Taken[Item]:
     items: list[Item]
     overload_rate: int
     """Only one record in so many can be afforded."""
@@ -52,7 +50,7 @@ class _Batch(NamedTuple):
     load: int
 
 
-class Backlog(Generic[Item]):
+class Backlog[Item]:
     """What is kept stands for what was lost at about the same time, and for nothing else."""
 
     def __init__(self, feed: Feed[Item], clock: SteadyClock) -> None:

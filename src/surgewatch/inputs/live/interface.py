@@ -51,7 +51,7 @@ class InterfaceRing:
         self.name = name
         try:
             index = socket.if_nametoindex(name)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             known = ", ".join(each for _, each in socket.if_nameindex())
             raise InputError(f"there is no interface '{name}'; this machine has {known}") from None
         try:

@@ -68,7 +68,7 @@ class Exporter:
         self._is_repeated: dict[int, bool] = {}
         """For each recent port, whether it has sent more than one message."""
 
-    def stream(self, version: int, domain: int, port: int) -> "Domain":
+    def stream(self, version: int, domain: int, port: int) -> Domain:
         """For one message."""
         if not self._is_repeated.get(port):
             self._is_repeated[port] = port in self._is_repeated
@@ -88,7 +88,7 @@ class Exporter:
         """The port that names a router. A sender that takes a new one each time is one router."""
         return port if self._is_repeated.get(port) else self._first_port or 0
 
-    def boot_of(self, stream: "Domain") -> int:
+    def boot_of(self, stream: Domain) -> int:
         return self.boots_ms.get((stream.version, stream.domain), 0)
 
     def set_boot(self, version: int, domain: int, boot_ms: int) -> None:
@@ -96,7 +96,7 @@ class Exporter:
         _trim(self.boots_ms, MOST_STREAMS)
         self.revision += 1
 
-    def note_sender(self, stream: "Domain") -> None:
+    def note_sender(self, stream: Domain) -> None:
         """Two ports that send one domain's records by turns are two routers behind a relay."""
         other, self.last_sender = self.last_sender, stream
         is_return, stream.has_sent = stream.has_sent, True
@@ -202,10 +202,10 @@ class Domain:
             return self.agent, 0
         return self.exporter.address, self._former_port or self.exporter.router_port(self.port)
 
-    def is_sibling(self, other: "Domain") -> bool:
+    def is_sibling(self, other: Domain) -> bool:
         return other.domain == self.domain and other.version == self.version and other is not self
 
-    def siblings(self) -> Iterator["Domain"]:
+    def siblings(self) -> Iterator[Domain]:
         """The same domain from other ports, the newest first."""
         return filter(self.is_sibling, reversed(self.exporter.streams.values()))
 

@@ -37,7 +37,7 @@ class Template:
     is_options: bool
 
     @classmethod
-    def of(cls, fields: Iterable[Sequence[int]], is_options: bool = False) -> "Template":
+    def of(cls, fields: Iterable[Sequence[int]], is_options: bool = False) -> Template:
         return cls(b"".join(_FIELD.pack(*field) for field in fields), is_options)
 
     @property

@@ -47,7 +47,7 @@ class CaptureNotes(Remarks):
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)
 
-    def add(self, later: "CaptureNotes") -> None:
+    def add(self, later: CaptureNotes) -> None:
         self.frames += later.frames
         self.skipped += later.skipped
         self.repaired += later.repaired

@@ -32,7 +32,7 @@ def packed(addresses: pl.Series) -> pl.Series:
 def _ipv6(text: str) -> int | None:
     try:
         return int.from_bytes(socket.inet_pton(socket.AF_INET6, text))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -109,7 +109,7 @@ def _timed_stretches(
     with scratch_file() as scratch:
         sizes, rows, dates = [], 0, None
         for frame in table.batches:
-            stored = frame.select(_NEEDED).write_ipc(None, compression="lz4").getbuffer()
+            stored = frame.select(_NEEDED).write_ipc(None, compression="lz4").getvalue()
             append_to(scratch, stored)
             sizes.append(len(stored))
             rows += frame.height

@@ -23,12 +23,12 @@ class BackendChoice:
     routes_file: str | None = None
 
     @classmethod
-    def of(cls, policy: Policy, routes_file: Path | None) -> "BackendChoice":
+    def of(cls, policy: Policy, routes_file: Path | None) -> BackendChoice:
         if policy.mode == "propose":
             return cls()
         return cls(policy.via, str(routes_file) if set(policy.via) & set(BGP_FORMATS) else None)
 
-    def without(self, other: "BackendChoice") -> "BackendChoice":
+    def without(self, other: BackendChoice) -> BackendChoice:
         routes_file = None if self.routes_file == other.routes_file else self.routes_file
         return BackendChoice(tuple(set(self.via) - set(other.via)), routes_file)
 

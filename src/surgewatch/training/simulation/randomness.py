@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-
-Choice = TypeVar("Choice")
 
 # In every decade, the values from 2 to 3.2 are kept out of training, to test on.
 _HELD_OUT = (0.3, 0.5)
@@ -37,10 +34,10 @@ class RandomSource:
     def count(self, low: int, high: int) -> int:
         return min(int(self.scale(low, high + 1)), high)
 
-    def pick(self, *choices: Choice) -> Choice:
+    def pick[Choice](self, *choices: Choice) -> Choice:
         return choices[self.rng.integers(len(choices))]
 
-    def weighted(self, weights: Mapping[Choice, float]) -> Choice:
+    def weighted[Choice](self, weights: Mapping[Choice, float]) -> Choice:
         edges = np.cumsum(list(weights.values()))
         return list(weights)[np.searchsorted(edges, self.between(0, edges[-1]))]
 

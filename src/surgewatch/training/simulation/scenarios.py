@@ -54,7 +54,7 @@ class View:
     """Sampled headers end before the TCP flags."""
 
     @classmethod
-    def random(cls, random: RandomSource) -> "View":
+    def random(cls, random: RandomSource) -> View:
         sampling_rate = round(random.scale(2, 4096)) if random.chance(0.27) else 1
         inbound_only, is_exported = random.chance(0.27), random.chance(0.25)
         copies = random.weighted({1: 15, 2: 1, 3: 0.2})

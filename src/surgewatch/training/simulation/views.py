@@ -135,11 +135,11 @@ class FlowCache:
     meters_egress: bool = False
     """Each packet is counted again as it leaves."""
     clock_error: float = 0
-    next_router: "FlowCache | None" = None
+    next_router: FlowCache | None = None
     """One that sees the same packets."""
 
     @classmethod
-    def random(cls, random: RandomSource) -> "FlowCache":
+    def random(cls, random: RandomSource) -> FlowCache:
         cache = cls(
             random.scale(1, 30),
             random.scale(5, 120) if random.chance(0.8) else random.scale(120, 1800),

@@ -72,7 +72,7 @@ class Path:
     syn_window: int
 
     @classmethod
-    def random(cls, random: RandomSource) -> "Path":
+    def random(cls, random: RandomSource) -> Path:
         delays = [random.scale(1e-4, 0.25), random.scale(2e-5, 0.003)]
         if random.chance(0.3):
             delays.reverse()
@@ -97,11 +97,11 @@ class SimulatedConnections:
     def __len__(self) -> int:
         return len(self.time)
 
-    def only(self, chosen: Selection | Numbers) -> "SimulatedConnections":
+    def only(self, chosen: Selection | Numbers) -> SimulatedConnections:
         columns = ("time", "client", "server", "client_port", "server_port")
         return replace(self, **{name: getattr(self, name)[chosen] for name in columns})
 
-    def split(self, share: float) -> tuple["SimulatedConnections", "SimulatedConnections"]:
+    def split(self, share: float) -> tuple[SimulatedConnections, SimulatedConnections]:
         chosen = self.wire.random.which(len(self), share)
         return self.only(chosen), self.only(~chosen)
 
