@@ -109,7 +109,9 @@ class MixedSampler(SlidingSampler):
         """`twins` gives equal training rows equal numbers."""
         super().__init__(training, validation, settings)
         self.steps = settings["steps_per_epoch"]
-        self.state = torch.zeros(twins.max() + 1, dtype=torch.float64)  # each twin's difficulty
+        self.state = torch.zeros(
+            int(twins.max()) + 1, dtype=torch.float64
+        )  # each twin's difficulty
         self._is_attack, self._twins = training.is_attack, twins
         self._window = min(settings["window"], len(twins))
         self._weights = balanced_weights(training.is_attack, twins)

@@ -110,7 +110,7 @@ def _timed_stretches(
         sizes, rows, dates = [], 0, None
         for frame in table.batches:
             stored = frame.select(_NEEDED).write_ipc(None, compression="lz4").getvalue()
-            append_to(scratch, stored)
+            append_to(scratch, memoryview(stored))
             sizes.append(len(stored))
             rows += frame.height
             dates = None if time_format else dates_in(frame[columns.TIMESTAMP], dates)

@@ -207,7 +207,7 @@ class FlowCache:
         records["end_ns"] = np.minimum(ends, records["arrival_ns"])
         records["seconds"] = (end // unit - start // unit)[entries] * self.resolution
         infer_all(records)
-        return records[np.argsort(due[entries], kind="stable")]
+        return np.asarray(records[np.argsort(due[entries], kind="stable")])
 
     def _keys(self, flows: Flows) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
         keys, sides = np.empty(len(flows), np.uint64), np.empty(len(flows), bool)
