@@ -5,7 +5,10 @@ ticks. An `aggregator` holds the `state` of some partitions: it follows connecti
 and `counting` gathers each of its `targets`' traffic into a window. At a tick, the `windows` that
 are due close and leave as plain data, beside each target's `tick_counters`.
 
-`features` turns closed windows into the input of the `classifier`. `marks` and `verdicts` turn its
-scores into counted attack traffic, and `baselines` learns from the windows that were calm.
-Every table has a fixed size, so no sender chooses our cost.
+A window's records wait in the `record_log`, and `holds` turn long records into a present rate.
+
+`features` turns closed windows into the input of the `classifier`. Its scores become `marks` on the
+samples, and `attribution` extends those to all records. `verdicts` sums them up, with their `onset`
+and the `attack_samples` for rules. `baselines` learns from the windows that were calm.
+Every table has a bounded size, so no sender chooses our cost.
 """
