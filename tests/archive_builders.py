@@ -191,18 +191,22 @@ def binetflow(rows, zone=UTC):
     return "".join([BINETFLOW, *map(line, rows)]).encode()
 
 
-def ipfix_file(rows, written=None):
+def ipfix_file(rows, written=None, domain=0):
     def fields(row):
         first, last = row.times_ms
         ends = {8: (4, row.source), 12: (4, row.destination), 7: (2, row.source_port)}
         counters = {2: (4, row.packets), 1: (4, row.size), 152: (8, first), 153: (8, last)}
         return ends | {11: (2, row.port), 4: (1, row.protocol)} | counters
 
-    messages = [exports.message(exports.template(fields(Row())), time=written or START)]
+    messages = [
+        exports.message(exports.template(fields(Row())), time=written or START, domain=domain)
+    ]
     for at in range(0, len(rows), 30):
         some = rows[at : at + 30]
         time = written or some[-1].times_ms[1] // 1000 + 1
-        messages.append(exports.message(exports.data(*map(fields, some)), time=time, sequence=at))
+        messages.append(
+            exports.message(exports.data(*map(fields, some)), time=time, sequence=at, domain=domain)
+        )
     return b"".join(messages)
 
 

@@ -60,6 +60,55 @@ def test_a_total_after_deltas_adds_only_the_rest():
     assert flows["packets"].tolist() == [100, 100, 30]
 
 
+@pytest.mark.parametrize("is_total", [False, True])
+def test_records_without_a_start_cover_the_time_since_the_last(is_total):
+    counts = [6000, 9000, 10_000] if is_total else [6000, 3000, 1000]
+    habit = {"is_total": is_total, "lacks_start": True}
+    flows = counted(*(seen(t, t, n, **habit) for t, n in zip((0, 30, 40), counts, strict=True)))
+    assert flows["packets"].tolist() == [6000, 3000, 1000]
+    assert flows["seconds"] == pytest.approx([60, 30, 10], rel=0.01)
+
+
+def test_a_teardown_without_a_start_ends_its_totals():
+    habit = {"is_total": True, "lacks_start": True, "is_last": True}
+    flows = counted(seen(0, 0, 5, **habit), seen(9, 9, 5, **habit), seen(20, 20, 8, **habit))
+    assert flows["packets"].tolist() == [5, 5, 8]
+
+
+def test_an_update_that_comes_after_its_teardown_adds_nothing():
+    teardown = seen(0, 90, 150, is_total=True, is_last=True)
+    assert counted(seen(0, 60, 100), teardown, seen(0, 90, 50, late=1))["packets"].sum() == 150
+
+
+def test_two_records_of_the_same_time_keep_their_length():
+    flows = counted(seen(0, 60, 6000), seen(0.001, 60.002, 7000))
+    assert flows["seconds"] == pytest.approx([60, 60], rel=0.01)
+
+
+@pytest.mark.parametrize("late", [0, 3])
+def test_the_router_before_a_bottleneck_is_believed(late):
+    behind = [seen(t, t + 10, 100, exporter=1, late=1) for t in range(0, 60, 10)]
+    others = (steady(0, 60, 10, exporter=number, late=late) for number in (2, 3))
+    assert counted(*behind, *next(others), *next(others))["packets"].sum() == 6000
+
+
+def test_one_flow_over_two_routers_adds_up_at_named_interfaces():
+    routers = "192.0.2.1", "192.0.2.2"
+    once = CountOnce([CountingPoint(each, interface=7) for each in routers], most_flows=64)
+    one, other = (
+        steady(0, 60, 10, exporter=once.number_of(each), ingress_interface=7) for each in routers
+    )
+    assert counted(*one, *other, once=once)["packets"].sum() == 12_000
+
+
+def test_a_sampler_in_a_row_with_an_unsampled_router_is_noticed():
+    once = CountOnce(most_flows=1 << 14)
+    sampled = seen(0, 0, 1, range(0, 6000, 10), rate=10, exporter=once.number_of("192.0.2.1"))
+    whole = seen(0, 0, 1, range(6000), late=15, exporter=once.number_of("192.0.2.2"))
+    counted(sampled, whole, once=once)
+    assert "192.0.2.1 and 192.0.2.2 overlap" in once.warnings()[0]
+
+
 def test_ordinary_records_pass_unchanged():
     records = [*steady(0, 5, 1), *steady(5, 3605, 1800), *[seen(4000, 4000, 1)] * 3]
     assert (counted(*records) == np.concatenate(records)["flow"]).all()

@@ -1,7 +1,7 @@
 """What every input has in common."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from surgewatch.core.addresses import PrefixSet
@@ -34,5 +34,5 @@ class ReadOptions:
     time_zone: str | None = None
     ray: str | None = None
     progress: Progress | None = None
-    protected: PrefixSet | None = None
+    protected: PrefixSet = field(default_factory=lambda: PrefixSet([]))
     count_at: tuple[CountingPoint, ...] = ()

@@ -11,7 +11,7 @@ from surgewatch.core.jit import Record, Records, helper, prefetch, record, signe
 ENTRY = record(
     flow=np.uint32,  # a hash of its addresses, ports and protocol; 0 in an empty entry
     point=np.uint16,  # a hash of the router, and in the lowest bit whether it is an egress
-    cache=np.uint16,  # a hash of what else parts the router's records, such as interfaces
+    cache=np.uint16,  # a hash of what else parts the router's records, and the two bits below
     start_ms=np.uint32,  # this and the next as last exported
     end_ms=np.uint32,
     packets=np.float32,  # this and the next since that start
@@ -21,6 +21,9 @@ ENTRY = record(
 )
 Entry = Record
 Entries = Records
+IS_SAMPLED = 1
+IS_CLOSED = 2
+CACHE_HASH = 0xFFFC
 BUCKET_SIZE = 8
 _ENTRIES_IN_A_LINE = 2
 _LONGEST_WAIT_MS = 3_600_000
@@ -50,7 +53,7 @@ def place_in(bucket: Entries, flow: int, point: int, cache: int, now_ms: int) ->
         entry = bucket[index]
         if not entry.flow:  # buckets fill from the front
             return index, False
-        if entry.flow == flow and entry.point == point and entry.cache == cache:
+        if entry.flow == flow and entry.point == point and entry.cache & CACHE_HASH == cache:
             return index, True
         overdue = overdue_ms(entry, now_ms)
         if overdue > most_overdue:

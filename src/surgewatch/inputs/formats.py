@@ -14,7 +14,7 @@ from surgewatch.inputs.sources import first_bytes
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.zones import zone_named
 
-InputKind = Literal["captures", "exports", "archives", "cic tables"]
+InputKind = Literal["captures", "exports", "archives", "captures and archives", "cic tables"]
 
 
 def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -> Input:
@@ -25,7 +25,7 @@ def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -
     check_sampling_rate(options.sampling_rate)
     zone_named(options.time_zone)
     kind = kind_of(given)
-    if options.exports and kind != "archives":
+    if options.exports and kind in ("captures", "cic tables"):
         kind = "exports"
     if options.ray is not None and kind != "captures":
         raise InputError("--ray spreads packet captures only; read exports and tables without it")
@@ -40,6 +40,10 @@ def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -
             from surgewatch.inputs.archives.reader import ArchiveInput
 
             return ArchiveInput(given, options, summary)
+        case "captures and archives":
+            from surgewatch.inputs.mixed import MixedInput
+
+            return MixedInput(given, _captures_among(given), options, summary)
         case "cic tables":
             from surgewatch.inputs.tables.flow_records import TableInput
 
@@ -48,11 +52,12 @@ def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -
 
 def kind_of(given: list[Path]) -> InputKind:
     """Files of no other kind are left to the table reader, whose error says what is wrong."""
-    paths = [path for path, _ in find_files(given)]
-    if any(is_capture(first_bytes(path)) for path in paths):
-        return "captures"
+    captures = set(_captures_among(given))
+    paths = [path for path, _ in find_files(given) if path not in captures]
     if any(reader_of(first_bytes(path, HEAD_BYTES)) for path in paths):
-        return "archives"
+        return "captures and archives" if captures else "archives"
+    if captures:
+        return "captures"
     from surgewatch.inputs.tables.reader import is_table
 
     if not any(is_table(first_bytes(path, HEAD_BYTES)) for path in paths):
@@ -60,3 +65,7 @@ def kind_of(given: list[Path]) -> InputKind:
             if advice := conversion_advice(first_bytes(path, HEAD_BYTES), display_name(path)):
                 raise InputError(advice)
     return "cic tables"
+
+
+def _captures_among(given: list[Path]) -> list[Path]:
+    return [path for path, _ in find_files(given) if is_capture(first_bytes(path))]

@@ -1,13 +1,13 @@
 """Files as one stream in the order of time, also where they overlap."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.core.jit import Records
+from surgewatch.core.jit import Records, joined
 from surgewatch.core.remarks import Remarks
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.wording import some_of
@@ -29,11 +29,6 @@ def times_of(records: Records, time_field: str) -> NDArray[np.int64]:
     for name in time_field.split("."):
         records = records[name]
     return records
-
-
-def joined(parts: Sequence[Records]) -> Records:
-    # As bytes, since NumPy joins record arrays field by field, many times more slowly.
-    return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
 
 
 class _Reader:

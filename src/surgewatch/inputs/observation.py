@@ -12,17 +12,17 @@ OBSERVATION = record(
     egress_interface=np.uint32,
     direction=np.uint8,
     is_total=np.bool_,  # its counters include those of the flow's earlier records
+    lacks_start=np.bool_,  # its exporter has not said when the flow began
+    is_last=np.bool_,  # a firewall has closed the connection
+    is_reverse=np.bool_,  # it is the second half of a two-way record
+    is_entrance=np.bool_,  # the user has named its ingress interface as a place to count at
 )
 Observation = Record
 Observations = Records
+ARRIVAL = "flow.arrival_ns"
+"""The field that observations are ordered by."""
 
 # Values of `direction`: on which of its two interfaces the router metered the flow.
 UNKNOWN_DIRECTION = 0
 INGRESS = 1
 EGRESS = 2
-
-# Values of element 233, firewallEvent. A Cisco ASA's updates are deltas and its teardown a total.
-FLOW_DELETED = 2
-FLOW_DENIED = 3
-ATTEMPT_BYTES = 60
-"""Of a connection that a firewall has no counters for: a SYN with the usual options."""

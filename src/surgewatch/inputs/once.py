@@ -1,7 +1,7 @@
 """Routers' records as deltas in which each packet counts once, whatever the routers' habits."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.flow import FLOW, Flow, Flows
 from surgewatch.core.hashing import Key, hash_address, hash_flow, mix, new_key
 from surgewatch.core.jit import Records, helper, kernel, record, signed
+from surgewatch.core.remarks import Remarks
 from surgewatch.core.wording import counted, some_of
 from surgewatch.inputs.duplicates import (
     METERED_INTERFACE,
@@ -20,8 +21,12 @@ from surgewatch.inputs.duplicates import (
 )
 from surgewatch.inputs.flow_memory import (
     BUCKET_SIZE,
+    CACHE_HASH,
     ENTRY,
+    IS_CLOSED,
+    IS_SAMPLED,
     Entries,
+    Entry,
     bucket_at,
     overdue_ms,
     place_in,
@@ -29,8 +34,19 @@ from surgewatch.inputs.flow_memory import (
     since,
 )
 from surgewatch.inputs.observation import EGRESS, Observation, Observations
-from surgewatch.inputs.overlap import Overlaps, new_overlaps, note_sample, overlapping
-from surgewatch.inputs.running_counters import continues, keep_news
+from surgewatch.inputs.overlap import (
+    Overlaps,
+    new_overlaps,
+    note_sample,
+    note_sampled_twin,
+    overlapping,
+)
+from surgewatch.inputs.running_counters import (
+    continues,
+    goes_on_without_start,
+    guessed_length_ms,
+    keep_news,
+)
 
 _MOST_FLOWS = 1 << 21
 _MOST_INTERFACES = 1 << 16
@@ -102,11 +118,20 @@ class CountOnce:
         hashes = np.empty((len(observations), 2), np.uint64)
         return flows[: _count(observations, self._tables, hashes, flows)]
 
+    def all_flows(self, batches: Iterable[Observations], notes: Remarks) -> Iterator[Flows]:
+        """Of files. At their end, the notes get what there is to say."""
+        yield from map(self.flows, batches)
+        for text in self.remarks():
+            notes.remark(text)
+
     def _at_counting_points(self, observations: Observations) -> Observations:
         wanted = np.fromiter(self._wanted, np.uint64)
         routers = observations["exporter"].astype(np.uint64) << np.uint64(32)
         interfaces = routers | observations["ingress_interface"]
-        taken = observations[np.isin(routers, wanted) | np.isin(interfaces, wanted)]
+        is_entrance = np.isin(interfaces, wanted) & (interfaces != routers)
+        is_taken = is_entrance | np.isin(routers, wanted)
+        taken = observations[is_taken]
+        taken["is_entrance"] = is_entrance[is_taken]
         self._left_out += len(observations) - len(taken)
         if self._unheard:
             heard = wanted[np.isin(wanted, routers) | np.isin(wanted, interfaces)]
@@ -130,7 +155,11 @@ class CountOnce:
 
     def warnings(self) -> list[str]:
         """What the user should see to. The text of each stays the same while it holds."""
-        warnings = [self._overlap_text(*each) for each in overlapping(self._tables.overlaps)]
+        warnings = [
+            self._overlap_text(one, other, is_known)
+            for one, other, is_known in overlapping(self._tables.overlaps)
+            if is_known or not self._count_at  # the user has answered a mere doubt
+        ]
         if self._left_out and self._unheard:
             places = some_of(sorted(map(str, self._unheard)))
             warnings.append(f"No record has come from {places}, where traffic is to be counted.")
@@ -142,7 +171,7 @@ class CountOnce:
         is_relay = routers[0].address == routers[1].address
         names = " and ".join(str(each) if is_relay else each.address for each in routers)
         what = (
-            "overlap: they sample the same traffic, and its short flows count twice"
+            "overlap: they see the same traffic, and since it is sampled, short flows count twice"
             if is_known
             else "may overlap: both sample traffic to the same targets, which counts twice if it "
             "passes through both"
@@ -188,29 +217,65 @@ def _keep(
     at, counts = bucket_at(tables.entries, flow_hash), tables.counts[0]
     bucket, tag = tables.entries[at : at + BUCKET_SIZE], signed(flow_hash >> np.uint64(32)) | 1
     router = signed(mix(np.uint64(seen.exporter) ^ tables.key[1]) & np.uint64(0xFFFE))
-    point = router | (seen.direction == EGRESS)
-    interfaces = np.uint64(seen.ingress_interface) << np.uint64(8) | np.uint64(flow.icmp_type)
-    cache = signed(mix(interfaces ^ tables.key[2]) & np.uint64(0xFFFF))
+    # No packet enters twice, so the entrances are like the interfaces of one router: they add up.
+    router = 0 if seen.is_entrance else router
+    point, cache = router | (seen.direction == EGRESS), _cache_of(seen, tables.key)
     end_ms = flow.end_ns // _MILLISECOND
-    start_ms = end_ms - signed(flow.seconds * 1000.0 + 0.5)
 
     place, is_known = place_in(bucket, tag, point, cache, end_ms)
     entry = bucket[place]
     new_ms = since(end_ms, entry.end_ms) if is_known else 0
     if not is_known:
         counts.forgotten += entry.flow != 0 and overdue_ms(entry, end_ms) < _EXPORT_DELAY_MS
-        entry.flow, entry.point, entry.cache, entry.counted_until_ms = tag, point, cache, 0
-    if is_known and continues(entry, start_ms):
-        counts.totals += seen.is_total
-        if not keep_news(flow, seen.is_total, entry, end_ms):
-            return False
+        entry.flow, entry.point, entry.counted_until_ms = tag, point, 0
+    goes_on = is_known and _goes_on(flow, seen, entry, end_ms)
+    counts.totals += goes_on and seen.is_total
+    if goes_on:
+        is_new = keep_news(flow, seen.is_total, entry, end_ms)
     else:
-        entry.start_ms, entry.end_ms = start_ms, end_ms
-        entry.packets, entry.ip_bytes = flow.packets, flow.ip_bytes
+        is_new = True
+        _begin(flow, seen, entry, end_ms)
+    is_closed = seen.is_last or (not is_new and entry.cache & IS_CLOSED != 0)
+    entry.cache = cache | IS_SAMPLED * (flow.sampling_rate > 1) | IS_CLOSED * is_closed
+    if not is_new:
+        return False
 
-    is_kept, other = keep_uncounted(flow, entry, bucket, end_ms, new_ms)
-    counts.duplicates += other >= 0
+    is_kept, twin = keep_uncounted(flow, entry, bucket, end_ms, new_ms)
+    counts.duplicates += twin >= 0
+    other = signed(bucket[twin].point) & ~1 if twin >= 0 else -1
+    tables.exporters[router] = seen.exporter
     if flow.sampling_rate > 1:
-        tables.exporters[router] = seen.exporter
-        note_sample(tables.overlaps, flow, destination, router, other & ~1, is_known)
+        note_sample(tables.overlaps, flow, destination, router, other, is_known)
+    elif twin >= 0 and other != router and bucket[twin].cache & IS_SAMPLED:
+        note_sampled_twin(tables.overlaps, router, other, bucket[twin].packets)
     return is_kept
+
+
+@helper
+def _cache_of(seen: Observation, key: Key) -> int:
+    place = np.uint64(seen.exporter) << np.uint64(32) | np.uint64(seen.ingress_interface)
+    return signed(mix(mix(place ^ key[2]) + np.uint64(seen.flow.icmp_type))) & CACHE_HASH
+
+
+@helper
+def _start_ms(flow: Flow, end_ms: int) -> int:
+    return end_ms - signed(flow.seconds * 1000.0 + 0.5)
+
+
+@helper
+def _goes_on(flow: Flow, seen: Observation, entry: Entry, end_ms: int) -> bool:
+    """Whether the record goes back to the entry's start. One without a start gets that one."""
+    if not seen.lacks_start:
+        return continues(entry, _start_ms(flow, end_ms))
+    if not goes_on_without_start(entry, seen.is_total, since(end_ms, entry.end_ms)):
+        return False
+    flow.seconds = max(since(end_ms, entry.start_ms), 0) / 1000
+    return True
+
+
+@helper
+def _begin(flow: Flow, seen: Observation, entry: Entry, end_ms: int) -> None:
+    if seen.lacks_start:
+        flow.seconds = guessed_length_ms(flow) / 1000
+    entry.start_ms, entry.end_ms = _start_ms(flow, end_ms), end_ms
+    entry.packets, entry.ip_bytes = flow.packets, flow.ip_bytes

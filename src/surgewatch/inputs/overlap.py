@@ -63,6 +63,14 @@ def note_sample(
 
 
 @helper
+def note_sampled_twin(overlaps: Overlaps, router: int, sampler: int, samples: float) -> None:
+    """Of an unsampled record whose flow a sampler had counted, as standing for many others."""
+    pair = _pair(overlaps, router, sampler)
+    pair.matched += 1
+    pair.short += samples < _LONG_FLOW_SAMPLES
+
+
+@helper
 def _pair(overlaps: Overlaps, one: int, other: int) -> Record:
     routers = min(one, other) << 16 | max(one, other)
     pair = overlaps.pairs[signed(mix(np.uint64(routers)) & np.uint64(_PAIRS - 1))]

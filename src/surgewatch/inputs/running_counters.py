@@ -1,16 +1,34 @@
 """Records that go back to their flow's first packet, cut down to what is new in them.
 
 Juniper MX and Cisco ASA repeat the first start beside delta counters. Other exporters repeat the
-start and send totals (elements 85 and 86).
+start and send totals (elements 85 and 86), and some give no start at all.
 """
 
 from surgewatch.core.flow import Flow
-from surgewatch.core.jit import helper
-from surgewatch.inputs.flow_memory import Entry, since
+from surgewatch.core.jit import helper, signed
+from surgewatch.inputs.flow_memory import IS_CLOSED, Entry, since
 
 CLOCK_TOLERANCE_MS = 2000
 """Export headers have whole seconds, so times that were moved to our clock can be this far off."""
 _ROUNDING = 1e-5  # of sums in 32-bit floats
+_LONGEST_TIMEOUT_MS = 3_600_000
+_USUAL_TIMEOUT_MS = 60_000
+_USUAL_GAP_MS = 100
+_SHORTEST_TIMEOUT_MS = 1000
+
+
+@helper
+def goes_on_without_start(entry: Entry, is_total: bool, new_ms: int) -> bool:
+    """Whether a record that gives no start is of the entry's flow, rather than of a new one."""
+    if entry.cache & IS_CLOSED:
+        return new_ms <= 0
+    return abs(new_ms) <= _LONGEST_TIMEOUT_MS and (is_total or new_ms > 0)
+
+
+@helper
+def guessed_length_ms(flow: Flow) -> int:
+    """Of a flow's first record without a start. As an instant, a download would be a flood."""
+    return signed(min(_USUAL_GAP_MS * (flow.packets - 1), _USUAL_TIMEOUT_MS))
 
 
 @helper
@@ -28,6 +46,9 @@ def keep_news(flow: Flow, is_total: bool, entry: Entry, end_ms: int) -> bool:
     is_same = flow.packets == entry.packets and flow.ip_bytes == entry.ip_bytes
     if is_same and not new_ms and flow.seconds:
         return False
+    # A firewall's last update may come after the total that includes it.
+    if entry.cache & IS_CLOSED and new_ms <= 0 and not is_total:
+        return False
     if is_total:
         packets, size = flow.packets - entry.packets, flow.ip_bytes - entry.ip_bytes
         grown = size / flow.ip_bytes if flow.ip_bytes else packets / flow.packets
@@ -38,10 +59,13 @@ def keep_news(flow: Flow, is_total: bool, entry: Entry, end_ms: int) -> bool:
             return False
         else:
             entry.packets = entry.ip_bytes = 0
-    entry.packets += flow.packets
-    entry.ip_bytes += flow.ip_bytes
     if new_ms >= 0:
         # Its first packet came one gap after the last record's end.
-        flow.seconds = min(flow.seconds, new_ms / 1000 * (flow.packets - 1) / flow.packets)
-        entry.end_ms = end_ms
+        seconds = new_ms / 1000 * (flow.packets - 1) / flow.packets
+        # So soon, it may instead run beside the last, parted by a key such as the type of service.
+        if new_ms < _SHORTEST_TIMEOUT_MS:
+            seconds = max(seconds, flow.seconds * (flow.packets - 1) / max(entry.packets, 1))
+        flow.seconds, entry.end_ms = min(flow.seconds, seconds), end_ms
+    entry.packets += flow.packets
+    entry.ip_bytes += flow.ip_bytes
     return True

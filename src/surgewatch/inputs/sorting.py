@@ -7,8 +7,8 @@ from typing import IO, Any
 import numpy as np
 
 from surgewatch.core.files import append_to, scratch_file
-from surgewatch.core.jit import Records
-from surgewatch.inputs.merging import TimedFile, interleaved, joined, times_of
+from surgewatch.core.jit import Records, joined
+from surgewatch.inputs.merging import TimedFile, interleaved, times_of
 
 RUN_RECORDS = 1 << 18
 """So many are sorted at once."""

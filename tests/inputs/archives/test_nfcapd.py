@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surgewatch import InputError
+from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER
 from surgewatch.core.packet import PORTS_UNKNOWN, SYN
 from surgewatch.inputs.archives import lz
@@ -71,6 +72,11 @@ def test_no_block_makes_a_decompressor_leave_its_buffers(unpack, packed):
     assert -1 <= unpack(padded, np.empty(300, np.uint8)) <= 300
 
 
+def test_an_lz4_match_of_no_distance_is_damage():
+    packed = np.array([0x10, 7, 0, 0, 0x10, 7] + [0] * lz.PADDING, np.uint8)
+    assert lz.unpack_lz4(packed, np.empty(300, np.uint8)) == -1
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -84,11 +90,13 @@ def test_real_files_have_the_totals_that_nfdump_gives(data, name, expected):
 
 
 @LAYOUTS
-def test_the_two_directions_through_a_nat_router_pair(save, layout):
+@pytest.mark.parametrize(("protected", "port"), [([], 61000), (["10.0.0.0/8"], 5000)])
+def test_the_two_directions_through_a_nat_router_pair(save, layout, protected, port):
     public, inside = "198.51.100.9", "10.0.0.5"
     query = Row(0, 0, inside, 5000, SERVER, 53, nat=(public, 61000, SERVER, 53))
     answer = Row(1, 0, SERVER, 53, public, 61000, nat=(SERVER, 53, inside, 5000))
-    query, answer = read(save(nfcapd([query, answer], layout)))[0]
+    query, answer = read(save(nfcapd([query, answer], layout)), protected=PrefixSet(protected))[0]
+    assert query["source_port"] == port
     sides = ["source_low", "source_port"], ["destination_low", "destination_port"]
     assert [query[side].item() for side in sides] == [answer[side].item() for side in sides[::-1]]
 
@@ -105,6 +113,13 @@ def test_a_firewall_knows_who_began_and_what_it_denied(save, layout):
     }
     assert roles == {3: FROM_INITIATOR, 5: FROM_RESPONDER, 1: FROM_INITIATOR}
     assert by_packets[1]["flags"] == SYN
+
+
+@LAYOUTS
+def test_connections_from_either_side_of_a_firewall_keep_their_answers(save, layout):
+    sides = [(3, 4), (4, 3)] * 3
+    rows = [Row(n, port=n, out=(5, 7000), event=2, interfaces=sides[n]) for n in range(6)]
+    assert totals(read(save(nfcapd(rows, layout)))[0])[0] == 6 * (3 + 5)
 
 
 @LAYOUTS

@@ -27,8 +27,10 @@ from tests.archive_builders import (
     read,
     reflection,
     totals,
+    zeek_log,
 )
-from tests.packet_builders import SERVER, START
+from tests.export_builders import capture_of, netflow5
+from tests.packet_builders import CLIENT, SERVER, START, ip, pcap, udp
 
 FORMATS = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -118,6 +120,32 @@ def test_formats_may_be_mixed_and_a_file_counts_once(save):
     flows, remarks = read(*paths, paths[0])
     assert totals(flows) == (3 * len(paths), 1404 * len(paths))
     assert "given twice" in remarks
+
+
+def test_two_sensors_on_one_link_count_once(save):
+    paths = save(zeek_log(reflection()), "conn.log"), save(binetflow(reflection()), "binetflow")
+    assert totals(read(*paths)[0])[0] == 60_000
+
+
+def test_two_routers_in_one_ipfix_file_count_once(save):
+    rows = reflection(20)
+    later = [row._replace(start=row.start + 0.1) for row in rows]
+    assert totals(read(save(ipfix_file(rows) + ipfix_file(later, domain=2)))[0])[0] == 600
+
+
+@pytest.mark.parametrize("write", [nfcapd, zeek_log])
+def test_a_capture_and_an_archive_count_what_they_share_once(save, tmp_path, write):
+    save(pcap((n / 10, ip(udp(123, 4000, 440))) for n in range(50)))
+    same, other = Row(0, 4.9, packets=50, size=50 * 468), Row(2, port=9)
+    save(write([other, same]), "archive")
+    flows, remarks = read(tmp_path)
+    assert (sorted(flows["packets"]), "Passed over" in remarks) == ([1] * 50 + [3], False)
+
+
+def test_captured_exports_and_an_archive_are_both_read(save, tmp_path):
+    save(capture_of([(0, netflow5((CLIENT, 40000, SERVER, 443, 6, 2, 10, 600)))]))
+    save(nfcapd([Row()]), "archive")
+    assert totals(read(tmp_path, exports=True)[0])[0] == 13
 
 
 @pytest.mark.parametrize("write", [nfdump_json, nfdump_csv, binetflow])

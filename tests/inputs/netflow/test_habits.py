@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 import surgewatch
+from surgewatch.core.addresses import PrefixSet, number_of, parsed
 from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER
+from surgewatch.inputs.netflow.collector import EVERYONE, Collector
 from surgewatch.inputs.netflow.conversion import observations_from
 from surgewatch.inputs.netflow.elements import REVERSE
 from surgewatch.inputs.once import CountOnce
+from surgewatch.inputs.pcap.tunnels import new_tunnels
 from tests.export_builders import (
     RECORD,
     ROUTER,
@@ -30,8 +33,8 @@ FRAME = ethernet(ip(tcp()))
 
 
 class Receiver:
-    def __init__(self):
-        self.collector, self.once = new_collector(), CountOnce(most_flows=1 << 12)
+    def __init__(self, collector=None):
+        self.collector, self.once = collector or new_collector(), CountOnce(most_flows=1 << 12)
 
     def take(self, *datagrams, **origin):
         decoded = self.collector.decode(batch_of(*datagrams, **origin))
@@ -72,6 +75,23 @@ def test_a_ramp_with_its_first_start_has_the_rate_of_each_interval(receiver, is_
         assert flow["seconds"] == pytest.approx(10, abs=0.01)
 
 
+def test_totals_without_any_times_have_the_rate_of_each_interval(receiver):
+    for step in range(1, 5):
+        (flow,) = receiver.records(
+            ENDS | {86: (8, 6000 * step), 85: (8, 360_000 * step)}, at=60 * step
+        )
+        assert (flow["packets"], flow["seconds"]) == (6000, pytest.approx(60, abs=0.1))
+
+
+@pytest.mark.parametrize(("inward", "outward"), [(0, 0), (0, 1)], ids=["both interfaces", "one"])
+def test_two_way_records_keep_their_answers(receiver, inward, outward):
+    two_way = RECORD | {REVERSE + 2: (4, 2), REVERSE + 1: (4, 90)} | times(0, 1)
+    into = two_way | {10: (4, 1), 14: (4, 2), 61: (1, inward)}
+    out = two_way | {10: (4, 2), 14: (4, 1), 61: (1, outward)}
+    records = [each | {7: (2, port)} for port, each in enumerate([into, out] * 3, start=2000)]
+    assert volume(receiver.records(*records)) == 6 * (3 + 2)
+
+
 def test_a_firewalls_teardown_adds_only_what_its_updates_had_not_told(receiver):
     events = (1, 0, 0, 0), (5, 60, 7000, 100), (5, 90, 14_000, 0), (2, 90, 21_000, 350)
     flows = np.concatenate(
@@ -101,7 +121,17 @@ def test_a_two_way_record_can_say_who_began(receiver, order, roles):
     assert (flows["record_flags"] & (FROM_INITIATOR | FROM_RESPONDER)).tolist() == roles
 
 
-def test_the_directions_through_nat_pair(receiver):
+@pytest.mark.parametrize(
+    ("protected", "address", "port"),
+    [
+        ([], CLIENT, 61000),
+        (["10.0.0.0/8"], "10.0.0.5", 5555),
+        (["10.0.0.0/8", CLIENT], CLIENT, 61000),
+    ],
+)
+def test_the_directions_through_nat_pair_at_a_protected_address(protected, address, port):
+    receiver = Receiver(Collector(dict.fromkeys(EVERYONE, 0), new_tunnels(PrefixSet(protected))))
+
     def translated(*ends):
         elements = (8, 4), (7, 2), (12, 4), (11, 2), (225, 4), (227, 2), (226, 4), (228, 2)
         values = zip(elements, (part for end in ends for part in end), strict=True)
@@ -111,8 +141,8 @@ def test_the_directions_through_nat_pair(receiver):
     out, back = receiver.records(
         translated(inside, remote, public, remote), translated(remote, public, remote, inside)
     )
-    assert out["source_low"] == back["destination_low"]
-    assert out["source_port"] == back["destination_port"] == 61000
+    assert out["source_low"] == back["destination_low"] == number_of(parsed(address))
+    assert out["source_port"] == back["destination_port"] == port
 
 
 @pytest.mark.parametrize(
@@ -172,6 +202,23 @@ def test_routers_behind_a_relay_keep_their_templates_and_rates(receiver, other_r
     fresh.restore(json.loads(json.dumps(exporter.saved())))
     for port, (fields, _) in routers.items():
         assert restarted.take(message(data(fields)), port=port)["source_port"] == fields[7][1]
+
+
+@pytest.mark.parametrize(("port", "domain"), [(2, 0), (2, 7), (1, 7)])
+def test_a_relayed_router_without_a_rate_never_takes_its_neighbours(receiver, port, domain):
+    plain = RECORD | {7: (2, 9)}
+    own = message(template(plain), data(plain), domain=domain)
+    sampled = message(data(RECORD))
+    batch = batch_of(announcing(RECORD, 1000), sampled, own, sampled, own)
+    batch.places["sender_port"] = 1, 1, port, 1, port
+    rates = receiver.collector.decode(batch).records["sampling_rate"]
+    assert rates.tolist() == [1000, 1, 1000, 1]
+
+
+def test_a_rate_in_the_settings_goes_by_an_sflow_senders_address():
+    receiver = Receiver(Collector({parsed(OTHER_ROUTER): 4096}))
+    flows = receiver.take(sflow(FRAME, agent=ROUTER), sender=OTHER_ROUTER)
+    assert flows["sampling_rate"].tolist() == [4096]
 
 
 def test_a_router_that_moves_to_another_port_keeps_its_template_and_rate(receiver):

@@ -12,9 +12,10 @@ from surgewatch.core.units import NANOSECONDS
 from surgewatch.inputs.archives.notes import ArchiveNotes
 from surgewatch.inputs.netflow.batch import Decoded
 from surgewatch.inputs.netflow.collector import EVERYONE, Collector
-from surgewatch.inputs.netflow.conversion import observations_from
+from surgewatch.inputs.netflow.conversion import observations_by
 from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams
+from surgewatch.inputs.pcap.tunnels import new_tunnels
 from surgewatch.inputs.sources import Source
 
 _HEADER = struct.Struct(">HHI8x")  # version, length and export time: RFC 7011, section 3.1
@@ -24,10 +25,13 @@ _YEAR_1972_NS = 2 * 365 * 86_400 * NANOSECONDS
 
 def read_ipfix(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     rate = notes.options.sampling_rate
-    collector = Collector(dict.fromkeys(EVERYONE, rate * (rate > 1)))
+    tunnels = new_tunnels(notes.options.protected, seed=0)
+    collector = Collector(dict.fromkeys(EVERYONE, rate * (rate > 1)), tunnels)
     for datagrams in _messages(source):
         decoded = _by_own_times(collector.decode(datagrams))
-        yield observations_from(decoded, lambda *_: notes.exporter_number(None, 0))
+        # A file names no senders, so its observation domains are all that parts its routers.
+        routers = [notes.exporter_number(None, stream.domain) for stream in decoded.streams]
+        yield observations_by(decoded, routers)
     notes.faults += sum((each.faults for each in collector.exporters.values()), Counter())
 
 

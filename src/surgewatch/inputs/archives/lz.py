@@ -41,6 +41,8 @@ def unpack_lz4(packed: Bytes, plain: Bytes) -> int:
         if at >= end:
             return filled
         distance = u8(packed, at) | u8(packed, at + 1) << 8
+        if not distance:  # it would copy what the buffer happened to hold
+            break
         at, count = _lz4_length(packed, at + 2, token & 15)
         filled = _copy(plain, filled - distance, len(plain), plain, filled, count + 4)
     return -1

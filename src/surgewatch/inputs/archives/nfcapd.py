@@ -18,10 +18,10 @@ from surgewatch.inputs.archives.blocks import blocks_of
 from surgewatch.inputs.archives.nfdump import nfdump_observations
 from surgewatch.inputs.archives.notes import MALFORMED, NO_ADDRESSES, ArchiveNotes
 from surgewatch.inputs.archives.records import ARCHIVED, SAMPLED, UNSAMPLED, Row, Rows
-from surgewatch.inputs.netflow.records import LARGEST_COUNT
 from surgewatch.inputs.observation import EGRESS, INGRESS, Observations
 from surgewatch.inputs.pcap.wire import ordered_u16, ordered_u32, u8
 from surgewatch.inputs.sources import Source
+from surgewatch.inputs.two_way import LARGEST_COUNT
 
 # Types of record.
 _EARLY_OLD_FLOW = 1  # of the first releases of 1.6, without an exporter
@@ -206,9 +206,9 @@ def _read_element(data: Bytes, at: int, kind: int, row: Row) -> None:
     elif kind == _FIREWALL:
         _set_event(data, at, row)
     elif kind in (_NAT_V4, _NAT_V6):
-        _set_nat_source(data, at, kind == _NAT_V6, row)
+        _set_translation(data, at, kind == _NAT_V6, row)
     elif kind == _NAT_PORTS:
-        row.nat_source_port = _u16(data, at)
+        row.nat_source_port, row.nat_destination_port = _u16(data, at), _u16(data, at + 2)
 
 
 @helper
@@ -262,9 +262,9 @@ def _read_extension(data: Bytes, at: int, kind: int, row: Row) -> None:
         if row.protocol in (ICMP, ICMPV6):
             row.destination_port = _u16(data, at + 12)
     elif kind in _OLD_NAT:
-        _set_nat_source(data, at, size == 32, row)
+        _set_translation(data, at, size == 32, row)
     elif kind == _OLD_NAT_PORTS:
-        row.nat_source_port = _u16(data, at)
+        row.nat_source_port, row.nat_destination_port = _u16(data, at), _u16(data, at + 2)
 
 
 @helper
@@ -286,9 +286,11 @@ def _set_addresses(data: Bytes, at: int, is_ipv6: bool, row: Row) -> None:
 
 
 @helper
-def _set_nat_source(data: Bytes, at: int, is_ipv6: bool, row: Row) -> None:
+def _set_translation(data: Bytes, at: int, is_ipv6: bool, row: Row) -> None:
     if _has_address(data, at, is_ipv6):
         row.nat_source_high, row.nat_source_low = _address(data, at, is_ipv6)
+        at += 16 if is_ipv6 else 4
+        row.nat_destination_high, row.nat_destination_low = _address(data, at, is_ipv6)
 
 
 @helper

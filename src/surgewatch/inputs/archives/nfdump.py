@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core.flow import FROM_INITIATOR
-from surgewatch.core.packet import IPV4_MAPPED, SYN
 from surgewatch.core.units import MAX_SAMPLING_RATE, NANOSECONDS
 from surgewatch.inputs.archives.notes import ArchiveNotes
 from surgewatch.inputs.archives.records import (
@@ -14,7 +13,8 @@ from surgewatch.inputs.archives.records import (
     by_exporter,
     observations_of,
 )
-from surgewatch.inputs.observation import ATTEMPT_BYTES, FLOW_DELETED, FLOW_DENIED, Observations
+from surgewatch.inputs.observation import Observations
+from surgewatch.inputs.two_way import FLOW_DELETED
 
 # With so many records and mean packet sizes, what their counters have in common is no accident.
 _MANY_RECORDS = 20
@@ -33,7 +33,6 @@ def nfdump_observations(
         _mend_times(rows, notes)
         _settle_out_counters(rows)
         _set_scales(rows, notes, announced_rates)
-        _take_public_addresses(rows)
         _take_firewall_events(rows)
     return observations_of(rows, notes)
 
@@ -42,6 +41,7 @@ def _mend_times(rows: Rows, notes: ArchiveNotes) -> None:
     starts, ends, received = rows["start_ns"], rows["end_ns"], rows["received_ns"]
     # A firewall's event may have only one of the times, or none.
     np.copyto(ends, np.where(starts > 0, starts, received), where=ends == 0)
+    rows["lacks_start"] |= starts == 0
     np.copyto(starts, ends, where=starts == 0)
     # When a router's uptime wraps, nfdump dates some records 49 days ahead.
     ahead = np.maximum(starts, ends) - received
@@ -52,27 +52,11 @@ def _mend_times(rows: Rows, notes: ArchiveNotes) -> None:
         notes.kept["a time far ahead, at the time that they came"] += int(is_wrong.sum())
 
 
-def _take_public_addresses(rows: Rows) -> None:
-    """A NAT router exports the inside address on the way out, and the public one on the way in."""
-    is_ipv6 = rows["source_high"] != 0
-    is_given = (rows["nat_source_high"] != 0) | (rows["nat_source_low"] > IPV4_MAPPED)
-    is_translated = is_given & (is_ipv6 == (rows["nat_source_high"] != 0))
-    for half in ("source_high", "source_low"):
-        np.copyto(rows[half], rows[f"nat_{half}"], where=is_translated)
-    np.copyto(rows["source_port"], rows["nat_source_port"], where=rows["nat_source_port"] > 0)
-
-
 def _take_firewall_events(rows: Rows) -> None:
-    """A firewall counts nothing of a connection that it denied, or that never carried data."""
     events = rows["firewall_event"]
-    if not events.any():
-        return
-    is_empty = (rows["packets"] | rows["bytes"] | rows["reverse_bytes"]) == 0
-    is_attempt = is_empty & np.isin(events, (FLOW_DENIED, FLOW_DELETED))
-    rows["packets"][is_attempt], rows["bytes"][is_attempt] = 1, ATTEMPT_BYTES
-    rows["flags"][is_attempt & (events == FLOW_DENIED) & (rows["flags"] == 0)] = SYN
-    # One that has a record for each direction does not say which of them began.
-    is_connection = is_attempt | (events > 0) & (rows["reverse_bytes"] > 0)
+    is_empty = (rows["packets"] | rows["bytes"]) == 0
+    # A firewall that has a record for each direction does not say which of them began.
+    is_connection = (events > 0) & (is_empty | (rows["reverse_bytes"] > 0))
     rows["record_flags"][is_connection] |= FROM_INITIATOR
     rows["is_total"] = is_connection & (events == FLOW_DELETED)
 

@@ -33,6 +33,8 @@ FORMAT = TextFormat(
         "destination_port": "dst_port dp dstport",
         "nat_source": "src4_xlt_ip src6_xlt_ip srcxip",
         "nat_source_port": "src_xlt_port srcxport",
+        "nat_destination": "dst4_xlt_ip dst6_xlt_ip dstxip",
+        "nat_destination_port": "dst_xlt_port dstxport",
         "protocol": "proto pr",
         "flags": "tcp_flags flg flags",
         "icmp_type": "icmp_type icmptype",
@@ -52,11 +54,12 @@ FORMAT = TextFormat(
 )
 _COUNTERS = "packets", "bytes", "reverse_packets", "reverse_bytes"
 _NUMBERS = (
-    *("source_port", "destination_port", "nat_source_port"),
+    *("source_port", "destination_port", "nat_source_port", "nat_destination_port"),
     *("exporter", "ingress_interface", "egress_interface", "firewall_event"),
 )
 _JSON = re.compile(rb'[\s\[]*(\{[^}]*"(export_sysid|in_packets)"|No match)')
 _SUMMARY = r"(?i)^(summary|flows|no match.*|\d*)$"
+_UNSET_TIME = "^(1970-01-01|1969-12-31)"
 _DIRECTIONS = {"0": INGRESS, "I": INGRESS, "1": EGRESS, "E": EGRESS}
 
 
@@ -72,6 +75,7 @@ def read_nfdump_text(source: Source, notes: ArchiveNotes) -> Iterator[Observatio
         frame = text.filter(~is_summary | has_address).with_columns(
             *map(optional_counter, _COUNTERS),
             *map(whole_number, _NUMBERS),
+            lacks_start=pl.col("start").str.contains(_UNSET_TIME).cast(pl.UInt8),
             start=_time("start"),
             end=_time("end"),
             flags=_flags(),
@@ -84,7 +88,7 @@ def read_nfdump_text(source: Source, notes: ArchiveNotes) -> Iterator[Observatio
 
 def _time(name: str) -> pl.Expr:
     """A firewall's event has a time of its own, and may lack the others."""
-    is_unset = pl.col(name).str.contains("^(1970-01-01|1969-12-31)")
+    is_unset = pl.col(name).str.contains(_UNSET_TIME)
     return pl.coalesce(pl.when(is_unset).then("event_time"), name)
 
 

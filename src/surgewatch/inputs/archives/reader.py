@@ -25,13 +25,13 @@ from surgewatch.inputs.archives.recognition import (
 )
 from surgewatch.inputs.base import ReadOptions
 from surgewatch.inputs.merging import TimedFile, interleaved
-from surgewatch.inputs.observation import Observations
+from surgewatch.inputs.observation import ARRIVAL, Observations
 from surgewatch.inputs.once import CountOnce
+from surgewatch.inputs.pcap.capture import is_capture
 from surgewatch.inputs.sorting import rebatched, sorted_by_time
 from surgewatch.inputs.sources import Source, first_bytes, open_source
 from surgewatch.inputs.summary import InputSummary
 
-_TIME = "flow.arrival_ns"
 _BATCH = 1 << 15
 _DISORDER_NS = 300 * NANOSECONDS
 """How long before those at a file's head its other records may end."""
@@ -39,8 +39,16 @@ _DATE_AND_TIME = re.compile(r"(\d{4}|\d\d:)[\d/_:.T-]*")
 
 
 class ArchiveInput:
-    def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
-        self._summary, self._once = summary, CountOnce(options.count_at)
+    """Captures among the given files are left to another input."""
+
+    def __init__(
+        self,
+        given: list[Path],
+        options: ReadOptions,
+        summary: InputSummary,
+        once: CountOnce | None = None,
+    ) -> None:
+        self._summary, self._once = summary, once or CountOnce(options.count_at)
         self.notes = ArchiveNotes(options, self._once.number_of)
         self._readers: dict[Path, Reader] = {}
         passed_over, seen = [], set()
@@ -52,6 +60,8 @@ class ArchiveInput:
             seen.add(real_path)
             if reader := reader_of(head := first_bytes(path, HEAD_BYTES)):
                 self._readers[path] = reader
+            elif is_capture(head):
+                continue
             elif is_named and head:
                 other = f"{name}: not a flow archive, as the others are"
                 raise InputError(conversion_advice(head, name) or other)
@@ -64,12 +74,10 @@ class ArchiveInput:
         self._cut: list[str] = []
 
     def batches(self) -> Iterator[Flows]:
-        if not any(reader.is_of_routers for reader in self._readers.values()):
-            yield from (each["flow"].copy() for each in self.observations())
-            return
-        yield from map(self._once.flows, self.observations())
-        for text in self._once.remarks():
-            self._summary.remark(text)
+        is_of_routers = any(reader.is_of_routers for reader in self._readers.values())
+        if is_of_routers or len(set(map(_series_of, self._readers))) > 1:
+            return self._once.all_flows(self.observations(), self._summary)
+        return (each["flow"].copy() for each in self.observations())
 
     def observations(self) -> Iterator[Observations]:
         """Every record, also where two routers have seen the same packets."""
@@ -77,11 +85,11 @@ class ArchiveInput:
             TimedFile(
                 display_name(path),
                 self._first_time(path) if len(self._readers) > 1 and path.is_file() else 0,
-                partial(sorted_by_time, self._read(path), _TIME),
+                partial(sorted_by_time, self._read(path), ARRIVAL),
             )
             for path in self._readers
         ]
-        yield from rebatched(interleaved(files, _TIME, self._summary), _BATCH)
+        yield from rebatched(interleaved(files, ARRIVAL, self._summary), _BATCH)
         if self._cut:
             self._summary.remark(f"Cut short, so that the end is missing: {some_of(self._cut)}.")
         self.notes.tell(self._summary)
@@ -101,7 +109,7 @@ class ArchiveInput:
 
     def _read(self, path: Path) -> Iterator[Observations]:
         """The sorting takes a whole file at once, so only one is being read at any time."""
-        self.notes.series = _DATE_AND_TIME.sub("*", display_name(path))
+        self.notes.series = _series_of(path)
         skipped_before, is_empty = Counter(self.notes.skipped), True
         with open_source(path) as source:
             for observations in self._readers[path].read(source, self.notes):
@@ -113,3 +121,8 @@ class ArchiveInput:
             raise InputError(f"{source.name}: every record has {' or '.join(faults)}")
         if source.cut:
             self._cut.append(source.name)
+
+
+def _series_of(path: Path) -> str:
+    """What the files that one collector or sensor has rotated have in common."""
+    return _DATE_AND_TIME.sub("*", display_name(path))

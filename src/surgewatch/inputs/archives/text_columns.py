@@ -10,11 +10,11 @@ from surgewatch.core.packet import PORTS_UNKNOWN
 from surgewatch.core.units import LATEST_SECOND
 from surgewatch.inputs.archives.notes import UNREADABLE, ArchiveNotes
 from surgewatch.inputs.archives.records import ARCHIVED, Rows
-from surgewatch.inputs.netflow.records import LARGEST_COUNT
 from surgewatch.inputs.tables.addresses import packed, set_address
 from surgewatch.inputs.tables.notes import TableNotes
 from surgewatch.inputs.tables.text_numbers import protocol_number
 from surgewatch.inputs.tables.times import UnclearTimesError, names_zone, read_times
+from surgewatch.inputs.two_way import LARGEST_COUNT
 from surgewatch.inputs.zones import LocalTimes, Microseconds, assumed_zone_remark
 
 _RESERVED_PROTOCOL = 255

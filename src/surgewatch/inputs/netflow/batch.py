@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from surgewatch.core.addresses import Halves
 from surgewatch.core.jit import Bytes, Records, helper, kernel
 from surgewatch.core.packet import PACKET, FrameFault
 from surgewatch.core.units import NANOSECONDS
@@ -24,11 +25,11 @@ from surgewatch.inputs.netflow.records import (
     Outcomes,
     Part,
     Parts,
-    is_possible,
 )
 from surgewatch.inputs.netflow.sflow import LEAST_SAMPLE_SIZE, read_samples
 from surgewatch.inputs.netflow.templates import STEP, Template
 from surgewatch.inputs.pcap.tunnels import Tunnels
+from surgewatch.inputs.two_way import is_possible
 
 # A record that is kept has two addresses, or the start of a packet.
 _LEAST_KEPT_SIZE = 8
@@ -40,6 +41,8 @@ class Decoded:
     streams: list[Domain]
     offsets_ns: NDArray[np.int64]
     """For each stream."""
+    protected: Halves
+    """These decide between an address and its translation."""
 
 
 class DatagramBatch:
@@ -49,6 +52,7 @@ class DatagramBatch:
         self.streams: dict[Domain, int] = {}
         self._layouts: list[tuple[float, ...]] = []
         self._places: dict[tuple[Domain, int, int, int], int] = {}
+        self._borrowers: list[tuple[int, Domain, int, Template, int]] = []
         self._steps, self._rates = _Shelf(STEP), _Shelf(RATE)
 
     def layout(self, stream: Domain, number: int, template: Template, rate: int = 0) -> int:
@@ -57,24 +61,37 @@ class DatagramBatch:
         place = self._places.get(key)
         if place is None:
             place = self._places[key] = len(self._layouts)
-            self._layouts.append(
-                (
-                    *self._steps.stretch_of(template.steps),
-                    template.least_size,
-                    template.present,
-                    template.counter,
-                    *template.time_forms,
-                    *self._rates.stretch_of(stream.rates()),
-                    rate or stream.usual_rate(number, template),
-                    stream.boot_ms or stream.exporter.boot_of(stream),
-                )
-            )
+            self._layouts.append(self._layout(stream, number, template, rate))
+            if not (rate or stream.has_announced):
+                self._borrowers.append((place, stream, number, template, stream.neighbour_count))
         return place
+
+    def _layout(
+        self, stream: Domain, number: int, template: Template, rate: int = 0
+    ) -> tuple[float, ...]:
+        return (
+            *self._steps.stretch_of(template.steps),
+            template.least_size,
+            template.present,
+            template.counter,
+            *template.time_forms,
+            *self._rates.stretch_of(stream.rates()),
+            rate or stream.usual_rate(number, template),
+            stream.boot_ms or stream.exporter.boot_of(stream),
+        )
+
+    def _return_borrowed_rates(self) -> None:
+        """Later datagrams may have shown that the lender is another router."""
+        for place, stream, number, template, neighbour_count in self._borrowers:
+            stream.rates()
+            if stream.neighbour_count > neighbour_count:
+                self._layouts[place] = self._layout(stream, number, template)
 
     def decode(
         self, data: Bytes, tunnels: Tunnels, sample_sources: SampleSources
     ) -> tuple[Records, Records, list[int]]:
         """The records, each stream's outcome, and how many records came before each part."""
+        self._return_borrowed_rates()
         parts = np.array(self.parts, np.int64).view(PART)
         tables = DecodeTables(
             np.array(self._layouts, LAYOUT),

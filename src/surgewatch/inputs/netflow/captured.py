@@ -16,7 +16,7 @@ from surgewatch.inputs.netflow.batch import Decoded
 from surgewatch.inputs.netflow.collector import EVERYONE, Collector
 from surgewatch.inputs.netflow.conversion import observations_from
 from surgewatch.inputs.netflow.records import Fault, fault_text
-from surgewatch.inputs.observation import Observations
+from surgewatch.inputs.observation import ARRIVAL, Observations
 from surgewatch.inputs.once import CountOnce
 from surgewatch.inputs.pcap.capture import Captures
 from surgewatch.inputs.pcap.datagrams import datagrams_in
@@ -46,17 +46,14 @@ class CapturedExports:
             yield from self._decoded(path)
         self._conclude()
 
-    def flows(self, once: CountOnce) -> Iterator[Flows]:
+    def observations(self, once: CountOnce) -> Iterator[Observations]:
         """Those of all files in the order of their arrival."""
 
         def observed(path: Path) -> Iterator[Observations]:
             return (observations_from(each, once.number_of) for each in self._decoded(path))
 
-        files, notes = self.captures.timed_files(observed), self.captures.notes
-        yield from map(once.flows, interleaved(files, "flow.arrival_ns", notes))
+        yield from interleaved(self.captures.timed_files(observed), ARRIVAL, self.captures.notes)
         self._conclude()
-        for text in once.remarks():
-            notes.remark(text)
 
     def _decoded(self, path: Path) -> Iterator[Decoded]:
         return map(self._collector.decode, datagrams_in(self.captures, path))
@@ -79,12 +76,21 @@ class CapturedExports:
 
 
 class ExportInput:
-    def __init__(self, given: list[Path], options: ReadOptions, summary: InputSummary) -> None:
+    def __init__(
+        self,
+        given: list[Path],
+        options: ReadOptions,
+        summary: InputSummary,
+        once: CountOnce | None = None,
+    ) -> None:
         tunnels = new_tunnels(options.protected, seed=0)
         self._exports = CapturedExports(given, options.sampling_rate, options.progress, tunnels)
-        self._summary, self._once = summary, CountOnce(options.count_at)
+        self._summary, self._once = summary, once or CountOnce(options.count_at)
         summary.inputs = self._exports.captures.paths
 
     def batches(self) -> Iterator[Flows]:
-        yield from self._exports.flows(self._once)
+        return self._once.all_flows(self.observations(), self._summary)
+
+    def observations(self) -> Iterator[Observations]:
+        yield from self._exports.observations(self._once)
         self._summary.remarks += self._exports.captures.notes.remarks

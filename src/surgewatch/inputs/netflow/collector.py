@@ -101,7 +101,8 @@ class Collector:
         streams = list(walk.batch.streams)
         for stream, outcome in zip(streams, outcomes, strict=True):
             stream.settle(outcome)
-        return Decoded(records, streams, np.array([each.offset_ns for each in streams], np.int64))
+        offsets_ns = np.array([each.offset_ns for each in streams], np.int64)
+        return Decoded(records, streams, offsets_ns, self._tunnels.protected)
 
 
 def _sender(senders: Mapping[Prefix, int], high: int, low: int) -> tuple[int | None, str]:

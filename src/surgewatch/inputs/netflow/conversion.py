@@ -5,32 +5,30 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from surgewatch.core.addresses import Halves
 from surgewatch.core.aggregates import infer
-from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER, IS_AGGREGATE, Flow
+from surgewatch.core.flow import IS_AGGREGATE, Flow
 from surgewatch.core.jit import helper, kernel
-from surgewatch.core.packet import FLAGS_UNKNOWN, ICMP, IPV4_MAPPED, IPV6, LATER_FRAGMENT, SYN
+from surgewatch.core.packet import FLAGS_UNKNOWN, LATER_FRAGMENT
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.inputs.netflow.batch import Decoded
 from surgewatch.inputs.netflow.exporter import MOST_AGE_NS
-from surgewatch.inputs.netflow.records import ExportedRecord, ExportedRecords, is_possible
-from surgewatch.inputs.observation import (
-    ATTEMPT_BYTES,
-    EGRESS,
-    FLOW_DELETED,
-    FLOW_DENIED,
-    INGRESS,
-    OBSERVATION,
-    Observation,
-    Observations,
-)
+from surgewatch.inputs.netflow.records import ExportedRecord, ExportedRecords
+from surgewatch.inputs.observation import OBSERVATION, Observations
+from surgewatch.inputs.two_way import counters_of, is_possible, set_direction
 
 
 def observations_from(decoded: Decoded, number_of: Callable[[str, int], int]) -> Observations:
     """One for each direction that has counters. `number_of` is that of `CountOnce`."""
-    records = decoded.records
-    routers = np.array([number_of(*stream.router) for stream in decoded.streams], np.uint32)
+    return observations_by(decoded, [number_of(*stream.router) for stream in decoded.streams])
+
+
+def observations_by(decoded: Decoded, exporters: list[int]) -> Observations:
+    """With an exporter's number for each stream."""
+    records, routers = decoded.records, np.array(exporters, np.uint32)
     observations = np.empty(2 * len(records), OBSERVATION)
-    return observations[: _convert(records, decoded.offsets_ns, routers, observations)]
+    filled = _convert(records, decoded.offsets_ns, routers, decoded.protected, observations)
+    return observations[:filled]
 
 
 @kernel
@@ -38,40 +36,26 @@ def _convert(
     records: ExportedRecords,
     offsets_ns: NDArray[np.int64],
     routers: NDArray[np.uint32],
+    protected: Halves,
     observations: Observations,
 ) -> int:
     filled = 0
     for index in range(len(records)):
         exported = records[index]
         for is_reverse in (False, True):
-            seen = observations[filled]
-            _set_ends(seen.flow, exported, is_reverse)
-            _set_times(seen.flow, exported, offsets_ns[exported.stream])
-            _set_place(seen, exported, is_reverse)
-            seen.exporter, seen.is_total = routers[exported.stream], exported.is_total
-            filled += _set_counters(seen.flow, exported, is_reverse)
+            packets, size = counters_of(exported, is_reverse)
+            if packets | size and is_possible(packets, size):
+                seen, filled = observations[filled], filled + 1
+                seen.exporter = routers[exported.stream]
+                set_direction(seen, exported, is_reverse, protected)
+                _set_times(seen.flow, exported, offsets_ns[exported.stream])
+                _set_counters(seen.flow, exported, packets, size)
     return filled
 
 
 @helper
-def _set_counters(flow: Flow, exported: ExportedRecord, is_reverse: bool) -> bool:
-    packets = exported.reverse_packets if is_reverse else exported.packets
-    size = exported.reverse_bytes if is_reverse else exported.bytes
-    if not packets | size:
-        # A firewall counts nothing of a connection that it denied, or that never carried data.
-        event, is_idle = exported.firewall_event, not exported.reverse_bytes
-        if is_reverse or not (event == FLOW_DENIED or (event == FLOW_DELETED and is_idle)):
-            return False
-        packets, size = 1, ATTEMPT_BYTES
-        if event == FLOW_DENIED:
-            flow.flags = flow.flags or SYN
-    if not is_possible(packets, size):
-        return False
-    flow.packets, flow.tag = packets, 0
-    flow.sampling_rate = exported.sampling_rate * (1 + exported.missed)
-    flow.record_flags = exported.record_flags
-    if is_reverse and flow.record_flags & (FROM_INITIATOR | FROM_RESPONDER):
-        flow.record_flags ^= FROM_INITIATOR | FROM_RESPONDER
+def _set_counters(flow: Flow, exported: ExportedRecord, packets: int, size: int) -> None:
+    flow.packets, flow.sampling_rate = packets, exported.sampling_rate * (1 + exported.missed)
     if exported.record_flags & IS_AGGREGATE:
         flow.ip_bytes = size
         infer(flow)
@@ -81,36 +65,6 @@ def _set_counters(flow: Flow, exported: ExportedRecord, is_reverse: bool) -> boo
         # Cut before its flags, a header says no more than the record of a router that keeps none.
         if flow.record_flags & (FLAGS_UNKNOWN | LATER_FRAGMENT) == FLAGS_UNKNOWN:
             infer(flow)
-    return True
-
-
-@helper
-def _set_place(seen: Observation, exported: ExportedRecord, is_reverse: bool) -> None:
-    interfaces = exported.ingress_interface, exported.egress_interface
-    seen.ingress_interface, seen.egress_interface = interfaces[::-1] if is_reverse else interfaces
-    seen.direction = exported.direction
-    if is_reverse and exported.direction:  # the answers cross the same interface the other way
-        seen.direction = EGRESS if exported.direction == INGRESS else INGRESS
-
-
-@helper
-def _set_ends(flow: Flow, exported: ExportedRecord, is_reverse: bool) -> None:
-    low, port = exported.source_low, exported.source_port
-    # Behind NAT, answers come to the translated source. So that is the one that pairs with them.
-    if exported.nat_source and not exported.record_flags & IPV6:
-        low, port = np.uint64(IPV4_MAPPED | exported.nat_source), exported.nat_source_port or port
-    source = exported.source_high, low, port
-    destination = exported.destination_high, exported.destination_low, exported.destination_port
-    flow.protocol, flow.flags, flow.icmp_type = (
-        exported.protocol,
-        exported.flags,
-        exported.icmp_type,
-    )
-    if is_reverse:
-        source, destination, flow.flags = destination, source, exported.reverse_flags
-        flow.icmp_type = 0 if flow.protocol == ICMP else 129  # only echoes have answers
-    flow.source_high, flow.source_low, flow.source_port = source
-    flow.destination_high, flow.destination_low, flow.destination_port = destination
 
 
 @helper

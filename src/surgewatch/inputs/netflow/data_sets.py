@@ -12,7 +12,6 @@ from surgewatch.core.units import LATEST_SECOND, NANOSECONDS
 from surgewatch.inputs.netflow import elements as e
 from surgewatch.inputs.netflow.agent_drops import SampleSources
 from surgewatch.inputs.netflow.records import (
-    LARGEST_COUNT,
     ExportedRecord,
     ExportedRecords,
     Fault,
@@ -29,17 +28,12 @@ from surgewatch.inputs.netflow.sampling import (
     unswapped,
 )
 from surgewatch.inputs.netflow.templates import UNWANTED, VARIABLE, Steps
-from surgewatch.inputs.observation import (
-    EGRESS,
-    FLOW_DELETED,
-    FLOW_DENIED,
-    INGRESS,
-    UNKNOWN_DIRECTION,
-)
+from surgewatch.inputs.observation import EGRESS, INGRESS, UNKNOWN_DIRECTION
 from surgewatch.inputs.pcap import links
 from surgewatch.inputs.pcap.decode import Counts, decode_header
 from surgewatch.inputs.pcap.tunnels import Tunnels
 from surgewatch.inputs.pcap.wire import u8, u16
+from surgewatch.inputs.two_way import FLOW_DELETED, FLOW_DENIED, LARGEST_COUNT
 
 FieldValues = NDArray[np.uint64]
 
@@ -191,10 +185,23 @@ def _flow(layout: Layout, values: FieldValues, exported: ExportedRecord) -> bool
     exported.bytes = _count(values, e.BYTES) or _count(values, e.OUT_BYTES)
     exported.reverse_packets = _count(values, e.REVERSE_PACKETS)
     exported.reverse_bytes = _count(values, e.REVERSE_BYTES)
-    exported.nat_source_port = values[e.NAT_SOURCE_PORT]
-    exported.nat_source = values[e.NAT_SOURCE]
+    _translation(values, exported)
     _connection(layout, values, exported)
     return True
+
+
+@helper
+def _translation(values: FieldValues, exported: ExportedRecord) -> None:
+    exported.nat_source_port = values[e.NAT_SOURCE_PORT]
+    exported.nat_destination_port = values[e.NAT_DESTINATION_PORT]
+    if exported.record_flags & IPV6:
+        exported.nat_source_high = values[e.NAT_SOURCE_HIGH]
+        exported.nat_source_low = values[e.NAT_SOURCE_LOW]
+        exported.nat_destination_high = values[e.NAT_DESTINATION_HIGH]
+        exported.nat_destination_low = values[e.NAT_DESTINATION_LOW]
+    elif values[e.NAT_SOURCE_V4] | values[e.NAT_DESTINATION_V4]:
+        exported.nat_source_low = IPV4_MAPPED | _count(values, e.NAT_SOURCE_V4)
+        exported.nat_destination_low = IPV4_MAPPED | _count(values, e.NAT_DESTINATION_V4)
 
 
 @helper
@@ -233,6 +240,8 @@ def _times(part: Part, layout: Layout, values: FieldValues, exported: ExportedRe
     if end < 0:
         end = start + duration if start >= 0 and duration else part.exported_ns
     exported.start_ns, exported.end_ns = start if start >= 0 else max(end - duration, 0), end
+    is_packet = not exported.record_flags & IS_AGGREGATE
+    exported.lacks_start = start < 0 and not (is_packet or _has(layout, e.DURATION_MS))
     # An age by uptime is exact, while the header's time is cut to the second.
     is_by_age = layout.end_form == e.UPTIME_MS and part.uptime_ms >= 0
     exported.skew_ns = part.arrival_ns - part.exported_ns if is_by_age else part.skew_ns

@@ -32,8 +32,14 @@ NetFlow v9 uses the same numbers. A record's wanted fields are first loaded into
     DIRECTION,
     BIFLOW_DIRECTION,
     FIREWALL_EVENT,
-    NAT_SOURCE,
+    NAT_SOURCE_V4,
+    NAT_DESTINATION_V4,
+    NAT_SOURCE_HIGH,
+    NAT_SOURCE_LOW,
+    NAT_DESTINATION_HIGH,
+    NAT_DESTINATION_LOW,
     NAT_SOURCE_PORT,
+    NAT_DESTINATION_PORT,
     SAMPLER,
     INTERVAL,
     TAKEN,
@@ -43,7 +49,7 @@ NetFlow v9 uses the same numbers. A record's wanted fields are first loaded into
     IP_HEADER,
     FRAME_BYTES,
     SLOTS,
-) = range(39)
+) = range(45)
 
 # How START and END are written.
 UPTIME_MS, SECONDS, MILLISECONDS, NTP, MICROSECONDS_AGO = range(5)
@@ -79,8 +85,12 @@ SOURCES = {
     DIRECTION: (61,),
     BIFLOW_DIRECTION: (239,),
     FIREWALL_EVENT: (233, 40005),
-    NAT_SOURCE: (225, 40001),
+    NAT_SOURCE_V4: (225, 40001),
+    NAT_DESTINATION_V4: (226, 40002),
+    NAT_SOURCE_HIGH: (281,),
+    NAT_DESTINATION_HIGH: (282,),
     NAT_SOURCE_PORT: (227, 40003),
+    NAT_DESTINATION_PORT: (228, 40004),
     SAMPLER: (48, 302),
     INTERVAL: (50, 34),
     TAKEN: (305, 309, 307),

@@ -62,7 +62,7 @@ class Exporter:
         self.faults: Counter[Fault] = Counter()
         self.datagrams = self.records = self.heard_ns = self.skew_ns = 0
         self.sampling_rate = self.delay_seconds = 0.0
-        self._template_bytes = self._aged_ns = 0
+        self._template_bytes = self._aged_ns = self._turn = self._newest_first_turn = 0
         self._repeated_ns: dict[tuple[int, ...], int] = {}
         self._first_port: int | None = None
         self._is_repeated: dict[int, bool] = {}
@@ -97,14 +97,13 @@ class Exporter:
         self.revision += 1
 
     def note_sender(self, stream: Domain) -> None:
-        """Two ports that send one domain's records by turns are two routers behind a relay."""
-        other, self.last_sender = self.last_sender, stream
-        is_return, stream.has_sent = stream.has_sent, True
-        if not (other and is_return and stream.is_sibling(other)):
-            return
-        if not (stream.is_relayed and other.is_relayed):
-            stream.is_relayed = other.is_relayed = True
+        """A new turn begins whenever flow records come from another stream than the last did."""
+        self.last_sender, self._turn = stream, self._turn + 1
+        if not stream.first_turn:
+            stream.first_turn = self._newest_first_turn = self._turn
+        if stream.last_turn < self._newest_first_turn:  # so it has become someone's neighbour
             self.revision += 1
+        stream.last_turn = self._turn
 
     def define(self, key: tuple[int, ...], template: Template | None) -> None:
         """The newest definition wins, and a malformed one voids the old."""
@@ -183,7 +182,8 @@ class Domain:
         self.exporter, self.version, self.domain, self.port = exporter, version, domain, port
         self.agent = ""
         """The address that an sFlow agent gives as its own."""
-        self.has_sent = self.is_relayed = False
+        self.first_turn = self.last_turn = self.neighbour_count = 0
+        self.has_announced = False
         self.boot_ms = self.skew_ns = 0
         self.offset_ns = 0
         """Added to the records' times, where they do not fit the exporter's own clock."""
@@ -236,6 +236,7 @@ class Domain:
             count += 1
             key, rate = announced_rate(values)
             if rate:
+                self.has_announced = True
                 self.exporter.announce((self.version, self.domain, key, self.port), rate)
             boot_ms = int.from_bytes(values.get(elements.SOURCES[elements.BOOT_MS][0], b""))
             if 0 < boot_ms < 1000 * LATEST_SECOND and boot_ms != self.boot_ms:
@@ -246,10 +247,8 @@ class Domain:
     def rates(self) -> Records:
         """Some routers announce rates in another domain than their data's, or from another port."""
         if self._revision != self.exporter.revision:
-            is_router = self.is_relayed and self._defined
-            others = (
-                {(s.domain, s.port) for s in self.siblings() if s.is_relayed} if is_router else ()
-            )
+            others = self._neighbours()
+            self.neighbour_count = len(others)
             announced = [item for item in self.exporter.rates.items() if item[0][0] == self.version]
             announced.sort(key=lambda item: (item[0][1] == self.domain, item[0][3] == self.port))
             own = {key: rate for (_, d, key, port), rate in announced if (d, port) not in others}
@@ -261,6 +260,21 @@ class Domain:
                 self._rates, self._rate_table = rates, np.array(sorted(rates.items()), RATE)
             self._revision = self.exporter.revision
         return self._rate_table
+
+    def _neighbours(self) -> set[tuple[int, int]]:
+        """The domains and ports that send records beside this one, as routers behind a relay do.
+
+        One that sends only options, or that fell silent before this one began, is the same router.
+        """
+        if not self._defined:  # it lives on another's templates
+            return set()
+        return {
+            (other.domain, other.port)
+            for other in self.exporter.streams.values()
+            if other is not self
+            and other.version == self.version
+            and other.last_turn > self.first_turn
+        }
 
     def usual_rate(self, number: int, template: Template) -> float:
         self.rates()

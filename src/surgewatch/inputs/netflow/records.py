@@ -7,40 +7,18 @@ import numpy as np
 from surgewatch.core.jit import Record, Records, helper, record
 from surgewatch.core.packet import Packet
 from surgewatch.core.wording import counted
+from surgewatch.inputs.two_way import TWO_WAY_FIELDS
 
 EXPORTED = record(
+    **TWO_WAY_FIELDS,  # its times are by the exporter's clock
     arrival_ns=np.int64,
-    start_ns=np.int64,  # this and the next by the exporter's clock
-    end_ns=np.int64,
-    skew_ns=np.int64,  # from that clock to ours
-    source_high=np.uint64,
-    source_low=np.uint64,
-    destination_high=np.uint64,
-    destination_low=np.uint64,
-    packets=np.int64,
-    bytes=np.int64,
-    reverse_packets=np.int64,
-    reverse_bytes=np.int64,
+    skew_ns=np.int64,  # from the exporter's clock to ours
     sampling_rate=np.float64,
     missed=np.float32,  # samples that an sFlow agent dropped, and this one stands for
-    ingress_interface=np.uint32,
-    egress_interface=np.uint32,
-    nat_source=np.uint32,  # this and the next after translation, or 0
-    nat_source_port=np.uint16,
-    direction=np.uint8,
-    firewall_event=np.uint8,
-    is_total=np.bool_,
+    stream=np.int32,  # among those of its batch
     ip_bytes=np.uint32,  # this and the next two of a sampled header only
     payload_bytes=np.uint32,
     window=np.uint16,
-    source_port=np.uint16,
-    destination_port=np.uint16,
-    protocol=np.uint8,
-    flags=np.uint8,
-    reverse_flags=np.uint8,
-    record_flags=np.uint8,
-    icmp_type=np.uint8,
-    stream=np.int32,  # among those of its batch
 )
 ExportedRecord = Record
 ExportedRecords = Records
@@ -59,8 +37,6 @@ PART = record(
 Part = Record
 Parts = Records
 SFLOW_LAYOUT = -1
-LARGEST_COUNT = 1 << 56
-_LARGEST_PACKET = 1 << 20
 
 
 class Fault(IntEnum):
@@ -136,12 +112,6 @@ def take_header(exported: ExportedRecord, packet: Packet, frame_bytes: int) -> N
 @helper
 def clear_extras(exported: ExportedRecord) -> None:
     """What only some records have."""
-    exported.missed = exported.nat_source = exported.nat_source_port = exported.firewall_event = 0
-    exported.is_total = False
-
-
-@helper
-def is_possible(packets: int, size: int) -> bool:
-    """Some exporters fill a counter that they lack with ones."""
-    is_full = packets in (0xFFFFFFFF, LARGEST_COUNT) or size == LARGEST_COUNT
-    return not is_full and (not packets or size / packets <= _LARGEST_PACKET)
+    exported.nat_source_high = exported.nat_source_low = 0
+    exported.nat_destination_high = exported.nat_destination_low = 0
+    exported.missed = exported.firewall_event = exported.is_total = exported.lacks_start = 0

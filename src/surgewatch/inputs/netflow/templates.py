@@ -24,9 +24,12 @@ _V9_SCOPES = {2: 10, 5: elements.TEMPLATE_ID}
 _ADDRESS_SIZES = {
     elements.SOURCE_V4: 4,
     elements.DESTINATION_V4: 4,
-    elements.NAT_SOURCE: 4,
+    elements.NAT_SOURCE_V4: 4,
+    elements.NAT_DESTINATION_V4: 4,
     elements.SOURCE_HIGH: 16,
     elements.DESTINATION_HIGH: 16,
+    elements.NAT_SOURCE_HIGH: 16,
+    elements.NAT_DESTINATION_HIGH: 16,
 }
 _SECTIONS = (elements.FRAME, elements.IP_HEADER)
 

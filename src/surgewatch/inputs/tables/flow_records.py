@@ -14,10 +14,10 @@ from surgewatch.core import columns
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import append_to, scratch_file
 from surgewatch.core.flow import FLOW, IS_AGGREGATE, Flows
+from surgewatch.core.jit import joined
 from surgewatch.core.packet import ACK, FIN, ICMP, IPV6, PSH, RST, SYN, TCP
 from surgewatch.core.units import LATEST_SECOND
 from surgewatch.inputs.base import ReadOptions
-from surgewatch.inputs.merging import joined
 from surgewatch.inputs.sorting import rebatched, sorted_by_time
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.tables.addresses import packed, set_address
