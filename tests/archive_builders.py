@@ -65,7 +65,9 @@ def _addresses(*texts):
 
 
 def _record_of_1_7(row):
-    counters = *row.times_ms, row.times_ms[1] + 15_000, row.packets, row.size
+    """nfcapd writes the elements in the order of the router's template, so not by their types."""
+    first, last = row.times_ms
+    counters = first, 0 if row.event else last, last + 15_000, row.packets, row.size
     header = row.source_port, row.port, row.protocol, row.flags
     elements = {
         1: struct.pack("<5QHHBB2x", *counters, *header),
@@ -80,7 +82,7 @@ def _record_of_1_7(row):
     if row.nat:
         elements |= {20: _addresses(*row.nat[::2]), 22: struct.pack("<HH", *row.nat[1::2])}
     header = struct.pack("<H2xHBB", len(elements), row.exporter, 2 * row.sampled, 10)
-    return _typed(11, header + b"".join(_typed(*each) for each in elements.items()))
+    return _typed(11, header + b"".join(_typed(*each) for each in reversed(elements.items())))
 
 
 def _records_of_1_6(row):

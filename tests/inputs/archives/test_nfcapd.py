@@ -116,6 +116,16 @@ def test_a_firewall_knows_who_began_and_what_it_denied(save, layout):
 
 
 @LAYOUTS
+@pytest.mark.parametrize("counters", [{"packets": 0}, {"packets": 10, "out": (0, 0)}])
+def test_an_unanswered_connections_teardown_repeats_its_updates(save, layout, counters):
+    events = (60, 7000, 5), (90, 7000, 5), (90, 14_000, 2)
+    rows = [Row(0, seconds, size=size, event=event, **counters) for seconds, size, event in events]
+    flows, _ = read(save(nfcapd(rows, layout)))
+    assert flows["ip_bytes"].tolist() == [7000, 7000]
+    assert (flows["end_ns"] // 10**9 - START).tolist() == [60, 90]
+
+
+@LAYOUTS
 def test_connections_from_either_side_of_a_firewall_keep_their_answers(save, layout):
     sides = [(3, 4), (4, 3)] * 3
     rows = [Row(n, port=n, out=(5, 7000), event=2, interfaces=sides[n]) for n in range(6)]

@@ -149,3 +149,27 @@ def test_a_duration_that_is_none_is_counted(save, duration):
     )
     assert flows["seconds"].tolist() == [1.5, 0]
     assert remarks == "Kept 1 record with a duration that is none, as 0."
+
+
+def old_csv(end, duration):
+    row = f'2027-01-15 08:00:10,{end},"{duration}",11.0.0.1,203.0.113.7,UDP,3,900'
+    return f"ts,te,td,sa,da,pr,ipkt,ibyt,tr\n{row},2027-01-15 08:01:00\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("end", "duration", "seconds"),
+    [
+        ("2027-01-15 08:00:04", "18446744073709548.000", 6),
+        ("2027-01-15 08:20:10", "1,200.5", 1200.5),
+        ("2027-01-15 08:20:10", "1.200,5", 1200.5),
+    ],
+)
+def test_durations_that_wrapped_or_have_thousands(save, end, duration, seconds):
+    flows, remarks = read(save(old_csv(end, duration)))
+    assert (flows["seconds"].tolist(), remarks) == ([seconds], "")
+
+
+def test_a_firewalls_csv_is_said_to_lack_its_events(save):
+    flows, remarks = read(save(old_csv("1970-01-01 00:00:00", "18446742273709552.000")))
+    assert flows["seconds"].tolist() == [50]
+    assert "Give the nfcapd files" in remarks

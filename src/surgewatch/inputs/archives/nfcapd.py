@@ -200,7 +200,7 @@ def _read_element(data: Bytes, at: int, kind: int, row: Row) -> None:
             row.record_flags |= FROM_INITIATOR
     elif kind == _OUT_COUNTERS:
         row.reverse_packets = _count(data, at + 8, True)
-        row.reverse_bytes = _count(data, at + 16, True)
+        row.reverse_bytes, row.has_reverse = _count(data, at + 16, True), True
     elif kind in (_ROUTER_V4, _ROUTER_V6):
         row.router_high, row.router_low = _address(data, at, kind == _ROUTER_V6)
     elif kind == _FIREWALL:
@@ -252,7 +252,7 @@ def _read_extension(data: Bytes, at: int, kind: int, row: Row) -> None:
     elif kind in _OLD_OUT_PACKETS:
         row.reverse_packets = _count(data, at, size == 8)
     elif kind in _OLD_OUT_BYTES:
-        row.reverse_bytes = _count(data, at, size == 8)
+        row.reverse_bytes, row.has_reverse = _count(data, at, size == 8), True
     elif kind in _OLD_ROUTER:
         row.router_high, row.router_low = _address(data, at, size == 16)
     elif kind == _OLD_RECEIVED:
@@ -269,8 +269,7 @@ def _read_extension(data: Bytes, at: int, kind: int, row: Row) -> None:
 
 @helper
 def _set_event(data: Bytes, at: int, row: Row) -> None:
-    row.end_ns = row.end_ns or _time(data, at)
-    row.firewall_event = u8(data, at + 14)
+    row.event_ns, row.firewall_event = _time(data, at), u8(data, at + 14)
 
 
 @helper

@@ -40,8 +40,9 @@ def nfdump_observations(
 def _mend_times(rows: Rows, notes: ArchiveNotes) -> None:
     starts, ends, received = rows["start_ns"], rows["end_ns"], rows["received_ns"]
     # A firewall's event may have only one of the times, or none.
-    np.copyto(ends, np.where(starts > 0, starts, received), where=ends == 0)
+    np.copyto(ends, rows["event_ns"], where=ends == 0)
     rows["lacks_start"] |= starts == 0
+    np.copyto(ends, np.where(starts > 0, starts, received), where=ends == 0)
     np.copyto(starts, ends, where=starts == 0)
     # When a router's uptime wraps, nfdump dates some records 49 days ahead.
     ahead = np.maximum(starts, ends) - received
@@ -54,9 +55,8 @@ def _mend_times(rows: Rows, notes: ArchiveNotes) -> None:
 
 def _take_firewall_events(rows: Rows) -> None:
     events = rows["firewall_event"]
-    is_empty = (rows["packets"] | rows["bytes"]) == 0
-    # A firewall that has a record for each direction does not say which of them began.
-    is_connection = (events > 0) & (is_empty | (rows["reverse_bytes"] > 0))
+    # A firewall that counts packets in a record for each direction does not say which began.
+    is_connection = (events > 0) & ((rows["packets"] == 0) | (rows["has_reverse"] > 0))
     rows["record_flags"][is_connection] |= FROM_INITIATOR
     rows["is_total"] = is_connection & (events == FLOW_DELETED)
 

@@ -25,7 +25,7 @@ FORMAT = TextFormat(
     {
         "start": "first t_first t_event received ts firstseen",
         "end": "last t_last te lastseen",
-        "event_time": "t_event",
+        "event_time": "t_event received tr",
         "seconds": "td duration",
         "source": "src4_addr src6_addr sa srcaddr",
         "destination": "dst4_addr dst6_addr da dstaddr",
@@ -60,6 +60,10 @@ _NUMBERS = (
 _JSON = re.compile(rb'[\s\[]*(\{[^}]*"(export_sysid|in_packets)"|No match)')
 _SUMMARY = r"(?i)^(summary|flows|no match.*|\d*)$"
 _UNSET_TIME = "^(1970-01-01|1969-12-31)"
+_EVENTS_LEFT_OUT = (
+    "Some records have no end, as those of a firewall. CSV leaves out its events, so denied "
+    "connections are missing and closed ones may count twice. Give the nfcapd files instead."
+)
 _DIRECTIONS = {"0": INGRESS, "I": INGRESS, "1": EGRESS, "E": EGRESS}
 
 
@@ -69,13 +73,18 @@ def is_nfdump_text(head: bytes) -> bool:
 
 def read_nfdump_text(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     maker = RowMaker(source.name, notes)
+    start, is_event = pl.col("start"), pl.col("firewall_event").is_not_null()
+    lacks_start = start.str.contains(_UNSET_TIME) | is_event & (start == pl.col("event_time"))
     for text in FORMAT.batches(source):
+        if text.select((pl.col("end").str.contains(_UNSET_TIME) & ~is_event).any()).item():
+            notes.say_once(_EVENTS_LEFT_OUT)
         is_summary = pl.col("start").fill_null("").str.contains(_SUMMARY)
         has_address = pl.col("destination").str.contains(r"\..*\.|:").fill_null(False)
         frame = text.filter(~is_summary | has_address).with_columns(
             *map(optional_counter, _COUNTERS),
             *map(whole_number, _NUMBERS),
-            lacks_start=pl.col("start").str.contains(_UNSET_TIME).cast(pl.UInt8),
+            lacks_start=lacks_start.cast(pl.UInt8),
+            has_reverse=pl.col("reverse_bytes").is_not_null().cast(pl.UInt8),
             start=_time("start"),
             end=_time("end"),
             flags=_flags(),

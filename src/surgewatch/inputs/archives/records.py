@@ -15,6 +15,8 @@ from surgewatch.inputs.two_way import TWO_WAY_FIELDS, counters_of, is_possible, 
 ARCHIVED = record(
     **TWO_WAY_FIELDS,
     sampling=np.uint8,
+    has_reverse=np.uint8,  # it has counters for the other direction, even if they are 0
+    event_ns=np.int64,  # of a firewall
     received_ns=np.int64,
     router_high=np.uint64,
     router_low=np.uint64,

@@ -24,7 +24,11 @@ _COUNTERS = "packets", "bytes", "reverse_packets", "reverse_bytes"
 
 def number(name: str) -> pl.Expr:
     def tidied(text: pl.Series) -> pl.Series:
-        return text.str.replace_all(r"\s", "").str.replace(",", ".", literal=True)
+        # Of two kinds of mark, the first parts the thousands.
+        text = text.str.replace_all(r"\s", "")
+        text = text.zip_with(~text.str.contains(r",.*\."), text.str.replace_all(",", ""))
+        text = text.zip_with(~text.str.contains(r"\..*,"), text.str.replace_all(r"\.", ""))
+        return text.str.replace(",", ".", literal=True)
 
     return _cast(name, pl.Float64(), tidied).fill_nan(None)
 
@@ -111,12 +115,14 @@ class RowMaker:
         starts = self._as_written(frame["start"])
         seconds = frame.select(number("seconds")).to_series()
         seconds = seconds.set((seconds.abs() > _LONGEST_SECONDS).fill_null(False), None).clip(0)
-        is_odd = seconds.is_null() & ~frame["seconds"].is_in(["", "-"])
-        self._notes.kept["a duration that is none, as 0"] += int(is_odd.sum())
         lasted = (seconds.fill_null(0) * 1e6).round().cast(pl.Int64).to_numpy()
+        is_by_end = seconds.is_null() & frame["end"].is_not_null()
+        is_odd = seconds.is_null() & ~is_by_end & ~frame["seconds"].is_in(["", "-"])
+        self._notes.kept["a duration that is none, as 0"] += int(is_odd.sum())
         ends = None
-        if not seconds.count() and frame["end"].count():
-            ends = self._as_written(frame["end"].fill_null(frame["start"]))
+        if is_by_end.any():
+            written = self._as_written(frame["end"].zip_with(is_by_end, frame["start"]))
+            ends = written + lasted
         if names_zone(frame["start"]):
             return starts, starts + lasted if ends is None else ends
         if not self._notes.options.time_zone:
