@@ -12,6 +12,7 @@ OBSERVATION = record(
     egress_interface=np.uint32,
     direction=np.uint8,
     is_total=np.bool_,  # its counters include those of the flow's earlier records
+    may_be_total=np.bool_,  # nfdump keeps totals and deltas in the same fields
     lacks_start=np.bool_,  # its exporter has not said when the flow began
     is_last=np.bool_,  # a firewall has closed the connection
     is_reverse=np.bool_,  # it is the second half of a two-way record

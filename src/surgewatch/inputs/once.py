@@ -42,9 +42,11 @@ from surgewatch.inputs.overlap import (
     overlapping,
 )
 from surgewatch.inputs.running_counters import (
+    TOTALS,
     continues,
     goes_on_without_start,
     guessed_length_ms,
+    habit_after,
     keep_news,
 )
 
@@ -65,6 +67,8 @@ class _Tables(NamedTuple):
     overlaps: Overlaps
     exporters: NDArray[np.uint32]
     """By their 16-bit hashes."""
+    habits: NDArray[np.uint8]
+    """Likewise, whether their unmarked counters are totals."""
     counts: Records
 
 
@@ -83,6 +87,7 @@ class CountOnce:
             np.zeros(_MOST_INTERFACES, METERED_INTERFACE),
             new_overlaps(),
             np.zeros(1 << 16, np.uint32),
+            np.zeros(1 << 16, np.uint8),
             np.zeros(1, _COUNTS),
         )
         self._count_at, self._unheard = count_at, set(count_at)
@@ -216,9 +221,8 @@ def _keep(
     """Cuts the flow down to what has not been counted. False if that is nothing."""
     at, counts = bucket_at(tables.entries, flow_hash), tables.counts[0]
     bucket, tag = tables.entries[at : at + BUCKET_SIZE], signed(flow_hash >> np.uint64(32)) | 1
-    router = signed(mix(np.uint64(seen.exporter) ^ tables.key[1]) & np.uint64(0xFFFE))
     # No packet enters twice, so the entrances are like the interfaces of one router: they add up.
-    router = 0 if seen.is_entrance else router
+    router = 0 if seen.is_entrance else _router_of(seen, tables.key)
     point, cache = router | (seen.direction == EGRESS), _cache_of(seen, tables.key)
     end_ms = flow.end_ns // _MILLISECOND
 
@@ -229,9 +233,10 @@ def _keep(
         counts.forgotten += entry.flow != 0 and overdue_ms(entry, end_ms) < _EXPORT_DELAY_MS
         entry.flow, entry.point, entry.counted_until_ms = tag, point, 0
     goes_on = is_known and _goes_on(flow, seen, entry, end_ms)
-    counts.totals += goes_on and seen.is_total
     if goes_on:
-        is_new = keep_news(flow, seen.is_total, entry, end_ms)
+        is_total = _is_total(seen, entry, end_ms, tables)
+        counts.totals += is_total
+        is_new = keep_news(flow, is_total, entry, end_ms)
     else:
         is_new = True
         _begin(flow, seen, entry, end_ms)
@@ -249,6 +254,11 @@ def _keep(
     elif twin >= 0 and other != router and bucket[twin].cache & IS_SAMPLED:
         note_sampled_twin(tables.overlaps, router, other, bucket[twin].packets)
     return is_kept
+
+
+@helper
+def _router_of(seen: Observation, key: Key) -> int:
+    return signed(mix(np.uint64(seen.exporter) ^ key[1]) & np.uint64(0xFFFE))
 
 
 @helper
@@ -271,6 +281,15 @@ def _goes_on(flow: Flow, seen: Observation, entry: Entry, end_ms: int) -> bool:
         return False
     flow.seconds = max(since(end_ms, entry.start_ms), 0) / 1000
     return True
+
+
+@helper
+def _is_total(seen: Observation, entry: Entry, end_ms: int, tables: _Tables) -> bool:
+    if not seen.may_be_total:
+        return bool(seen.is_total)
+    router = _router_of(seen, tables.key)
+    tables.habits[router] = habit_after(tables.habits[router], seen.flow, entry, end_ms)
+    return bool(tables.habits[router] == TOTALS)
 
 
 @helper

@@ -15,6 +15,27 @@ _LONGEST_TIMEOUT_MS = 3_600_000
 _USUAL_TIMEOUT_MS = 60_000
 _USUAL_GAP_MS = 100
 _SHORTEST_TIMEOUT_MS = 1000
+_STEADY_RATE_TOLERANCE = 0.05
+
+# What a router's counters have shown themselves to be. Before that, 0.
+TOTALS = 1
+_DELTAS = 2
+
+
+@helper
+def habit_after(habit: int, flow: Flow, entry: Entry, end_ms: int) -> int:
+    """For unmarked counters, from a record that continues the entry's flow.
+
+    A total grows with the flow's age, as a delta does only on a perfect ramp from nothing. And a
+    total never falls, so on a real network some flow soon proves deltas, for good.
+    """
+    lasted_ms, new_ms = since(entry.end_ms, entry.start_ms), since(end_ms, entry.end_ms)
+    if habit == _DELTAS or min(lasted_ms, new_ms) < _SHORTEST_TIMEOUT_MS:
+        return habit
+    if flow.ip_bytes <= entry.ip_bytes:
+        return _DELTAS
+    steady_bytes = entry.ip_bytes * (lasted_ms + new_ms) / lasted_ms
+    return TOTALS if abs(flow.ip_bytes / steady_bytes - 1) < _STEADY_RATE_TOLERANCE else habit
 
 
 @helper

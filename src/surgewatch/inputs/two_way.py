@@ -91,7 +91,7 @@ def set_direction(seen: Observation, both: TwoWay, is_reverse: bool, protected: 
     seen.ingress_interface, seen.egress_interface = interfaces
     seen.direction, seen.is_reverse, seen.is_entrance = direction, is_reverse, False
     seen.is_total, seen.lacks_start = both.is_total, both.lacks_start
-    seen.is_last = both.firewall_event == FLOW_DELETED
+    seen.is_last, seen.may_be_total = both.firewall_event == FLOW_DELETED, False
     _set_header(seen.flow, both, is_reverse)
     _set_ends(seen.flow, both, is_reverse, protected)
 

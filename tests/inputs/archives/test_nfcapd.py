@@ -143,6 +143,20 @@ def test_packets_that_were_seen_twice_count_once(save, layout, again):
     assert "counted once" in remarks
 
 
+@pytest.mark.parametrize(
+    ("counters", "deltas"),
+    [
+        ([100, 201, 350, 360], [100, 101, 149, 10]),
+        ([100, 100, 300, 700], [100, 100, 300, 700]),
+        ([100, 300, 500, 700], [100, 300, 500, 700]),
+    ],
+    ids=["totals", "deltas", "a ramp of deltas"],
+)
+def test_running_totals_are_told_from_deltas(save, counters, deltas):
+    rows = [Row(0, 10 * n, packets=each, size=99 * each) for n, each in enumerate(counters, 1)]
+    assert read(save(nfcapd(rows)))[0]["packets"].tolist() == deltas
+
+
 def test_an_announced_rate_settles_what_the_counters_cannot(save):
     rows = reflection(50, packets=6000, size=6000 * 468, sampled=True)
     flows, _ = read(save(nfcapd(rows, announced_rate=1000)))

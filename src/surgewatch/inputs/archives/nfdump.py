@@ -59,6 +59,7 @@ def _take_firewall_events(rows: Rows) -> None:
     is_connection = (events > 0) & ((rows["packets"] == 0) | (rows["has_reverse"] > 0))
     rows["record_flags"][is_connection] |= FROM_INITIATOR
     rows["is_total"] = is_connection & (events == FLOW_DELETED)
+    rows["may_be_total"] = (events == 0) & (rows["lacks_start"] == 0)
 
 
 def _is_varied(packets: NDArray[np.int64], sizes: NDArray[np.int64]) -> bool:

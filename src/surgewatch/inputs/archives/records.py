@@ -16,6 +16,7 @@ ARCHIVED = record(
     **TWO_WAY_FIELDS,
     sampling=np.uint8,
     has_reverse=np.uint8,  # it has counters for the other direction, even if they are 0
+    may_be_total=np.uint8,
     event_ns=np.int64,  # of a firewall
     received_ns=np.int64,
     router_high=np.uint64,
@@ -74,6 +75,7 @@ def _split(
             flow, scale = observation.flow, max(row.scale, 1)
             observation.exporter = row.exporter
             set_direction(observation, row, is_reverse, protected)
+            observation.may_be_total = row.may_be_total
             # Some routers export the two times the wrong way round.
             flow.arrival_ns = flow.end_ns = max(row.start_ns, row.end_ns)
             flow.seconds = abs(row.end_ns - row.start_ns) / NANOSECONDS
