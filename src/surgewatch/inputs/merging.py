@@ -87,6 +87,6 @@ def interleaved(
             yield readers[0].take_all()
         else:
             parts, keys = zip(*(each.take_until(horizon_ns) for each in readers), strict=True)
-            yield joined(parts).take(np.argsort(np.concatenate(keys), kind="stable"))
+            yield joined([*parts]).take(np.argsort(np.concatenate(keys), kind="stable"))
     if overlapping and notes is not None:
         notes.remark(f"Merged by time with files that began earlier: {some_of(overlapping)}.")

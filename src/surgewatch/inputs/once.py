@@ -135,7 +135,7 @@ class CountOnce:
         interfaces = routers | observations["ingress_interface"]
         is_entrance = np.isin(interfaces, wanted) & (interfaces != routers)
         is_taken = is_entrance | np.isin(routers, wanted)
-        taken = observations[is_taken]
+        taken: Observations = observations[is_taken]
         taken["is_entrance"] = is_entrance[is_taken]
         self._left_out += len(observations) - len(taken)
         if self._unheard:

@@ -74,7 +74,7 @@ def test_an_empty_archive_is_too_little_evidence(save, command, text):
 
 
 def test_damaged_json_is_refused(save):
-    with pytest.raises(surgewatch.InputError, match="not as nfdump writes it"):
+    with pytest.raises(surgewatch.InputError, match="every record has"):
         list(surgewatch.detect(save(b'[{"export_sysid": 1, "first": ]}]')))
 
 

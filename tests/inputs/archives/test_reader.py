@@ -85,6 +85,20 @@ def test_a_record_that_is_cut_is_said(save, name):
     assert "Skipped 1 record" in remarks or "Cut short" in remarks
 
 
+@pytest.mark.parametrize("name", ["nfdump JSON", "Zeek JSON"])
+def test_half_a_json_record_within_a_file_is_skipped(save, name):
+    content = WRITERS[name](reflection(8))
+    flows, remarks = read(save(content[:-30] + b"\n" + content.replace(b"4000", b"4001")))
+    assert (len(flows), remarks[:16]) == (15, "Skipped 1 record")
+
+
+def test_a_file_without_its_whole_header_does_not_cost_the_folder(save, tmp_path):
+    save(nfcapd([Row()]), "nfcapd.202701150800")
+    save(nfcapd([])[:20], "nfcapd.current.77")
+    flows, remarks = read(tmp_path)
+    assert (len(flows), remarks[:9]) == (1, "Cut short")
+
+
 def test_an_ipfix_file_keeps_its_flows_times_whenever_it_was_written(save):
     rows = reflection(100, seconds=5000)
     flows, _ = read(save(ipfix_file(rows, written=START + 10**7)), exports=True)
@@ -184,6 +198,8 @@ def test_the_zone_that_is_assumed_is_said_and_can_be_set(save, local_zone):
             "ERF.*editcap",
         ),
         (bytes(257) + b"ustar" + bytes(250), "tar -xf"),
+        (b"Date first seen          Duration Proto\n", "nfdump with -o json"),
+        (b"         StartTime      Flgs  Proto\n", "ra with -c"),
     ],
 )
 def test_a_format_that_is_not_read_is_named_with_its_converter(save, tmp_path, content, converter):

@@ -50,7 +50,11 @@ def blocks_of(source: Source) -> Iterator[Bytes]:
 
 
 def _packed_blocks(source: Source) -> Iterator[Callable[[], Bytes]]:
-    version, compression, expected = _header(source)
+    try:
+        version, compression, expected = _header(source)
+    except EOFError:  # as of a collector whose disk was full
+        source.cut = True
+        return
     number = 0
     # The header's count is 0 while nfcapd is still writing, so the end of the file decides.
     while header := source.read(_BLOCK.size):
@@ -79,7 +83,7 @@ def _header(source: Source) -> tuple[int, int, int]:
 
     def fields(form: struct.Struct) -> tuple[int, ...]:
         if len(data := source.read(form.size)) < form.size:
-            raise InputError(f"{source.name}: the nfcapd file ends within its header")
+            raise EOFError
         return form.unpack(data)
 
     (version,) = fields(_VERSION)

@@ -37,6 +37,10 @@ _NOT_READ = {
         "an nfcapd file of a big-endian machine; convert it there with: "
         "nfdump -r {} -o json > flows.json"
     ),
+    rb"Date (first seen|flow start) |\s*Flow Record:": (
+        "nfdump's output for people to read; give the nfcapd files, or run nfdump with -o json"
+    ),
+    rb" *StartTime +\w": "the output of ra without a separator; run ra with -c ,",
     rb".{257}ustar": "a tar file; unpack it with: tar -xf {}",
     rb"7z\xbc\xaf": "a 7-Zip file; unpack it with: 7z x {}",
 }

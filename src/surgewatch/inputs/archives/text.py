@@ -1,5 +1,6 @@
 """An archive in CSV or JSON, as columns of text."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from surgewatch.inputs.tables.header import HEAD_BYTES, CsvHeader, NotATableErro
 
 _JSON = re.compile(rb"(\xef\xbb\xbf)?[\s\[]*(\{[^}]*|No match)")
 _BETWEEN_OBJECTS = re.compile(rb"\}[\s,\[\]]*\{")
+_OBJECT = re.compile(rb"\{[^{}]*\}?")
 _ZEEK_HEADER = "#fields"
 
 
@@ -119,13 +121,11 @@ class TextFormat:
         return lines.filter(~is_header & ~pl.first().str.starts_with("#").fill_null(False))
 
     def _json_batches(self, source: Source, text: bytes) -> Iterator[pl.DataFrame]:
-        schema = {key: pl.String for keys in self.spellings.values() for key in keys.split()}
         while True:
             block = source.read(CHUNK_BYTES)
             text += block
             if end := text.rfind(b"}") + 1:
-                objects = _BETWEEN_OBJECTS.sub(b"},{", text[text.find(b"{") : end])
-                yield pl.read_json(b"[" + objects + b"]", schema=schema).select(
+                yield self._json_table(text[text.find(b"{") : end]).select(
                     pl.coalesce(keys.split()).alias(name) for name, keys in self.spellings.items()
                 )
             text = text[end:]
@@ -136,3 +136,21 @@ class TextFormat:
             if not block:
                 source.cut |= b"{" in text
                 return
+
+    def _json_table(self, text: bytes) -> pl.DataFrame:
+        """A writer that was stopped leaves half a record, which should not cost all the others."""
+        schema = {key: pl.String for keys in self.spellings.values() for key in keys.split()}
+        try:
+            return pl.read_json(b"[%b]" % _BETWEEN_OBJECTS.sub(b"},{", text), schema=schema)
+        except pl.exceptions.PolarsError:
+            unreadable = b'{"%b": "?"}' % self.spellings["start"].split()[0].encode()
+            objects = (each if _is_json(each) else unreadable for each in _OBJECT.findall(text))
+            return pl.read_json(b"[%b]" % b",".join(objects), schema=schema)
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        json.loads(text, parse_constant=int)  # which refuses NaN and Infinity
+    except ValueError, RecursionError:
+        return False
+    return True
