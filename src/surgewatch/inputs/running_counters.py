@@ -16,6 +16,7 @@ _USUAL_TIMEOUT_MS = 60_000
 _USUAL_GAP_MS = 100
 _SHORTEST_TIMEOUT_MS = 1000
 _STEADY_RATE_TOLERANCE = 0.05
+_LEAST_TELLING_PACKETS = 100  # a few samples may look steady by chance
 
 # What a router's counters have shown themselves to be. Before that, 0.
 TOTALS = 1
@@ -35,7 +36,8 @@ def habit_after(habit: int, flow: Flow, entry: Entry, end_ms: int) -> int:
     if flow.ip_bytes <= entry.ip_bytes:
         return _DELTAS
     steady_bytes = entry.ip_bytes * (lasted_ms + new_ms) / lasted_ms
-    return TOTALS if abs(flow.ip_bytes / steady_bytes - 1) < _STEADY_RATE_TOLERANCE else habit
+    is_steady = abs(flow.ip_bytes / steady_bytes - 1) < _STEADY_RATE_TOLERANCE
+    return TOTALS if is_steady and entry.packets >= _LEAST_TELLING_PACKETS else habit
 
 
 @helper

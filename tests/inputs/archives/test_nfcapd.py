@@ -147,10 +147,11 @@ def test_packets_that_were_seen_twice_count_once(save, layout, again):
     ("counters", "deltas"),
     [
         ([100, 201, 350, 360], [100, 101, 149, 10]),
+        ([2, 4, 6], [2, 4, 6]),
         ([100, 100, 300, 700], [100, 100, 300, 700]),
         ([100, 300, 500, 700], [100, 300, 500, 700]),
     ],
-    ids=["totals", "deltas", "a ramp of deltas"],
+    ids=["totals", "too few to tell", "deltas", "a ramp of deltas"],
 )
 def test_running_totals_are_told_from_deltas(save, counters, deltas):
     rows = [Row(0, 10 * n, packets=each, size=99 * each) for n, each in enumerate(counters, 1)]
