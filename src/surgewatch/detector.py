@@ -76,7 +76,7 @@ class Detector:
         """Unless it `is_live`, an incident has updates only when it takes in others, and gets its
         reasons and evidence at its end. `on_counters` gets each tick's end and its counters."""
         self._classifier, self._key = classifier, key
-        self._scheduler = Scheduler(key, protected, targets, assignment)
+        self._scheduler = Scheduler(key, protected, targets, assignment, on_counters is not None)
         self.clock = self._scheduler.clock
         self._tracker = Tracker()
         self._updates = UpdateSchedule() if is_live else None

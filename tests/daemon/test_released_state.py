@@ -26,6 +26,7 @@ from tests.export_builders import RECORD, data, message
 from tests.live import amplification, eventually, send
 from tests.packet_builders import SERVER
 
+GAINED = {"peak_seconds", "ranges", "start_margin_seconds", "top_source_prefixes"}
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 
 
@@ -41,8 +42,10 @@ def state(tmp_path, monkeypatch):
 
 
 def contents(state):
+    """Without the fields that incidents have gained since."""
+    incidents = [each.as_dict() for each in surgewatch.incidents(state)]
     found = {
-        "incidents": [each.as_dict() for each in surgewatch.incidents(state)],
+        "incidents": [{name: each[name] for name in each.keys() - GAINED} for each in incidents],
         "rules": surgewatch.Rules(state).entries(),
         "audit": surgewatch.Rules(state).audit(),
     }

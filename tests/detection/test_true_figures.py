@@ -9,6 +9,7 @@ from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER, IS_AGGREGATE
 from surgewatch.core.hashing import new_key
 from surgewatch.daemon.link_rates import LinkRates
 from surgewatch.daemon.top_targets import TopTargets
+from surgewatch.detection.scheduler import Scheduler
 from surgewatch.detector import Detector
 from surgewatch.report.incident_text import facts_of
 from surgewatch.training.simulation.randomness import RandomSource
@@ -201,3 +202,13 @@ def test_a_full_log_keeps_the_volume_and_is_counted():
     assert detector.counts.records_not_logged > 100_000
     figures = events[-1].incident.packets, events[-1].incident.peak_pps
     assert figures == pytest.approx((200_000, 100_000), rel=0.02)
+
+
+def test_the_idle_hours_between_long_records_cost_no_ticks():
+    traffic = Traffic()
+    records(traffic, np.arange(10) * 86_400.0, 3000, 1, (11 << 24, 4500), (HOST, 4500))
+    scheduler, ticks = Scheduler(new_key(0), targets=256), 0
+    for tick in scheduler.add(traffic.flows()):
+        scheduler.aggregators[0].close_windows(tick)
+        ticks += 1
+    assert 10 < ticks < 500

@@ -25,7 +25,10 @@ class Scheduler:
         protected: PrefixSet | None = None,
         targets: int = tuning.MAX_TARGETS,
         assignment: Assignment = ONE_WORKER,
+        gives_counters: bool = False,
     ) -> None:
+        """Idle time is skipped, but if it `gives_counters`, not while long records are held."""
+        self._gives_counters = gives_counters
         self._key = key
         self._protected = protected or PrefixSet([])
         self._targets = targets
@@ -60,13 +63,15 @@ class Scheduler:
             self.aggregators = self._new_aggregators()
         for tick in clock.move_to(input_ns):
             yield tick
-            is_holding = any(
-                each.totals["held_until_ns"] > tick.end_ns for each in self.aggregators
-            )
-            if not self.has_open_windows and not is_holding:
+            if not self.has_open_windows and not self._has_counters_after(tick):
                 clock.skip_toward(input_ns)
         for aggregator in self.aggregators:
             aggregator.totals["started_ns"] = clock.started_ns
+
+    def _has_counters_after(self, tick: Tick) -> bool:
+        return self._gives_counters and any(
+            each.totals["held_until_ns"] > tick.end_ns for each in self.aggregators
+        )
 
     @property
     def has_open_windows(self) -> bool:

@@ -156,7 +156,7 @@ class _Walk:
     def v5(self, exporter: Exporter, port: int, time_ns: int, at: int, end: int) -> int:
         count, uptime_ms, seconds, fraction, sequence, engine, rate = _V5.unpack_from(self.data, at)
         stream, exported_ns = exporter.stream(5, engine, port), seconds * NANOSECONDS + fraction
-        stream.set_clock(time_ns - exported_ns)
+        stream.set_clock(time_ns, exported_ns, uptime_ms)
         self.messages.append((stream, sequence, count, 0, 0))
         after = at + _V5.size + count * _V5_RECORD_SIZE
         if after > end:
@@ -188,7 +188,7 @@ class _Walk:
     ) -> int:
         """In wire order. Returns the number of options records, or a negative one if in doubt."""
         exporter, place, count = stream.exporter, self._place_of(stream), 0
-        stream.set_clock(time_ns - exported_ns)
+        stream.set_clock(time_ns, exported_ns, uptime_ms)
         times = time_ns, exported_ns, uptime_ms, stream.skew_ns
         while at + 4 <= end:
             number, size = _PAIR.unpack_from(self.data, at)

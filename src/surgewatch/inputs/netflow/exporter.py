@@ -185,6 +185,7 @@ class Domain:
         self.first_turn = self.last_turn = self.neighbour_count = 0
         self.has_announced = False
         self.boot_ms = self.skew_ns = 0
+        self._header_times: tuple[int, int] | None = None
         self.offset_ns = 0
         """Added to the records' times, where they do not fit the exporter's own clock."""
         self.counted = self.lost = 0.0
@@ -282,8 +283,11 @@ class Domain:
             return rate
         return 0 if elements.SAMPLER in template.places else self._only_rate
 
-    def set_clock(self, ahead_ns: int) -> None:
-        """From our time less the header's. Within the header's precision, the skew stays put."""
+    def set_clock(self, arrival_ns: int, exported_ns: int, uptime_ms: int) -> None:
+        """From a header's times. Within their precision, the skew stays put."""
+        if self._header_times == (exported_ns, uptime_ms):
+            return  # a burst that is still draining says nothing new of the clock
+        self._header_times, ahead_ns = (exported_ns, uptime_ms), arrival_ns - exported_ns
         if not -_HALF_SECOND <= ahead_ns - self.skew_ns <= 4 * _HALF_SECOND:
             is_right = -_HALF_SECOND <= ahead_ns <= 4 * _HALF_SECOND
             self.exporter.skew_ns = self.skew_ns = 0 if is_right else ahead_ns - _HALF_SECOND
