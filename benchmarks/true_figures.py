@@ -76,13 +76,13 @@ def _as_capture(flows: np.ndarray) -> Path:
 
 
 def _through_softflowd(flows: np.ndarray) -> list[Incident]:
-    """It reads the capture at once, so its records arrive together, after the capture's end."""
+    """It reads the capture at once, so each datagram is taken to arrive at its header's time."""
     capture, options = _as_capture(flows), ["-a", "-A", "milli", "-m", "2000000"]
     options += ["-t", "maxlife=60", "-t", "udp=15", "-t", "expint=1"]
     datagrams = recorded(lambda port: export("IPFIX", capture, port, WORK, *options))
-    end = flows["end_ns"][-1] / 1e9 - START
+    timed = [(int.from_bytes(each[4:8]) + 1 - START, each) for _, each in datagrams]
     exports = WORK / "truth-exports.pcap"
-    exports.write_bytes(pcap([(end + at, ip(udp(5000, 4739, each))) for at, each in datagrams]))
+    exports.write_bytes(pcap([(at, ip(udp(5000, 4739, each))) for at, each in timed]))
     return list(surgewatch.detect(exports, exports=True))
 
 

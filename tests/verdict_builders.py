@@ -21,7 +21,9 @@ _FLAGS = {
 }
 
 
-def verdict(target, pps, *, hosts=None, source=None, sends=TrafficClass.TCP_SYN, log_odds=10):
+def verdict(
+    target, pps, *, hosts=None, source=None, sends=TrafficClass.TCP_SYN, log_odds=10, usual_pps=0
+):
     """A function of the tick's end. `hosts` are the addresses in a prefix's samples."""
     samples = np.zeros(len(hosts) if hosts else 12, SAMPLE)
     flows = samples["flow"]
@@ -57,7 +59,7 @@ def verdict(target, pps, *, hosts=None, source=None, sends=TrafficClass.TCP_SYN,
             forensics={False: forensics},
             attack_samples=np.empty(0, ATTACK_SAMPLE),
             class_pps=pps * np.eye(CLASSES)[sends],
-            baseline_pps=None,
+            baseline_pps=usual_pps * np.eye(CLASSES)[sends],
             features=np.empty(0, np.float32),
         )
         prefix = parsed(target)

@@ -208,3 +208,10 @@ def test_any_verdicts_give_each_incident_one_start_one_end_and_its_packets(seed)
     incidents = tracked.incidents()
     assert len(dict(incidents)) == len(incidents)
     assert sum(each.packets for _, each in incidents) == pytest.approx(sent, abs=len(incidents))
+
+
+@pytest.mark.parametrize(("usual_pps", "seconds"), [(40, 10), (0, 15)])
+def test_ordinary_traffic_that_is_mistrusted_after_a_flood_is_no_part_of_it(usual_pps, seconds):
+    tracked = Tracked().run(10, verdict(VICTIM, 3000, usual_pps=usual_pps))
+    ((_, incident),) = tracked.run(5, verdict(VICTIM, 48, usual_pps=usual_pps)).incidents()
+    assert (incident.end - incident.start).total_seconds() == pytest.approx(seconds, abs=0.01)

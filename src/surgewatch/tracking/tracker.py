@@ -200,6 +200,12 @@ class Tracker:
 
 
 def _is_slight(attack: AttackTraffic, incident: OpenIncident) -> bool:
+    """What trickles in after a flood, or ordinary traffic that the model still mistrusts."""
+    if attack.baseline_pps is not None:
+        ordinary_pps = attack.baseline_pps[list(main_classes(attack))].sum()
+        is_minor = attack.pps < tuning.MAIN_CLASS_SHARE * incident.mean_pps
+        if is_minor and attack.pps < tuning.ORDINARY_FACTOR * ordinary_pps:
+            return True
     is_small_share = attack.packets.sum() < tuning.TRICKLE_SHARE * incident.mean_pps
     return bool(is_small_share and attack.pps < tuning.HEAVY_HOST_PPS)
 

@@ -55,10 +55,11 @@ def test_a_wrong_clock_moves_no_incident(save, clock):
         assert found[victim].packets == pytest.approx(15_000, rel=0.05)
 
 
-def test_a_burst_of_exports_that_drains_slowly_keeps_its_own_times(save):
+@pytest.mark.parametrize("header_seconds", [11, -10 * 86_400], ids=["right", "wrong"])
+def test_a_burst_of_exports_that_drains_slowly_keeps_its_own_times(save, header_seconds):
     timed = []
     for time, sender, datagram in reflection("192.0.2.1", SERVER, 0, lambda now: now):
-        header_time = (START + 11).to_bytes(4)
+        header_time = (START + header_seconds).to_bytes(4)
         timed.append((11 + 2 * (time - 1), sender, datagram[:4] + header_time + datagram[8:]))
     found = detected(save, timed)[SERVER]
     assert (found.end - found.start).total_seconds() == pytest.approx(10, abs=0.2)

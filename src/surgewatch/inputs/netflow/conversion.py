@@ -70,8 +70,11 @@ def _set_counters(flow: Flow, exported: ExportedRecord, packets: int, size: int)
 @helper
 def _set_times(flow: Flow, exported: ExportedRecord, offset_ns: int) -> None:
     flow.arrival_ns = exported.arrival_ns
-    age = float(exported.arrival_ns - exported.end_ns) - float(exported.skew_ns) - float(offset_ns)
+    age = float(exported.arrival_ns - exported.end_ns)
+    # Times that fit our clock and not their header's need no correction.
+    correction_ns = 0 if offset_ns and 0 <= age <= MOST_AGE_NS else exported.skew_ns + offset_ns
+    age -= float(correction_ns)
     is_timely = 0 <= age <= MOST_AGE_NS
-    flow.end_ns = exported.end_ns + exported.skew_ns + offset_ns if is_timely else flow.arrival_ns
+    flow.end_ns = exported.end_ns + correction_ns if is_timely else flow.arrival_ns
     seconds = (exported.end_ns - exported.start_ns) / NANOSECONDS
     flow.seconds = max(seconds, 0)
