@@ -142,7 +142,7 @@ class Detector:
     def _judge(self, windows: Windows, tick: Tick) -> _Judged:
         features = features_of(windows)
         log_odds = self._classifier.log_odds(features)
-        return log_odds, verdicts_of(windows, features, log_odds, self._key, tick.offset_ns)
+        return verdicts_of(windows, features, log_odds, self._key, tick.offset_ns)
 
     def _settle(self) -> list[Event]:
         """Give the last tick's verdicts to the baselines and to the tracker."""

@@ -212,3 +212,18 @@ def test_the_idle_hours_between_long_records_cost_no_ticks():
         scheduler.aggregators[0].close_windows(tick)
         ticks += 1
     assert 10 < ticks < 500
+
+
+def test_a_surge_that_the_model_comes_to_doubt_keeps_its_packets():
+    class Tiring:
+        ordinary, windows = MODEL.ordinary, 0
+
+        def log_odds(self, features):
+            self.windows += len(features)
+            return np.full(features.shape[:2], 10 if self.windows < 5 else -1, np.float32)
+
+    traffic = Traffic()
+    traffic.amplification(0, 1, 1, 99 << 8)
+    traffic.amplification(20, 40, 2000, HOST)
+    (incident,) = incidents_in(traffic.flows(), classifier=Tiring())
+    assert incident.packets == pytest.approx(40_000, rel=0.02)

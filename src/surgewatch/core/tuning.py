@@ -125,6 +125,8 @@ SURGE_FACTOR = 4
 """A traffic class at so many times its baseline has surged."""
 WIDEST_DOUBT_LOG_ODDS = 3
 """Beside a blatant vector, the model may score a lesser one too low by up to this."""
+CONTINUITY_LOG_ODDS = 3.5
+"""Added where a suspect's surge goes on. It keeps the figures whole, and raises no alarm."""
 CONFIRMING_MARKS = 3
 """Marked samples that make a traffic class part of the attack."""
 SURE_LOG_ODDS = 2
@@ -217,7 +219,7 @@ EXTRAPOLATION_PACKETS = 1000
 """An attack that is over within a second needs so many observed packets to have a rate."""
 SHORTEST_PEAK_SECONDS = 0.01
 """No rate is extrapolated from less, as that is how long a queue may take to empty."""
-START_SAMPLES = 10
+START_SAMPLES = 16
 """The pace of an attack's first samples tells how long it may have gone unsampled."""
 
 # --- Carpets ---

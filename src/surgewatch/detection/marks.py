@@ -12,6 +12,25 @@ Marks = NDArray[np.bool_]
 """[windows, slots]"""
 
 
+def with_continuity(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The scores, raised where a suspect's unanswered surge goes on.
+
+    An attack's flows grow old, and the model then doubts them, which would lose their packets.
+    """
+    was_suspect = windows.headers["target"]["is_suspect"]
+    if not was_suspect.any():
+        return log_odds
+    samples = windows.samples
+    pps = windows.class_pps
+    is_main = pps >= tuning.MAIN_CLASS_SHARE * pps.max(axis=1, keepdims=True)
+    goes_on = np.take_along_axis(is_main & _surged_classes(windows), samples["traffic_class"], 1)
+    goes_on &= samples["is_present"] & (samples["payload_out"] == 0) & was_suspect[:, None]
+    by_packet = np.s_[:, : tuning.BY_PACKET]
+    is_mostly = 2 * goes_on[by_packet].sum(axis=1) > samples["is_present"][by_packet].sum(axis=1)
+    raised = np.column_stack([is_mostly, goes_on & is_mostly[:, None]])
+    return log_odds + np.float32(tuning.CONTINUITY_LOG_ODDS) * raised
+
+
 def marks_of(windows: Windows, log_odds: NDArray[np.float32]) -> Marks:
     """`log_odds` has a score for each slot."""
     samples = windows.samples

@@ -17,7 +17,7 @@ from surgewatch.core.verdict import (
 from surgewatch.detection.aggregator import Windows
 from surgewatch.detection.attack_samples import attack_samples_of
 from surgewatch.detection.attribution import Attribution, MarkedWindow, attribute
-from surgewatch.detection.marks import Marks, marks_of
+from surgewatch.detection.marks import Marks, marks_of, with_continuity
 from surgewatch.detection.onset import onset_and_end
 from surgewatch.detection.targets import Target
 
@@ -40,15 +40,19 @@ def verdicts_of(
     log_odds: NDArray[np.float32],
     key: Key,
     offset_ns: int,
-) -> list[WindowVerdict]:
-    """Of the suspect windows, and of the clean ones that follow a suspect one."""
-    is_suspect = log_odds[:, 0] > 0
+) -> tuple[NDArray[np.float32], list[WindowVerdict]]:
+    """The scores for the baselines to go by, and the verdicts.
+
+    Those are of the suspect windows, and of the clean ones that follow a suspect one.
+    """
+    scores = with_continuity(windows, log_odds)
+    is_suspect = scores[:, 0] > 0
     is_clean_again = ~is_suspect & windows.headers["target"]["is_suspect"]
     attacks: dict[int, AttackTraffic | None] = dict.fromkeys(
         np.flatnonzero(is_clean_again).tolist()
     )
     if len(chosen := np.flatnonzero(is_suspect)):
-        found = _attacks_in(windows[chosen], features[chosen], log_odds[chosen, 1:], key, offset_ns)
+        found = _attacks_in(windows[chosen], features[chosen], scores[chosen, 1:], key, offset_ns)
         attacks |= {int(chosen[number]): attack for number, attack in found.items()}
     verdicts = []
     for number, attack in attacks.items():
@@ -62,7 +66,7 @@ def verdicts_of(
                 attack=attack,
             )
         )
-    return verdicts
+    return scores, verdicts
 
 
 def _prefix_of(target: Target) -> Prefix:

@@ -12,13 +12,14 @@ from surgewatch.core.packet import TCP
 from surgewatch.core.traffic_class import CLASS_TITLES
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.tracking.peaks import Peak
+from surgewatch.tracking.ranges import source_counts
 
 _SHARES_SHOWN = 5
 _COMPARISONS_SHOWN = 4
 
 
 def sources_seen(forensics: Forensics) -> int:
-    kept, _, _, stands_for = forensics.sources.counts()
+    kept, _, _, stands_for = source_counts(forensics)
     return max(round(min(kept * stands_for, forensics.by_class["observed"].sum())), 1)
 
 

@@ -91,7 +91,11 @@ def _busiest(sums: Steps, width: int, seconds: float) -> Peak:
 
 
 def _highest(amounts: Steps, variances: Steps, width: int) -> tuple[float, float]:
-    """With its standard error. The highest of n like ones is about sqrt(2 ln n) errors too high."""
+    """With its standard error.
+
+    The highest of n like ones is about sqrt(2 ln n) errors too high, and varies less than one does.
+    """
     highest, error = float(amounts.max()), math.sqrt(variances[amounts.argmax()])
     rivals = (np.count_nonzero(amounts >= highest - _AS_BUSY * error) - 1) / width
-    return max(highest - math.sqrt(2 * math.log1p(rivals)) * error, highest / 2), error
+    luck = math.sqrt(2 * math.log1p(rivals))
+    return max(highest - luck * error, highest / 2), error / (1 + luck / 10)

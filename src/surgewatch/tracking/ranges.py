@@ -12,7 +12,7 @@ from surgewatch.tracking.peaks import Peak
 
 _STANDARD_ERRORS = 2.3
 """A little over the 1.96 of sampling alone, for the windows that are misjudged."""
-_UNSEEN_GAPS = 12
+_UNSEEN_GAPS = 18
 """Between samples. The first samples only make a target, or are too few for a window."""
 
 
@@ -37,12 +37,23 @@ def _sampling_rate(forensics: Forensics) -> float:
     return max(round(forensics.packets / float(forensics.by_class["observed"].sum()), 3), 1)
 
 
+def source_counts(forensics: Forensics) -> tuple[int, int, int, float]:
+    """Under sampling, a lone sample of a minor traffic class is most likely a client's."""
+    kept, once, twice, stands_for = forensics.sources.counts()
+    if _sampling_rate(forensics) > 1:
+        observed = forensics.by_class["observed"]
+        minor = observed[observed < tuning.MIN_VECTOR_SHARE * observed.sum()].sum()
+        clients = min(round(minor / stands_for), once)
+        kept, once = kept - clients, once - clients
+    return kept, once, twice, stands_for
+
+
 def _all_sources(forensics: Forensics) -> tuple[float, float]:
     """With those that sampling missed, which the sources seen once and twice tell of.
 
     The estimate is Chao and Lin's (2012). It takes the rarely seen sources to be about alike.
     """
-    kept, once, twice, stands_for = forensics.sources.counts()
+    kept, once, twice, stands_for = source_counts(forensics)
     sampling_rate = _sampling_rate(forensics)
 
     def estimate(direction: int) -> float:
