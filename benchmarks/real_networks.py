@@ -10,7 +10,13 @@ import surgewatch
 from benchmarks.common import DATA, LABELS, heading, row
 from surgewatch.core.addresses import contains, parsed
 
-NETWORKS = ["backbone.ndjson", "campus-lan.csv", "univ1-data-centre.pcap", "internet-link.pcap"]
+NETWORKS = [
+    "backbone.ndjson",
+    "ctu-university.binetflow",
+    "campus-lan.csv",
+    "univ1-data-centre.pcap",
+    "internet-link.pcap",
+]
 
 
 def labelled(label: str) -> list:

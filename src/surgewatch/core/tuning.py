@@ -140,7 +140,7 @@ LIKE_SOURCE_FACTOR = 8
 ORDINARY_FACTOR = 2
 """Records unlike the marked ones are attack too, if they are so many times the ordinary traffic."""
 STRAY_SHARE = 0.02
-"""Of a window's mean attack rate. Slower traffic at its edges does not set the times."""
+"""Of a window's attack. Less does not set its times, and may be the target's own clients."""
 OLD_QUERY_SECONDS = 0.75
 """By this age, a working UDP server has answered."""
 SERVED_SHARE = 0.65

@@ -1,8 +1,8 @@
 """Which of a suspect window's records are attack, given the few samples that the model marked.
 
 Each traffic class is split into three strata: connections that the target serves, records like the
-marked samples, and the rest. A stratum is attack as far as its own samples are marked. The first
-and the last need several marks, or more traffic than the target ordinarily gets.
+marked samples, and the rest. A stratum is attack as far as its own samples are marked. One that
+is beside the attack, or tiny, needs several marks or more traffic than the target ordinarily gets.
 """
 
 from typing import NamedTuple
@@ -117,9 +117,13 @@ def _weigh(
         weights[index] = stratum = _stratum_of(each, own, key, by_source)
         own.logged[stratum] += rates.packets_of(each)
         own.sampling_rate = max(own.sampling_rate, each.sampling_rate)
+    largest = 0.0
+    for traffic_class in range(CLASSES):
+        packets = window.class_shares[traffic_class] * window.counters[traffic_class].packets
+        largest = max(largest, packets)
     for traffic_class in range(CLASSES):
         if window.class_shares[traffic_class]:
-            _weigh_strata(window, traffic_class, by_class[traffic_class])
+            _weigh_strata(window, traffic_class, largest, by_class[traffic_class])
     for index in range(len(records)):
         weights[index] = by_class[records[index].traffic_class].weight[int(weights[index])]
 
@@ -178,7 +182,8 @@ def _stratum_of(each: Record, own: Record, key: Key, by_source: NDArray[np.float
 
 
 @helper
-def _weigh_strata(window: MarkedWindow, traffic_class: int, own: Record) -> None:
+def _weigh_strata(window: MarkedWindow, traffic_class: int, largest: float, own: Record) -> None:
+    """`largest` is the attack's packets in its main traffic class."""
     counters, logged = window.counters[traffic_class], own.logged
     # Routine records were served. Any others that the log lacks were like those that it has.
     all_logged = logged[_SERVED] + logged[_ALIKE] + logged[_UNLIKE]
@@ -192,7 +197,9 @@ def _weigh_strata(window: MarkedWindow, traffic_class: int, own: Record) -> None
         if own.sampled[stratum]:
             share = own.marked[stratum] / own.sampled[stratum]
         packets = served if stratum == _SERVED else scale * logged[stratum]
-        if stratum != _ALIKE and logged[_ALIKE] and own.marked[stratum] < tuning.CONFIRMING_MARKS:
+        has_few_marks = own.marked[stratum] < tuning.CONFIRMING_MARKS
+        is_beside_attack = stratum != _ALIKE and logged[_ALIKE] > 0
+        if has_few_marks and (is_beside_attack or packets < tuning.STRAY_SHARE * largest):
             ordinary = counters.baseline_pps * window.seconds
             if stratum == _UNLIKE:  # clients that are being served show that more may be waiting
                 ordinary = max(ordinary, served * (1 - min(own.weight[_SERVED], 1)))

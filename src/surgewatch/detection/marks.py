@@ -23,7 +23,8 @@ def with_continuity(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[
     samples = windows.samples
     pps = windows.class_pps
     is_main = pps >= tuning.MAIN_CLASS_SHARE * pps.max(axis=1, keepdims=True)
-    goes_on = np.take_along_axis(is_main & _surged_classes(windows), samples["traffic_class"], 1)
+    is_surge = pps > tuning.SURGE_FACTOR * windows.counters["baseline_pps"]
+    goes_on = np.take_along_axis(is_main & is_surge, samples["traffic_class"], axis=1)
     goes_on &= samples["is_present"] & (samples["payload_out"] == 0) & was_suspect[:, None]
     by_packet = np.s_[:, : tuning.BY_PACKET]
     is_mostly = 2 * goes_on[by_packet].sum(axis=1) > samples["is_present"][by_packet].sum(axis=1)
