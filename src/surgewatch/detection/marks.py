@@ -28,8 +28,9 @@ def with_continuity(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[
     goes_on &= samples["is_present"] & (samples["payload_out"] == 0) & was_suspect[:, None]
     by_packet = np.s_[:, : tuning.BY_PACKET]
     is_mostly = 2 * goes_on[by_packet].sum(axis=1) > samples["is_present"][by_packet].sum(axis=1)
-    raised = np.column_stack([is_mostly, goes_on & is_mostly[:, None]])
-    return log_odds + np.float32(tuning.CONTINUITY_LOG_ODDS) * raised
+    # A sample's score is less sure than its window's, and counts only if that is suspect.
+    raised = np.column_stack([is_mostly, 2 * (goes_on & is_mostly[:, None])])
+    return np.asarray(log_odds + tuning.CONTINUITY_LOG_ODDS * raised, np.float32)
 
 
 def marks_of(windows: Windows, log_odds: NDArray[np.float32]) -> Marks:
