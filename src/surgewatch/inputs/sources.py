@@ -82,7 +82,7 @@ class _Rewound(io.RawIOBase):
         return True
 
     def readinto(self, buffer: WriteableBuffer) -> int:
-        return self._head.readinto(buffer) or self._rest.readinto(buffer)
+        return self._head.readinto(buffer) or self._rest.readinto1(buffer)
 
 
 class Source:
