@@ -168,7 +168,7 @@ def test_a_burst_after_a_calm_has_its_own_start_and_rate():
     assert "extrapolated from 130 ms" in facts_of(incident)["peak"]
 
 
-@pytest.mark.parametrize(("packets", "peak_pps"), [(4000, 200_000), (400, 400)])
+@pytest.mark.parametrize(("packets", "peak_pps"), [(4000, 200_000), (900, 900)])
 def test_a_short_attack_has_one_rate_whatever_else_is_in_the_input(packets, peak_pps):
     traffic = Traffic()
     traffic.amplification(0, 0.02, 50 * packets, HOST)

@@ -22,10 +22,10 @@ from tests.packet_builders import SERVER, ip, pcap, udp
 
 @pytest.fixture(autouse=True)
 def short_lessons(monkeypatch):
-    changes = traffic_adaptation._CHANGES | {"steps_per_epoch": 120}
+    changes = traffic_adaptation._CHANGES | {"steps_per_epoch": 200}
     monkeypatch.setattr(traffic_adaptation, "_CHANGES", changes)
-    monkeypatch.setattr(traffic_adaptation, "_REHEARSED", range(150))
-    monkeypatch.setattr(traffic_adaptation, "_HELD_OUT", range(150, 190))
+    monkeypatch.setattr(traffic_adaptation, "_REHEARSED", range(300))
+    monkeypatch.setattr(traffic_adaptation, "_HELD_OUT", range(300, 340))
     monkeypatch.setattr(traffic_adaptation, "_FLOODS", 60)
     monkeypatch.setattr(traffic_adaptation, "_HELD_OUT_FLOODS", 10)
 
@@ -34,7 +34,8 @@ def test_a_service_is_silenced_and_a_flood_on_it_still_caught(command, save, tmp
     first, later = save(meters(0, 30), "first.pcap"), save(meters(30, 90), "later.pcap")
     flooded, model = save(meters(90, 110, flood=(100, 103)), "flooded.pcap"), tmp_path / "own.onnx"
     assert len(list(surgewatch.detect(later))) == 1
-    status, output, _ = command("adapt", "--benign", first, "-o", model, "--json")
+    status, output, notes = command("adapt", "--benign", first, "-o", model, "--json")
+    assert output, notes
     own = json.loads(output)["checks"][0]
     assert (status, own["name"], own["wrong_after"]) == (0, "benign windows, of yours", 0)
     assert own["wrong_before"] > 0

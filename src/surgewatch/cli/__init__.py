@@ -66,5 +66,6 @@ def main() -> None:
     # they pile up and again at exit, would be a third of a short run.
     gc.set_threshold(500_000)
     status = run(sys.argv[1:])
-    gc.freeze()
+    if "onnx" not in sys.modules:  # it would report its frozen objects as leaks
+        gc.freeze()
     sys.exit(status)
