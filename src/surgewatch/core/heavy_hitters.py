@@ -73,9 +73,12 @@ def _summed(entries: Records) -> Records:
 
 
 def _strongest(table: Records) -> Records:
-    used = np.flatnonzero(table["packets"])
-    if len(used) > _KEPT:
-        used = used[np.argpartition(table["packets"][used], -_KEPT)[-_KEPT:]]
+    packets = table["packets"].copy()
+    # Sorting is faster than partitioning here, since forged keys all tie.
+    least = np.sort(packets)[-min(_KEPT, len(packets))]
+    used = np.flatnonzero(packets > least)
+    if least:
+        used = np.append(used, np.flatnonzero(packets == least)[: _KEPT - len(used)])
     return table.take(used)
 
 
