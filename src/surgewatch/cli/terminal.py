@@ -18,7 +18,7 @@ def printable(text: str) -> str:
 def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
     widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
     lines = (
-        "  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in (heading, *rows)
+        "  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in (heading, *rows)
     )
     print("\n".join(lines) if rows else if_empty)
 
