@@ -19,7 +19,7 @@ from surgewatch.training.simulation.scenarios import View
 from surgewatch.training.traffic_examples import TrafficExamples
 from training import traffic_model
 from training.corpus import Capture, is_at, public_captures, recorded_captures
-from training.traffic_model import FOLDS, fold_of
+from training.folds import FOLDS, fold_of
 
 _MEASURES = ["packets", "bytes", "flows"]
 _FLOW_KEY = ["source_low", "source_port", "destination_port"]
@@ -102,7 +102,7 @@ def score(classifiers: list, captures: list[Capture], view: View) -> tuple[Count
         incidents = incidents_in(classifiers[fold_of(capture.network)], seen(capture, view))
         on_victim = [each for each in incidents if each.target == capture.victim]
         others = [each for each in incidents if each.target != capture.victim]
-        named = any(each.vectors[0].name == capture.vector for each in on_victim)
+        named = any(each.vectors[0].name in capture.vectors for each in on_victim)
         counts.update(caught=bool(on_victim), named=named)
         counts["others" if capture.victim else "false"] += len(others)
         if capture.victim and not named:

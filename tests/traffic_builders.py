@@ -6,7 +6,7 @@ from ipaddress import ip_address
 import numpy as np
 
 from surgewatch.core.addresses import PrefixSet
-from surgewatch.core.flow import FLOW
+from surgewatch.core.flow import FLOW, IS_AGGREGATE
 from surgewatch.core.hashing import new_key
 from surgewatch.core.packet import IPV4_MAPPED, IPV6
 from surgewatch.detection.classifier import TrafficModel
@@ -14,6 +14,15 @@ from surgewatch.detector import Detector
 
 START_NS = 1_800_000_000 * 10**9
 MODEL = TrafficModel()
+
+
+class Blind:
+    """A model that never sees an attack, which leaves the safety net alone."""
+
+    ordinary = MODEL.ordinary
+
+    def log_odds(self, windows):
+        return np.full(windows.shape[:2], -10, np.float32)
 
 
 class Traffic:
@@ -100,6 +109,20 @@ class Traffic:
             times, (reflectors, port), (victim, self.ports(len(times))), None, payload, **fields
         )
         return times, reflectors
+
+    def records(self, start, end, pps, source, destination, every=10, size=1428, **fields):
+        """One steady flow, as a router reports it every so many seconds."""
+        times = np.arange(start + every, end + every / 2, every, dtype=float)
+        packets = (pps(times) if callable(pps) else pps) * every / fields.get("sampling_rate", 1)
+        fields |= {"packets": packets, "ip_bytes": packets * size, "seconds": every}
+        self.send(
+            times,
+            source,
+            destination,
+            payload=packets * (size - 28),
+            record_flags=IS_AGGREGATE,
+            **fields,
+        )
 
     def flows(self):
         return in_order(*self._parts)

@@ -14,9 +14,11 @@ import numpy as np
 import surgewatch
 from benchmarks.common import DATA, LABELS, WORK
 from surgewatch.core.addresses import PrefixSet
-from surgewatch.core.flow import flows_of
-from surgewatch.core.packet import LATER_FRAGMENT, PACKET, SYN, TCP, UDP
-from surgewatch.inputs.pcap.capture import Captures
+from surgewatch.core.flow import FLOW
+from surgewatch.core.packet import LATER_FRAGMENT, SYN, TCP, UDP
+from surgewatch.inputs.base import ReadOptions
+from surgewatch.inputs.formats import open_files
+from surgewatch.inputs.summary import InputSummary
 from surgewatch.inputs.tables.flow_records import flow_records
 from surgewatch.inputs.tables.reader import Tables
 from training.record import SERVER
@@ -29,7 +31,8 @@ _ATTACKERS = {
     "syn-flood-one-source-b.pcap": "10.0.1.2",
 }
 _FRAGMENTED_DNS = "dns-amplification-fragmented.pcap"
-RECORDED, CIC_TABLES = "loopback", "CIC tables"
+_LAB_CLIENTS = "198.19.0.0/24"
+RECORDED, CIC_TABLES, LAB = "loopback", "CIC tables", "lab"
 
 for part in ("inputs", "api", "core", "detection"):
     logging.getLogger(f"surgewatch.{part}").setLevel(logging.ERROR)
@@ -39,17 +42,35 @@ def is_at(flows: np.ndarray, side: str, address: str) -> np.ndarray:
     return PrefixSet([address]).contain(flows[f"{side}_high"], flows[f"{side}_low"])
 
 
+def records_in(path: Path) -> np.ndarray:
+    batches = open_files([path], ReadOptions(time_zone="UTC"), InputSummary(1, None)).batches()
+    return np.concatenate([np.empty(0, FLOW), *batches])
+
+
+def labels(name: str) -> list[dict[str, str]]:
+    with (LABELS / name).open() as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+def _narrowed(chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """To one value, if most of the chosen have it."""
+    distinct, counts = np.unique(values[chosen], return_counts=True)
+    is_common = 2 * counts > chosen.sum()
+    return chosen & np.isin(values, distinct[is_common]) if is_common.any() else chosen
+
+
 @dataclass(frozen=True)
 class Capture:
     path: Path
     network: str
     victim: str | None = None
-    vector: str | None = None
+    vectors: tuple[str, ...] = ()
+    """Each of them is a fair name for the attack."""
 
     @cached_property
     def flows(self) -> np.ndarray:
         """Attack packets have the tag 1."""
-        return self._tagged(flows_of(np.concatenate([np.empty(0, PACKET), *Captures(self.path)])))
+        return self._tagged(records_in(self.path))
 
     def table_flows(self, dialect: str) -> list[np.ndarray]:
         """The capture as `detect` would get it from a flow table."""
@@ -67,6 +88,10 @@ class Capture:
                 is_attack &= (flows["protocol"] == UDP) & (
                     to_ssh | (flows["record_flags"] & LATER_FRAGMENT > 0)
                 )
+            if "field" in self.path.parts:
+                is_attack &= ~is_at(flows, "source", _LAB_CLIENTS)
+                for column in ("protocol", "source_low"):
+                    is_attack = _narrowed(is_attack, flows[column])
             flows["tag"] = is_attack
         return flows
 
@@ -82,16 +107,38 @@ class Capture:
 def public_captures() -> list[Capture]:
     """Without those where either verdict is fair."""
     folder = DATA / "captures"
-    with (LABELS / "captures/attack/labels.tsv").open() as file:
-        attacks = [
-            Capture(
-                folder / "attack" / row["file"], row["network"], row["victim"], row["main_vector"]
-            )
-            for row in csv.DictReader(file, delimiter="\t")
-            if row["alert"] == "must"
-        ]
+    attacks = [
+        Capture(
+            folder / "attack" / row["file"], row["network"], row["victim"], (row["main_vector"],)
+        )
+        for row in labels("captures/attack/labels.tsv")
+        if row["alert"] == "must"
+    ]
     benign = [Capture(path, path.parent.name) for path in sorted(folder.glob("benign/*/*"))]
     return attacks + benign
+
+
+def field_captures() -> list[Capture]:
+    """Recordings from the wild and from labs, without those where either verdict is fair."""
+    folder = DATA / "field"
+    captures = [
+        Capture(
+            folder / "attacks" / row["file"],
+            row["network"],
+            row["victim"].split("|")[0],
+            tuple(row["vectors"].split("|")),
+        )
+        for row in labels("field/attacks/labels.tsv")
+        if row["alert"] == "must"
+    ]
+    for row in labels("field/lab/labels.tsv"):
+        path, label = folder / "lab" / row["file"], row["label"].split(",")[0]
+        if label in ("benign", "scan"):
+            captures.append(Capture(path, LAB))
+        elif label != "either":
+            captures.append(Capture(path, LAB, row["victim"], (label,)))
+    others = sorted([*folder.glob("streams/*"), *folder.glob("scans/*")])
+    return captures + [Capture(path, path.parent.name) for path in others]
 
 
 def recorded_captures() -> list[Capture]:
@@ -102,7 +149,7 @@ def recorded_captures() -> list[Capture]:
         scratch.rename(folder)
     kinds = {path: path.name.split("-")[0] for path in sorted(folder.iterdir())}
     return [
-        Capture(path, RECORDED) if kind == "benign" else Capture(path, RECORDED, SERVER, kind)
+        Capture(path, RECORDED) if kind == "benign" else Capture(path, RECORDED, SERVER, (kind,))
         for path, kind in kinds.items()
     ]
 

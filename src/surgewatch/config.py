@@ -1,12 +1,13 @@
 """The settings file, and the options that add to it."""
 
 import difflib
+import math
 import os
 import tomllib
 from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -21,16 +22,18 @@ from pydantic import (
     model_validator,
 )
 
-from surgewatch.core.addresses import Endpoint, Prefix, longest_match, parsed
+from surgewatch.core.addresses import Endpoint, Prefix, contains, longest_match, parsed
 from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.errors import InputError
-from surgewatch.core.incident import Severity
+from surgewatch.core.incident import Incident, Severity
 from surgewatch.core.rule import BGP_FORMATS, RuleFormat
+from surgewatch.core.thresholds import Limit, Surge, Thresholds
 from surgewatch.core.units import MAX_SAMPLING_RATE
 from surgewatch.mitigation.policy import Mode, Policy
 
 TOKEN_VARIABLE = "SURGEWATCH_TOKEN"
 _LARGEST_FILE = 1 << 22
+_MOST_LIMITS = 2000
 _SHORTEST_TOKEN = 16
 
 
@@ -122,6 +125,25 @@ class Webhook(Alert):
         return url
 
 
+class SurgeSettings(Section):
+    pps: float = Field(default=Surge.pps, ge=100)
+    bps: float = Field(default=Surge.bps, ge=100_000)
+    factor: float = Field(default=Surge.factor, ge=2)
+
+
+class LimitSettings(Section):
+    prefix: PrefixField | None = None
+    per: Literal["host", "total"] = "host"
+    pps: float | None = Field(default=None, ge=10)
+    bps: float | None = Field(default=None, ge=10_000)
+
+    @model_validator(mode="after")
+    def _has_rate(self) -> Self:
+        if not self.pps and not self.bps:
+            raise ValueError("a limit needs pps or bps")
+        return self
+
+
 class Response(Section):
     mode: Mode = Policy.mode
     via: Annotated[list[RuleFormat], Listed] = ["nftables"]
@@ -161,6 +183,8 @@ class Settings(Section):
     http: Http = Http()
     alerts: list[Alert] = []
     webhooks: list[Webhook] = []
+    surge: SurgeSettings = SurgeSettings()
+    limits: list[LimitSettings] = Field(default=[], max_length=_MOST_LIMITS)
     response: Response = Response()
 
     @model_validator(mode="after")
@@ -179,8 +203,27 @@ class Settings(Section):
             raise ValueError("enforcement needs the prefixes that it may touch: set protect")
         return self
 
+    @model_validator(mode="after")
+    def _limits_are_watched(self) -> Self:
+        for prefix in (each.prefix for each in self.limits if each.prefix and self.protect):
+            if not any(contains(own, prefix) or contains(prefix, own) for own in self.protect):
+                raise ValueError(f"the limit on {prefix} could never fire, as it is not protected")
+        return self
+
     def of_target(self, target: str) -> PrefixSettings:
         return longest_match(self.protect, parsed(target)) or PrefixSettings()
+
+    def of_incident(self, incident: Incident) -> PrefixSettings:
+        """Those of the protected side."""
+        is_from_host = incident.origin and "@" not in incident.origin
+        return self.of_target(str(incident.origin) if is_from_host else incident.target)
+
+    def thresholds(self) -> Thresholds:
+        limits = (
+            Limit(each.prefix, each.per, each.pps or math.inf, each.bps or math.inf)
+            for each in self.limits
+        )
+        return Thresholds(Surge(**self.surge.model_dump()), tuple(limits))
 
     def policy(self) -> Policy:
         """Exporters that are named by address are trusted, since a rule must not blind us."""

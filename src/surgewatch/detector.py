@@ -4,20 +4,23 @@ The model judges one tick's windows on a thread of its own while the next tick i
 verdicts are always taken up before that tick's windows close, so the result is the same.
 """
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, PrefixSet
-from surgewatch.core.baseline import Baselines
+from surgewatch.core.baseline import Baselines, LongBaselines
 from surgewatch.core.evidence import Evidence
 from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import Key
-from surgewatch.core.incident import Event
+from surgewatch.core.incident import Event, Incident
+from surgewatch.core.jit import joined
+from surgewatch.core.thresholds import DEFAULT_THRESHOLDS, Limit, Surge, Thresholds
 from surgewatch.core.verdict import WindowVerdict
 from surgewatch.detection.aggregator import Aggregator, Windows
 from surgewatch.detection.classifier import Classifier
@@ -26,8 +29,10 @@ from surgewatch.detection.explanation import reasons_for
 from surgewatch.detection.feature_table import FEATURE_NAMES
 from surgewatch.detection.features import features_of
 from surgewatch.detection.partitions import Steerings
+from surgewatch.detection.scans import scanners_in
 from surgewatch.detection.scheduler import ONE_WORKER, Assignment, Scheduler
 from surgewatch.detection.tick_counters import TickCounters
+from surgewatch.detection.totals import STAND_INS, Totals
 from surgewatch.detection.verdicts import verdicts_of
 from surgewatch.tracking.evidence import evidence_of
 from surgewatch.tracking.open_incident import OpenIncident
@@ -54,6 +59,9 @@ class DetectorCounts:
     records_not_logged: int
     """Other records of their windows stand for them in an incident's figures."""
     connections_evicted: int
+    scanners: int
+    suspects_too_thin: int
+    """Targets that looked attacked, on too few samples for an incident."""
 
 
 class Detector:
@@ -72,11 +80,21 @@ class Detector:
         assignment: Assignment = ONE_WORKER,
         is_live: bool = False,
         on_counters: Callable[[int, TickCounters], None] | None = None,
+        thresholds: Thresholds = DEFAULT_THRESHOLDS,
+        interface_names: Sequence[str] = (),
     ) -> None:
         """Unless it `is_live`, an incident has updates only when it takes in others, and gets its
-        reasons and evidence at its end. `on_counters` gets each tick's end and its counters."""
-        self._classifier, self._key = classifier, key
-        self._scheduler = Scheduler(key, protected, targets, assignment, on_counters is not None)
+        reasons and evidence at its end. `on_counters` gets each tick's end and its counters.
+        `interface_names` are those that a record's `inside_interface` counts."""
+        self._classifier, self._key, self._interface_names = classifier, key, interface_names
+        self._scheduler = Scheduler(
+            key, protected, targets, assignment, on_counters is not None, thresholds
+        )
+        totals = [each for each in thresholds.limits if each.per == "total"]
+        self._totals = (
+            _TotalsDetector(totals, protected or PrefixSet([]), key, is_live) if totals else None
+        )
+        self._scanners: set[tuple[int, int]] = set()
         self.clock = self._scheduler.clock
         self._tracker = Tracker()
         self._updates = UpdateSchedule() if is_live else None
@@ -90,14 +108,18 @@ class Detector:
         return self._scheduler.steerings_of(flows)
 
     def add(self, flows: Flows, steerings: Steerings | None = None) -> list[Event]:
-        return self._run(self._scheduler.add(flows, steerings))
+        events = self._run(self._scheduler.add(flows, steerings))
+        now_ns = self.clock.now_ns - self.clock.offset_ns
+        return events + self._totals.add(flows, now_ns) if self._totals and len(flows) else events
 
     def advance(self, now_ns: int) -> list[Event]:
         """Tell it the time, and get all events up to then."""
-        return self._run(self._scheduler.advance(now_ns)) + self._settle()
+        events = self._run(self._scheduler.advance(now_ns)) + self._settle()
+        return events + self._totals.advance(now_ns) if self._totals else events
 
     def finish(self) -> list[Event]:
-        return self._run([self.clock.last_tick()])
+        events = self._run([self.clock.last_tick()])
+        return events + self._totals.finish() if self._totals else events
 
     def baselines(self, prefix: Prefix | None = None) -> Baselines:
         first, *others = (each.baselines(prefix) for each in self._scheduler.aggregators)
@@ -108,9 +130,23 @@ class Detector:
         for aggregator in self._scheduler.aggregators:
             aggregator.restore(baselines, self.clock.now_ns)
 
+    def long_baselines(self) -> LongBaselines:
+        return joined([each.long_baselines() for each in self._scheduler.aggregators])
+
+    def restore_long(self, kept: LongBaselines) -> None:
+        self._scheduler.restore_long(kept)
+
+    def excuse(self, incidents: Sequence[Incident]) -> None:
+        """Take the traffic of false incidents as usual for their targets, at those times of day."""
+        for aggregator in self._scheduler.aggregators:
+            aggregator.excuse(incidents)
+
     @property
     def counts(self) -> DetectorCounts:
         totals = self._scheduler.totals()
+        totals.update(
+            scanners=len(self._scanners), suspects_too_thin=self._tracker.suspects_too_thin
+        )
         return DetectorCounts(*(totals[field.name] for field in fields(DetectorCounts)))
 
     def _run(self, ticks: Iterable[Tick]) -> list[Event]:
@@ -142,6 +178,8 @@ class Detector:
     def _judge(self, windows: Windows, tick: Tick) -> _Judged:
         features = features_of(windows)
         log_odds = self._classifier.log_odds(features)
+        if len(self._scanners) < tuning.MAX_SCANNERS:
+            self._scanners |= scanners_in(windows, is_calm=log_odds[:, 0] <= 0)
         return verdicts_of(windows, features, log_odds, self._key, tick.offset_ns)
 
     def _settle(self) -> list[Event]:
@@ -166,7 +204,7 @@ class Detector:
         events = []
         for change, is_detailed in due:
             evidence = self._detail(change.incident, tick) if is_detailed else None
-            incident = change.incident.as_incident()
+            incident = change.incident.as_incident(self._interface_names)
             events.append(Event(change.kind, incident, change.absorbed, evidence=evidence))
         return events
 
@@ -181,3 +219,45 @@ class Detector:
             incident.start_ns + tick.offset_ns,
             np.stack(incident.windows).view(_NAMED_FEATURES)[..., 0],
         )
+
+
+class _NoAttack:
+    ordinary = np.zeros(len(FEATURE_NAMES), np.float32)
+
+    def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.full(windows.shape[:2], -10, np.float32)
+
+
+class _TotalsDetector:
+    """Watches the stand-ins of prefixes with a limit on their total, without the model."""
+
+    def __init__(self, limits: list[Limit], protected: PrefixSet, key: Key, is_live: bool) -> None:
+        self._totals = Totals(limits, protected)
+        self._detector = Detector(
+            _NoAttack(),
+            key,
+            PrefixSet([STAND_INS]),
+            targets=max(2048, 32 << len(limits).bit_length()),
+            is_live=is_live,
+            thresholds=Thresholds(Surge(math.inf, math.inf), tuple(self._totals.limits)),
+        )
+
+    def add(self, flows: Flows, now_ns: int) -> list[Event]:
+        return self._named(self._detector.add(self._totals.copies_of(flows))) + self.advance(now_ns)
+
+    def advance(self, now_ns: int) -> list[Event]:
+        return self._named(self._detector.advance(now_ns))
+
+    def finish(self) -> list[Event]:
+        return self._named(self._detector.finish())
+
+    def _named(self, events: list[Event]) -> list[Event]:
+        targets = self._totals.targets
+        return [
+            replace(
+                each,
+                incident=replace(each.incident, target=targets[each.incident.target]),
+                evidence=None,
+            )
+            for each in events
+        ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
+from surgewatch.core import tuning
 from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.background import in_background
 from surgewatch.core.counting_point import CountingPoint
@@ -15,6 +16,7 @@ from surgewatch.core.hashing import new_key
 from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity, iso_time, moment
 from surgewatch.core.progress import Progress
 from surgewatch.core.rule import RuleFormat
+from surgewatch.core.thresholds import DEFAULT_THRESHOLDS
 from surgewatch.core.timeline import Timeline
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.wording import counted, duration, listed
@@ -24,6 +26,7 @@ from surgewatch.detection.windows import floor_pps
 from surgewatch.detector import Detector
 from surgewatch.inputs.base import ReadOptions
 from surgewatch.inputs.formats import open_files
+from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.mitigation.listing import rules_text
 from surgewatch.mitigation.policy import Policy
@@ -70,6 +73,7 @@ def detect(
     time_format: str | None = None,
     time_zone: str | None = None,
     config: StrPath | None = None,
+    state: StrPath | None = None,
     report: StrPath | None = None,
     ray: str | None = None,
     progress: Progress | None = None,
@@ -80,18 +84,21 @@ def detect(
     IPFIX or sFlow. `sampling_rate` says that the input holds one packet in that many, whatever
     it says itself. `time_zone`, such as "Europe/Berlin", is that of times which name none.
     `count_at` names the routers, or interfaces as in "192.0.2.1@7", whose records alone count.
-    `config` is a settings file of `watch`, for its prefixes, its model and
-    its limits on rules. The `report` is written once the last incident has been taken.
+    `config` is a settings file of `watch`, for its prefixes, its model, its surges and
+    limits, and its limits on rules. The folder `state` gives the long baselines to start from, and
+    gets the incidents and what has been learned, for `watch` to go on from. The `report`
+    is written once the last incident has been taken.
     `ray` is the address of a cluster to read the captures on, or "local".
     """
     policy = Policy(tuple(PrefixSet(protect).networks))
     least: Severity = "low"
+    thresholds = DEFAULT_THRESHOLDS
     points = tuple(map(CountingPoint.parse, listed(count_at)))
     if config is not None:
         from surgewatch.config import read_settings
 
         settings = read_settings(Path(config), {"protect": listed(protect), "model": model})
-        policy, model = settings.policy(), settings.model
+        policy, model, thresholds = settings.policy(), settings.model, settings.thresholds()
         points += tuple(settings.count_at)
         if "severity" in settings.response.model_fields_set:
             least = settings.response.severity
@@ -101,12 +108,24 @@ def detect(
     if report is not None:
         check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
     summary = InputSummary(sampling_rate, None if report is None else Timeline())
+    inside = InsideInterfaces(prefixes)
     options = ReadOptions(
-        exports, sampling_rate, time_format, time_zone, ray, progress, prefixes, points
+        exports, sampling_rate, time_format, time_zone, ray, progress, prefixes, points, inside
     )
     batches = open_files(given, options, summary).batches()
-    detector = Detector(TrafficModel(model), new_key(_SEED), prefixes)
-    return Detection(_incidents(detector, batches, summary, policy, report), summary, policy, least)
+    detector = Detector(
+        TrafficModel(model),
+        new_key(_SEED),
+        prefixes,
+        thresholds=thresholds,
+        interface_names=inside.names,
+    )
+    incidents = _incidents(detector, batches, summary, policy, report)
+    if state is not None:
+        from surgewatch.api.learning import kept_in
+
+        incidents = kept_in(Path(state), detector, incidents)
+    return Detection(incidents, summary, policy, least)
 
 
 def _incidents(
@@ -143,6 +162,7 @@ def _incidents(
 def _remark_on_limits(detector: Detector, summary: InputSummary) -> None:
     counts = detector.counts
     summary.floor_pps = floor_pps(summary.sampling_rate)
+    summary.scans = counts.scanners
     summary.windows_judged = counts.windows_judged
     summary.windows = counts.windows_judged + counts.windows_routine
     if summary.packets and not counts.protected_records:
@@ -151,6 +171,11 @@ def _remark_on_limits(detector: Detector, summary: InputSummary) -> None:
         windows = counted(counts.windows_too_thin, "window")
         summary.remark(
             f"Too little evidence for {windows}: sampling left too few packets to judge."
+        )
+    if counts.suspects_too_thin:
+        summary.remark(
+            f"Too little evidence for {counted(counts.suspects_too_thin, 'target')} that looked "
+            f"attacked: an incident needs {tuning.ALARM_SAMPLES} sampled packets."
         )
     if counts.windows_over_budget:
         windows = counted(counts.windows_over_budget, "window")

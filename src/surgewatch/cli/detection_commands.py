@@ -41,18 +41,20 @@ def detect(
     time_zone: str | None = None,
     rules: RuleFormat | None = None,
     config: Path | None = None,
+    state: Path | None = None,
     ray: Ray = None,
 ) -> None:
     """Find the attacks in captures or flow tables.
 
     Args:
         inputs: Captures, flow archives or flow tables: files, folders, or - for standard input.
-        protect: Look only at targets in this prefix; repeatable.
+        protect: Look only at attacks on this prefix, and from it; repeatable.
         sampling_rate: The input holds one packet in this many.
         count_at: Count only at this router, or ADDRESS@INDEX for one interface; repeatable.
         time_zone: The zone of times that name none, such as Europe/Berlin.
         rules: Print only the rules that stop the attacks, ready to load.
-        config: A settings file of watch, for its prefixes, model and limits on rules.
+        config: A settings file of watch, for its prefixes, model, surges and limits.
+        state: Learn into this folder, for watch to go on from, and keep the incidents there.
     """
     if rules and json:
         raise surgewatch.InputError("give either --rules or --json; the JSON holds the rules too")
@@ -67,6 +69,7 @@ def detect(
             time_format=time_format,
             time_zone=time_zone,
             config=config,
+            state=state,
             report=report,
             ray=ray,
             progress=progress,

@@ -4,8 +4,8 @@ import numpy as np
 
 from surgewatch.core import tuning
 from surgewatch.core.evidence import PROFILE_ENTRY
-from surgewatch.core.jit import Records, record
-from surgewatch.core.traffic_class import TrafficClass
+from surgewatch.core.jit import Record, Records, record
+from surgewatch.core.traffic_class import CLASSES, TrafficClass
 
 _BY_CLASS = record(**{each.name.lower(): np.float32 for each in TrafficClass})
 
@@ -25,3 +25,23 @@ BASELINE = record(
     service_profile=(PROFILE_ENTRY, tuning.PROFILE_SIZE),
 )
 Baselines = Records
+
+# A long baseline holds peak rates: for each traffic class its packets, then its bytes, a second.
+RATES = 2 * CLASSES
+HOURS = 24
+DAYS = 7
+LONG_BASELINE = record(
+    high=np.uint64,
+    low=np.uint64,
+    last_minute=np.int64,  # since 1970, of its last change
+    known_since_ns=np.int64,
+    level=np.uint8,
+    network_slice=np.uint8,
+    minute_peak=(np.float32, RATES),
+    hour_peak=(np.float32, RATES),
+    recent_peak=(np.float32, RATES),
+    by_hour=(np.uint8, (HOURS, RATES)),  # these two as logarithms
+    by_weekday=(np.uint8, (DAYS, RATES)),
+)
+LongBaseline = Record
+LongBaselines = Records

@@ -28,6 +28,7 @@ FLOW = record(
     flags=np.uint8,
     record_flags=np.uint8,
     icmp_type=np.uint8,
+    inside_interface=np.uint8,  # if its source is forged, where it entered: a number from 1
     tag=np.uint8,  # for the caller: it comes back in the samples, and no feature reads it
 )
 Flow = Record
@@ -57,4 +58,5 @@ def _convert(packets: Packets, flows: Flows, sampling_rate: float) -> None:
         flow.ip_bytes, flow.payload_bytes = packet.ip_bytes, packet.payload_bytes
         flow.source_port, flow.destination_port = packet.source_port, packet.destination_port
         flow.tcp_window, flow.protocol, flow.flags = packet.window, packet.protocol, packet.flags
-        flow.record_flags, flow.icmp_type, flow.tag = packet.record_flags, packet.icmp_type, 0
+        flow.record_flags, flow.icmp_type = packet.record_flags, packet.icmp_type
+        flow.inside_interface = flow.tag = 0

@@ -67,6 +67,11 @@ class Forensics:
             HeavyHitters.of(records, weights, key),
         )
 
+    @property
+    def observed(self) -> float:
+        """Its packets, before the sampling is undone."""
+        return float(self.by_class["observed"].sum())
+
     def __add__(self, other: Forensics) -> Forensics:
         by_class = self.by_class.copy()
         _add_totals(other.by_class, by_class)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from surgewatch.core.rule import Rule
+from surgewatch.core.thresholds import Trigger
 
 if TYPE_CHECKING:
     from surgewatch.core.evidence import Evidence
@@ -22,6 +23,7 @@ class VectorName(StrEnum):
     ACK_FLOOD = "ack_flood"
     RST_FLOOD = "rst_flood"
     CONNECTION_FLOOD = "connection_flood"
+    REQUEST_FLOOD = "request_flood"
     SLOW_CONNECTIONS = "slow_connections"
     UDP_AMPLIFICATION = "udp_amplification"
     UDP_FLOOD = "udp_flood"
@@ -94,6 +96,10 @@ class Incident:
     start_margin_seconds: float = 0
     """How much earlier it may have begun, unseen by the sampling."""
     top_source_prefixes: list[Share] = field(default_factory=list)
+    trigger: Trigger = "model"
+    direction: Literal["inbound", "outbound"] = "inbound"
+    origin: str | None = None
+    """Of an outbound one: the protected host, or ROUTER@INTERFACE if its sources are forged."""
 
     def shifted(self, by_ns: int) -> Incident:
         """As a clock that is so far ahead would have timed it."""

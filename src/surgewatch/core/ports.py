@@ -40,4 +40,7 @@ REFLECTORS = {
 }
 # Syslog, SNMP traps, flow exports, StatsD, RTP and iperf: they take a stream and never answer.
 COLLECTOR_PORTS = (514, 162, 2055, 4739, 6343, 9995, 9996, 8125, 1234, 5004, 5001, 5201)
+# IP in IP, GRE, ESP and AH; and IGMP, EIGRP, OSPF, PIM and VRRP.
+TUNNEL_PROTOCOLS = (4, 41, 47, 50, 51)
+ROUTING_PROTOCOLS = (2, 88, 89, 103, 112)
 WEB_PORTS = (80, 443, 8000, 8080, 8443)

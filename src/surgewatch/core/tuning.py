@@ -28,13 +28,15 @@ HOLD_LIMITS_SECONDS = (16, 128)
 PARTITIONS = 16
 """Fixed, so that results do not depend on the workers. A /20 has a subnet for each."""
 MAX_TARGETS = 1 << 15
-"""Hosts and prefixes that are watched at once, in all partitions. The next three grow with it."""
+"""Hosts and prefixes that are watched at once, in all partitions. The next four grow with it."""
 CONNECTIONS_PER_TARGET = 64
 """It gives one partition room for a busy server's connections, beside a forged flood."""
 CROWDED_EVICTIONS = 32
 """So many in one tick show that a partition's connections are full, and not just one set."""
 CANDIDATES_PER_TARGET = 8
 """Addresses with a few packets, which may become targets."""
+LONG_BASELINES_PER_TARGET = 4
+"""Twice the hosts of a /16, so that all of them find room."""
 LOGGED_RECORDS_PER_TARGET = 32
 """Each partition may log so many: a million, or one tick of two million records a second."""
 SUSPECT_ACTIVITY_FACTOR = 4
@@ -66,6 +68,8 @@ BUSY_PACKETS = (32, 1024, 0)
 """Observed packets in a window, above which a target no longer feeds the prefix around it."""
 FLOOR_FACTORS = (1.0, 25.0, 600 / PARTITIONS)
 """A prefix needs so many times a host's traffic, since every address draws stray packets."""
+OUTSIDE_FLOOR_FACTOR = 10
+"""So does an address that is not protected, since every client of our servers is one."""
 MIN_OBSERVED_PACKETS = 10
 """A window with fewer is too thin to judge, however much each sampled packet stands for."""
 MIN_PPS = 6
@@ -119,6 +123,28 @@ PROVEN_SERVICE_NS = 10 * NANOSECONDS
 PROVEN_BONUS_NS = 3600 * NANOSECONDS
 """In a full profile, a proven service counts as so much younger, to outlast a scan."""
 
+# --- Long baselines ---
+
+FIRST_SIGHT_NS = 3 * NANOSECONDS
+"""Traffic that began so soon after the watch did may always have been there."""
+RECENT_HALF_LIFE_MINUTES = 120
+"""The latest peaks fade at this pace. After that, they count only at their time of day."""
+DOUBLING_MINUTES = 240
+"""A peak that could hide a surge rises no faster, so that a slow ramp is never learned."""
+DAILY_GROWTH = 4
+"""Such a peak of one hour may also be so many times that of the day before."""
+
+# --- The safety net ---
+
+EXCESS_SECONDS = 1
+"""A threshold fires once the traffic above it adds up to so many seconds of it."""
+EXCESS_SAMPLES = 50
+"""And to so many observed packets, which the luck of sampling does not give."""
+LASTING_SURGE_SHARE = 0.25
+"""A surge that has begun goes on while it stays above this share of its threshold."""
+ANSWERED_SHARE = 0.25
+"""A target that sends so many packets for each one of their protocol takes part in them."""
+
 # --- From the model's scores to attack traffic ---
 
 SURGE_FACTOR = 4
@@ -154,6 +180,13 @@ ATTACK_SAMPLES_PER_WINDOW = 256
 ATTACK_SAMPLES_PER_INCIDENT = 768
 """Enough to estimate a rule's coverage within about two points."""
 
+SCAN_SAMPLES = 8
+"""Of a calm window's flows. So many from one source, each to another place, are a scan."""
+SCAN_ATTEMPTS = 3
+"""A scanner sends no more packets to one port."""
+MAX_SCANNERS = 1 << 16
+"""Those that are told apart for the summary."""
+
 # --- Alarms. The score is a cumulative sum of log-odds (Page's CUSUM). ---
 
 DRIFT_LOG_ODDS = 1.5
@@ -162,6 +195,8 @@ ALARM_SCORE = 5.0
 """One clear window reaches it, or a few likely ones in a row."""
 ALARM_PACKETS = 80
 """Fewer attack packets harm nobody, whatever the score."""
+ALARM_SAMPLES = 25
+"""Nor does an incident rest on fewer observed ones, however many each stands for."""
 LIKELY_SCORE = 1.0
 """It is enough where no more windows can come, as at the end of the input."""
 LIKELY_PACKETS = 400
@@ -208,6 +243,16 @@ UPDATE_NS = 10 * NANOSECONDS
 """Their pause doubles up to this."""
 SAMPLE_FADING = 0.25
 """What older attack samples count after each update, so that live rules follow a change."""
+REQUEST_SHARE = 0.4
+"""With so many of its connections getting answers, a flood of them is one of requests."""
+ANSWERED_QUERY_SHARE = 0.02
+"""A DNS server that answers so many of a flood's datagrams takes them for questions."""
+REFLECTOR_PORT_SHARE = 0.8
+"""A UDP flood is reflected if so much of it comes from one port,"""
+LEAST_REFLECTORS = 40
+"""from so many addresses,"""
+ANSWERS_PER_REFLECTOR = 1.5
+"""and each is seen so often, which forged ones never are."""
 
 # --- An incident's figures ---
 

@@ -12,6 +12,7 @@ from surgewatch.core.evidence import AttackSamples
 from surgewatch.core.flow import FLOW
 from surgewatch.core.forensics import Forensics
 from surgewatch.core.jit import Record, Records, record
+from surgewatch.core.thresholds import Trigger
 
 # The levels of targets.
 HOST = 0
@@ -28,6 +29,7 @@ SAMPLE = record(
     gap_seconds=np.float32,  # since the record before it, in the same direction
     age_seconds=np.float32,
     idle_seconds=np.float32,
+    answer_seconds=np.float32,  # how long the last request waited for its answer
     packets_in=np.float32,
     packets_out=np.float32,
     payload_in=np.float32,
@@ -41,6 +43,9 @@ SAMPLE = record(
     target_spoke_first=np.bool_,  # in an earlier connection between the two addresses
     is_new_peer=np.bool_,
     awaits_answer=np.bool_,
+    is_beside_session=np.bool_,  # the two addresses have exchanged data over TCP
+    was_refused=np.bool_,  # the target's last ICMP error went to this peer
+    is_surge=np.bool_,
 )
 Sample = Record
 Samples = Records
@@ -77,12 +82,16 @@ class AttackTraffic:
     """The model's input. The tracker does not read it, but keeps it for reasons and for `adapt`."""
 
     @property
+    def observed(self) -> float:
+        """Its packets, before the sampling is undone."""
+        return sum(each.observed for each in self.forensics.values())
+
+    @property
     def least_pps(self) -> float:
         """The rate without the luck of sampling, for telling a heavy host from its neighbours."""
         if not self.is_sampled:
             return self.pps
-        observed = sum(float(each.by_class["observed"].sum()) for each in self.forensics.values())
-        return self.pps * max(1 - tuning.LUCK_ERRORS / 2 / math.sqrt(observed), 0.1) ** 2
+        return self.pps * max(1 - tuning.LUCK_ERRORS / 2 / math.sqrt(self.observed), 0.1) ** 2
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,10 @@ class WindowVerdict:
     log_odds: float
     attack: AttackTraffic | None
     """None for a window that is clean again, after a suspect one."""
+    threshold: Trigger | None = None
+    """The one that the traffic is above."""
+    is_outside: bool = False
+    """The target is not protected, and the traffic comes from the protected side."""
 
 
 def _length_at(target: Prefix, level: int) -> int:

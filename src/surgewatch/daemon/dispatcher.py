@@ -91,7 +91,7 @@ class Dispatcher:
     def _alerts_on_incident(
         self, event: Event, before: Incident | None
     ) -> list[tuple[Receiver, Message]]:
-        alerts, own = [], self._settings.of_target(event.incident.target)
+        alerts, own = [], self._settings.of_incident(event.incident)
         for receiver in self._receivers:
             least = max(receiver.severity, own.alert_from, key=SEVERITIES.index)
             if message := message_for(event, before, least, own.name):

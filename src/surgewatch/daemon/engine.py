@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from surgewatch.config import Settings
 from surgewatch.core.addresses import PrefixSet, longest_match, parsed
-from surgewatch.core.baseline import Baselines
+from surgewatch.core.baseline import Baselines, LongBaselines
 from surgewatch.core.flow import FLOW
 from surgewatch.core.hashing import new_key
 from surgewatch.core.incident import Event, moment
+from surgewatch.core.thresholds import Thresholds
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.wording import counted, duration
 from surgewatch.daemon.dispatcher import Dispatcher
@@ -24,6 +25,7 @@ from surgewatch.daemon.storage.writer import Snapshot
 from surgewatch.daemon.top_targets import TopTargets
 from surgewatch.detection.classifier import TrafficModel
 from surgewatch.detector import Detector
+from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.live.backlog import STALL_NS
 from surgewatch.inputs.live.feeds import LiveInput
 from surgewatch.inputs.netflow.collector import Collector
@@ -35,6 +37,7 @@ from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams
 
 _CYCLE_SECONDS = 0.025
 _BASELINE_SECONDS = 10
+_LONG_BASELINE_SECONDS = 900
 _RUNNING_SECONDS = 20
 _STRANGER_NS = 600 * NANOSECONDS
 
@@ -43,12 +46,19 @@ class Engine:
     def __init__(self, settings: Settings, live_input: LiveInput, dispatcher: Dispatcher) -> None:
         self._settings, self._live_input, self._dispatcher = settings, live_input, dispatcher
         model = TrafficModel(settings.model)
-        _compile(model, has_exports=bool(settings.listen))
+        _compile(model, settings.thresholds(), has_exports=bool(settings.listen))
         protected = PrefixSet([str(prefix) for prefix in settings.protect])
         self._top_targets = TopTargets()
         self._detector = Detector(
-            model, new_key(), protected, is_live=True, on_counters=self._top_targets.add
+            model,
+            new_key(),
+            protected,
+            is_live=True,
+            on_counters=self._top_targets.add,
+            thresholds=settings.thresholds(),
+            interface_names=live_input.inside.names,
         )
+        self._excused: set[str] = set()
         self._saved_revisions: WeakKeyDictionary[Exporter, int] = WeakKeyDictionary()
         self._name_of = lru_cache(4096)(self._exporter_name)
         self._started_ns = time.time_ns()
@@ -57,11 +67,15 @@ class Engine:
         self.status = Status(self._started_ns)
         self.traffic = LinkRates()
 
-    def run(self, stopping: Flag, baselines: Baselines | None) -> None:
+    def run(
+        self, stopping: Flag, baselines: Baselines | None, long_baselines: LongBaselines | None
+    ) -> None:
         self._detector.advance(self._live_input.drained_ns)
         if baselines is not None:
             self._detector.restore(baselines)
-        reported = saved = began = time.monotonic()
+        if long_baselines is not None:
+            self._detector.restore_long(long_baselines)
+        reported = saved = saved_long = began = time.monotonic()
         while not stopping.wait(max(began + _CYCLE_SECONDS - time.monotonic(), 0)):
             began = time.monotonic()
             self._cycle()
@@ -69,10 +83,13 @@ class Engine:
                 self._report(began - reported)
                 self._say_stalls()
                 with_baselines = began - saved >= _BASELINE_SECONDS
-                self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines))
+                with_long = began - saved_long >= _LONG_BASELINE_SECONDS
+                self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines, with_long))
+                saved_long = began if with_long else saved_long
+                self._excuse_false_incidents()
                 reported, saved = began, began if with_baselines else saved
         self._cycle()
-        self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines=True))
+        self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines=True, with_long=True))
         running_since_ns = self._live_input.clock.now_ns() - _RUNNING_SECONDS * NANOSECONDS
         for event in self._detector.finish():
             is_running = event.kind == "end" and event.incident.end > moment(running_since_ns)
@@ -85,6 +102,11 @@ class Engine:
             self.traffic.add(flows)
             self._pass_on(self._detector.add(flows))
         self._pass_on(self._detector.advance(self._live_input.drained_ns))
+
+    def _excuse_false_incidents(self) -> None:
+        marked = self._dispatcher.writer.false_incidents
+        self._detector.excuse([each for each in marked if each.id not in self._excused])
+        self._excused = {each.id for each in marked}
 
     def _pass_on(self, events: list[Event]) -> None:
         """With their times by the system's clock as it is now."""
@@ -102,8 +124,10 @@ class Engine:
             f"The system's clock was set {way} by {length}. Open incidents go on, by the new time."
         )
 
-    def _snapshot(self, with_baselines: bool) -> Snapshot:
+    def _snapshot(self, with_baselines: bool, with_long: bool) -> Snapshot:
         snapshot = Snapshot(baselines=self._detector.baselines() if with_baselines else None)
+        if with_long and self._settings.state:
+            snapshot.long_baselines = self._detector.long_baselines()
         for exporter in self._live_input.collector.exporters.values():
             if exporter.datagrams and self._saved_revisions.get(exporter) != exporter.revision:
                 snapshot.exporters[exporter.address] = exporter.heard_ns, exporter.saved()
@@ -191,18 +215,21 @@ class _Suspicious:
         return np.full(windows.shape[:2], 10, np.float32)
 
 
-def _compile(model: TrafficModel, has_exports: bool) -> None:
+def _compile(model: TrafficModel, thresholds: Thresholds, has_exports: bool) -> None:
     """Kernels load at their first call, which must not be in the first attack."""
     classifier = _Suspicious(model.ordinary)
-    detector = Detector(classifier, new_key(), targets=128, on_counters=TopTargets().add)
+    detector = Detector(
+        classifier, new_key(), targets=128, on_counters=TopTargets().add, thresholds=thresholds
+    )
     flows = np.zeros(200, FLOW)
     flows["arrival_ns"] = flows["end_ns"] = time.time_ns()
     flows["packets"] = flows["sampling_rate"] = flows["ip_bytes"] = 1
     LinkRates().add(flows)
     detector.add(flows)
-    detector.finish()
+    detector.excuse([each.incident for each in detector.finish()])
+    detector.restore_long(detector.long_baselines())
     detector.restore(detector.baselines())
     if has_exports:
         decoded = Collector({}).decode(Datagrams(np.empty(0, np.uint8), np.empty(0, DATAGRAM)))
-        once = CountOnce()
+        once = CountOnce(inside=InsideInterfaces(PrefixSet(["::/0"])))
         once.flows(observations_from(decoded, once.number_of))

@@ -13,7 +13,6 @@ from typing import Any, Self
 
 from surgewatch.config import Settings
 from surgewatch.core.addresses import Endpoint, PrefixSet, number_of, parsed, text_of
-from surgewatch.core.baseline import Baselines
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Event
 from surgewatch.core.wording import counted
@@ -28,6 +27,7 @@ from surgewatch.daemon.queue import DroppingQueue
 from surgewatch.daemon.status import Status
 from surgewatch.daemon.storage.lock import locked
 from surgewatch.daemon.storage.store import Store, readable
+from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.live.feeds import LiveInput
 from surgewatch.inputs.live.interface import InterfaceRing
 from surgewatch.inputs.live.udp import Listener, bound
@@ -82,7 +82,9 @@ class Daemon:
         self.listening = [listener.endpoint for listener in listeners]
         store = self._open_store(parts)
         collector, known_silent = _collector(settings, store, protected)
-        live_input = LiveInput(listeners, rings, collector, settings.count_at)
+        live_input = LiveInput(
+            listeners, rings, collector, settings.count_at, InsideInterfaces(protected)
+        )
         self.enforcer = Enforcer(settings, store, self._tell)
         self.dispatcher = Dispatcher(
             settings, store, self.receivers, Health(known_silent), self.enforcer, self._outbox
@@ -96,7 +98,7 @@ class Daemon:
             self.receivers,
             self._lasting_problems,
         )
-        baselines = store.baselines()
+        baselines, long_baselines = store.baselines(), store.long_baselines()
 
         parts.callback(self.dispatcher.save, is_last=True)
         senders = [self._thread(each.run, self._outbox.put) for each in self.receivers]
@@ -106,7 +108,7 @@ class Daemon:
             server_socket = parts.enter_context(control.listening(settings.state))
             self._stage(parts, partial(control.serve, server_socket, self.enforcer.answer))
         self._stage(parts, self.dispatcher.run)
-        self._stage(parts, lambda stopping: self.engine.run(stopping, baselines))
+        self._stage(parts, lambda stopping: self.engine.run(stopping, baselines, long_baselines))
         for backlog in live_input.backlogs:
             self._stage(parts, backlog.fill)
         if web_socket:
@@ -115,7 +117,8 @@ class Daemon:
             server = server_for(self._components)
             parts.callback(self._thread(server.run, [web_socket]).join)
             parts.callback(setattr, server, "should_exit", True)
-        self._say_ready(listeners, baselines)
+        kept = [len(each) for each in (baselines, long_baselines) if each is not None]
+        self._say_ready(listeners, max(kept, default=None))
 
     def _open_store(self, parts: ExitStack) -> Store:
         folder = self.settings.state
@@ -159,7 +162,7 @@ class Daemon:
         for sender in senders:
             sender.join(max(deadline - time.monotonic(), 0))
 
-    def _say_ready(self, listeners: list[Listener], baselines: Baselines | None) -> None:
+    def _say_ready(self, listeners: list[Listener], baselines: int | None) -> None:
         settings = self.settings
         if small := [each for each in listeners if each.buffer_bytes < _SMALL_BUFFER_BYTES]:
             log.warning(
@@ -170,7 +173,7 @@ class Daemon:
         if not settings.state:
             log.info("Nothing is kept after this run; give --state FOLDER for that.")
         elif baselines is not None:
-            log.info("Resuming with the baselines of %s.", counted(len(baselines), "target"))
+            log.info("Resuming with the baselines of %s.", counted(baselines, "target"))
         if (response := settings.response).mode != "propose":
             how = "automatically" if response.mode == "automatic" else "on approval"
             paused = (

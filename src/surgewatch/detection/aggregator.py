@@ -1,6 +1,6 @@
 """One worker's share of the aggregation: records in, counters and closed windows out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix
-from surgewatch.core.baseline import Baselines
+from surgewatch.core.baseline import Baselines, LongBaselines
 from surgewatch.core.flow import Flows
 from surgewatch.core.forensics import LOGGED, LoggedRecords
 from surgewatch.core.hashing import Key
+from surgewatch.core.incident import Incident
+from surgewatch.core.thresholds import Thresholds
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.verdict import SAMPLE, Samples
-from surgewatch.detection import baseline_records, record_log, windows
+from surgewatch.detection import baseline_records, long_baseline_records, record_log, windows
 from surgewatch.detection.baselines import pps_of
 from surgewatch.detection.clock import Tick
 from surgewatch.detection.counting import count_all
@@ -57,8 +59,10 @@ class Windows:
 class Aggregator:
     """What it gives for a partition does not depend on which others it holds."""
 
-    def __init__(self, key: Key, partitions: Collection[int], targets: int) -> None:
-        self._state = new_state(key, partitions, targets)
+    def __init__(
+        self, key: Key, partitions: Collection[int], targets: int, thresholds: Thresholds
+    ) -> None:
+        self._state = new_state(key, partitions, targets, thresholds)
         self._due = np.empty(targets, DUE)
         self.totals = self._state.totals[0]
 
@@ -100,6 +104,15 @@ class Aggregator:
 
     def restore(self, baselines: Baselines, now_ns: int) -> None:
         baseline_records.restore(self._state, baselines, now_ns)
+
+    def long_baselines(self) -> LongBaselines:
+        return long_baseline_records.long_baselines_of(self._state)
+
+    def restore_long(self, kept: LongBaselines) -> None:
+        long_baseline_records.restore(self._state, kept)
+
+    def excuse(self, incidents: Sequence[Incident]) -> None:
+        long_baseline_records.excuse(self._state, incidents)
 
 
 def _rationed(due: DueWindows) -> DueWindows:

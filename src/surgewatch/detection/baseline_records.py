@@ -20,6 +20,7 @@ _BY_CLASS = ("baseline_pps", "baseline_flow_rate")
 def baselines_of(state: State, prefix: Prefix | None = None) -> Baselines:
     """Of all targets, or of those that have seen a prefix's traffic."""
     indexes = np.flatnonzero(state.fingerprints) if prefix is None else _seeing(state, prefix)
+    indexes = indexes[~state.targets["is_outside"][indexes]]
     baselines = np.zeros(len(indexes), BASELINE)
     targets, counters = state.targets[indexes], state.counters[indexes]
     for name in _COPIED:
@@ -77,5 +78,13 @@ def _admit_all(state: State, baselines: Baselines, now_ns: int, indexes: NDArray
         partition = partition_of(kept.high, kept.low, network_slice, state.key)
         if state.totals[0].held_partitions >> partition & 1:
             indexes[number] = admit(
-                state, kept.high, kept.low, level, network_slice, kept.last_pps, now_ns
+                state,
+                kept.high,
+                kept.low,
+                level,
+                network_slice,
+                partition,
+                False,
+                kept.last_pps,
+                now_ns,
             )

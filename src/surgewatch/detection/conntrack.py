@@ -34,7 +34,7 @@ CONNECTION = record(
     first_contact=np.uint8,  # the side that began an earlier connection of the two addresses
     speaker=np.uint8,  # the side that last sent a payload
     turns=np.uint8,  # how often that has changed; flow records do not tell
-    padding=np.uint64,  # to one cache line
+    answer_seconds=np.float32,  # from the last request to its answer
 )
 Connection = Record
 Connections = Records
@@ -46,11 +46,14 @@ _TIME_BITS = 24
 _TIME_MASK = (1 << _TIME_BITS) - 1
 _TIME_UNIT_BITS = 24  # about 17 ms
 
-# An entry of the second table has 40 bits of fingerprint, 23 bits of seconds, and the side.
+# An entry of the second table has 40 bits of fingerprint, a bit for whether the two have exchanged
+# data over TCP, 22 bits of seconds, and the side.
 Pairs = NDArray[np.uint64]
 _PAIR_WAYS = 8
 _PAIR_LOW_BITS = np.uint64(24)
-_SECONDS_MASK = 0x7FFFFF
+_SECONDS_MASK = 0x3FFFFF
+_HAD_SESSION = np.uint64(1 << 23)
+_SESSION_SECONDS = 3600
 
 
 @helper
@@ -147,7 +150,7 @@ def begin(connection: Connection, fingerprint: np.uint64, start_ns: int, side: i
     connection.start_ns = start_ns
     connection.initiator = side
     connection.first_contact = connection.speaker = NEITHER_SIDE
-    connection.turns = 0
+    connection.turns = connection.answer_seconds = 0
     for each in range(2):
         connection.last_ns[each] = connection.flags[each] = 0
         connection.packets[each] = connection.payload_bytes[each] = 0
@@ -162,6 +165,8 @@ def add(connection: Connection, flow: Flow, start_ns: int, side: int, now_ns: in
     connection.packets[side] += flow.packets
     connection.payload_bytes[side] += flow.payload_bytes
     if flow.payload_bytes > 0 and connection.speaker != side and not is_aggregate:
+        if connection.speaker == connection.initiator:
+            connection.answer_seconds = (now_ns - connection.last_ns[1 - side]) / NANOSECONDS
         connection.speaker = side
         connection.turns = min(connection.turns + 1, _MOST_TURNS)
     if flow.protocol == TCP:
@@ -180,18 +185,40 @@ def note_contact(
     pairs: Pairs, fingerprint: np.uint64, side: int, now_ns: int, is_correction: bool
 ) -> int:
     """Note a new connection of two addresses. Returns the side that spoke first, if one has."""
+    index, silence = _pair_at(pairs, fingerprint, now_ns)
+    entry, first_contact = pairs[np.uint64(index)], NEITHER_SIDE
+    if silence * NANOSECONDS < tuning.CONNECTION_TIMEOUT_NS and not is_correction:
+        first_contact = side = int(signed(entry) & 1)
+    kept = entry & _HAD_SESSION if silence < _SESSION_SECONDS else np.uint64(0)
+    seconds = now_ns // NANOSECONDS & _SECONDS_MASK
+    pairs[np.uint64(index)] = fingerprint << _PAIR_LOW_BITS | kept | np.uint64(seconds << 1 | side)
+    return first_contact
+
+
+@helper
+def note_session(pairs: Pairs, fingerprint: np.uint64, now_ns: int) -> None:
+    index, silence = _pair_at(pairs, fingerprint, now_ns)
+    if silence < _SESSION_SECONDS:
+        pairs[np.uint64(index)] |= _HAD_SESSION
+
+
+@helper
+def had_session(pairs: Pairs, fingerprint: np.uint64, now_ns: int) -> bool:
+    index, silence = _pair_at(pairs, fingerprint, now_ns)
+    return bool(silence < _SESSION_SECONDS and pairs[np.uint64(index)] & _HAD_SESSION)
+
+
+@helper
+def _pair_at(pairs: Pairs, fingerprint: np.uint64, now_ns: int) -> tuple[int, int]:
+    """Its index and its seconds of silence; or else the index to take, and endless silence."""
     first = slot_of(fingerprint, len(pairs)) & -_PAIR_WAYS
     check, seconds = fingerprint << _PAIR_LOW_BITS, now_ns // NANOSECONDS & _SECONDS_MASK
-    chosen, longest, first_contact = first, -1, NEITHER_SIDE
+    chosen, longest = first, -1
     for index in range(first, first + _PAIR_WAYS):
         entry = pairs[np.uint64(index)]
         silence = seconds - (signed(entry) >> 1) & _SECONDS_MASK if entry else _SECONDS_MASK
         if entry >> _PAIR_LOW_BITS << _PAIR_LOW_BITS == check:
-            chosen = index
-            if silence * NANOSECONDS < tuning.CONNECTION_TIMEOUT_NS and not is_correction:
-                first_contact = side = int(signed(entry) & 1)
-            break
+            return index, silence
         if silence > longest:
             chosen, longest = index, silence
-    pairs[np.uint64(chosen)] = check | np.uint64(seconds << 1 | side)
-    return first_contact
+    return chosen, _SECONDS_MASK

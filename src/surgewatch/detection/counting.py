@@ -12,7 +12,7 @@ import numpy as np
 from surgewatch.core import rates, tuning
 from surgewatch.core.flow import IS_AGGREGATE, Flow, Flows
 from surgewatch.core.jit import helper, kernel, prefetch, signed
-from surgewatch.core.packet import ACK, FIN, RST, SYN
+from surgewatch.core.packet import ACK, FIN, RST, SYN, TCP
 from surgewatch.core.timeline import start_of
 from surgewatch.core.traffic_class import TrafficClass, class_of, is_icmp_error, is_synack
 from surgewatch.core.units import NANOSECONDS
@@ -63,7 +63,7 @@ def count_all(
                 if partition == sender:
                     _sent(state, flow, steering, connection, progression)
                 if partition == receiver:
-                    totals.protected_records += 1
+                    totals.protected_records += not steering.is_outbound
                     _received(state, flow, steering, tracked, progression, offset_ns)
             if partition == receiver:
                 break
@@ -151,6 +151,8 @@ def _track(
     is_first_payload = flow.payload_bytes > 0 and not connection.payload_bytes[side]
     had_ack = connection.flags[side] & ACK != 0
     conntrack.add(connection, flow, start_ns, side, now_ns)
+    if is_first_payload and flow.protocol == TCP and connection.payload_bytes[1 - side]:
+        conntrack.note_session(state.pairs, pair, now_ns)
     is_first_ack = not had_ack and connection.flags[side] & ACK != 0
     state.stamps[np.uint64(index)] = conntrack.stamp_of(connection, now_ns)
     had_handshake = connection.flags[connection.initiator] & SYN != 0
@@ -177,9 +179,12 @@ def _sent(
     window.sent_packets += packets
     if flow.flags & RST or is_icmp_error(flow):
         window.sent_refusals += packets
+        if flow.protocol != TCP:
+            target.refused_low = flow.destination_low
     else:
         window.sent_payload += flow.payload_bytes * flow.sampling_rate
         window.sent_synacks += packets * is_synack(flow)
+        target.answered_lately[targets.protocol_of(flow)] += packets * (not is_synack(flow))
     if connection.initiator != steering.side and connection.flags[connection.initiator] & SYN:
         target.connections_served += progression.is_first_payload
         target.connections_closed += progression.closes
@@ -233,16 +238,24 @@ def _received(
         end_ns = now_ns  # a packet with a wrong time
 
     fingerprint = fingerprint_in(partition, steering.destination)
-    for level in range(NETWORK + 1):
+    is_outside, totals = steering.is_outbound, state.totals[0]
+    watched_ns = start_of(flow) + offset_ns - totals.started_ns
+    is_first_sight = watched_ns < tuning.FIRST_SIGHT_NS and not totals.remembered_since_ns
+    widest = HOST if is_outside else NETWORK
+    for level in range(widest + 1):
         if level != HOST:
             fingerprint = targets.fingerprint_of(high, low, level, partition, state.key)
         index = targets.find(state.fingerprints, fingerprint)
         if index < 0:
             seen = targets.count_candidate(state.candidates, fingerprint, flow, now_ns)
             activity = seen * flow.sampling_rate
-            if seen < tuning.ADMISSION_PACKETS[HOST] or activity < tuning.ADMISSION_PACKETS[level]:
+            needed = tuning.ADMISSION_PACKETS[level] * targets.floor_factor(HOST, is_outside)
+            if seen < tuning.ADMISSION_PACKETS[HOST] or activity < needed:
                 continue
-            index = admit(state, high, low, level, slice_of(high, low), activity, now_ns)
+            network_slice = slice_of(high, low)
+            index = admit(
+                state, high, low, level, network_slice, partition, is_outside, activity, now_ns
+            )
             if index < 0:
                 continue
         target, counters = state.targets[index], state.counters[index, traffic_class]
@@ -252,6 +265,7 @@ def _received(
         target.last_seen_ns = max(target.last_seen_ns, now_ns)
 
         packets = _count_volume(state, index, traffic_class, flow, now_ns)
+        window.first_sights |= is_first_sight << traffic_class
         window.unanswered += packets * is_unanswered
         weight = tuning.ROUTINE_WEIGHT if is_routine else 1
         window.notable += packets * weight
@@ -279,7 +293,7 @@ def _received(
                 slot.flow, slot.connection_id = flow, connection.fingerprint
                 slot.received_ns, slot.gap_seconds = now_ns, gap_seconds
                 slot.traffic_class, slot.side = traffic_class, side
-        is_passed_on = level != NETWORK and not _feeds_no_prefix(target)
+        is_passed_on = level != widest and not _feeds_no_prefix(target)
         place = -1
         if is_routine and not target.is_suspect:
             counters.routine_packets += packets
@@ -311,10 +325,11 @@ def _count_volume(state: State, index: int, traffic_class: int, flow: Flow, now_
         counters.tick_packets += packets
         counters.tick_bytes += ip_bytes
         if is_aggregate:
-            window.earliest_end_ns = min(window.earliest_end_ns, flow.end_ns)
+            window.earliest_start_ns = min(window.earliest_start_ns, start_of(flow))
             window.latest_end_ns = max(window.latest_end_ns, flow.end_ns)
     window.packets += packets
     window.observed += flow.packets
     window.aggregates += is_aggregate
+    target.received_lately[targets.protocol_of(flow)] += packets
     target.tick_observed += flow.packets
     return packets

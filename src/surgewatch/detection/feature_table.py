@@ -2,7 +2,8 @@
 
 Model files ask for their features by name, so a name never changes and never takes a new meaning.
 In the scales, log(x) stands for ln(1 + x) / 4, and a jump is log(rate) - log(baseline), which
-counts in full once the baseline holds ten seconds.
+counts in full once the baseline holds ten seconds. A long jump is the same against the long
+baseline, and is 0 until that reaches back two minutes.
 """
 
 from typing import NamedTuple
@@ -29,6 +30,8 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
         Feature("tcp", "It is TCP.", "flag"),
         Feature("udp", "It is UDP.", "flag"),
         Feature("icmp", "It is ICMP or ICMPv6.", "flag"),
+        Feature("tunnel", "It is IP in IP, GRE, ESP or AH.", "flag"),
+        Feature("routing", "It is IGMP, EIGRP, OSPF, PIM or VRRP.", "flag"),
         Feature("syn", "It has the TCP flag SYN.", "flag"),
         Feature("ack", "It has ACK.", "flag"),
         Feature("rst", "It has RST.", "flag"),
@@ -49,6 +52,11 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
         Feature("payload", "Mean payload bytes, up to 1,500.", "log(x)"),
         Feature("no_payload", "It has no payload.", "flag"),
         Feature("large", "Its mean payload is over 1,100 bytes.", "flag"),
+        Feature("video_frames", "Its payload is whole MPEG-TS packets, bare or in RTP.", "flag"),
+    ),
+    "addresses": (
+        Feature("to_group", "It goes to a multicast address, or to one that ends in .255.", "flag"),
+        Feature("from_neighbour", "It comes from the same /16, or the same IPv6 /48.", "flag"),
     ),
     "ports": (
         Feature("from_reflector", "The source port is a known reflector's.", "flag"),
@@ -58,6 +66,7 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
         Feature("from_low", "The source port is below 1024.", "flag"),
         Feature("from_zero", "The source port is 0.", "flag"),
         Feature("from_high", "The source port is 32768 or higher.", "flag"),
+        Feature("from_collector", "The source port is one that streams are sent to.", "flag"),
         Feature("to_reflector", "The destination port is a known reflector's.", "flag"),
         Feature("to_dns", "The destination port is 53.", "flag"),
         Feature("to_ntp", "The destination port is 123.", "flag"),
@@ -67,12 +76,20 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
         Feature("to_high", "The destination port is 32768 or higher.", "flag"),
         Feature("to_https", "The destination port is 443.", "flag"),
         Feature("to_collector", "The destination port takes streams and never answers.", "flag"),
+        Feature("even_ports", "Both ports are even and from 1024 up, as RTP's are.", "flag"),
         Feature("same_ports", "Both ports are the same.", "flag"),
     ),
     "whether the target asked or answered": (
         Feature("target_began", "The target began the connection.", "flag"),
         Feature("target_met", "The target began an earlier one with this peer.", "flag"),
         Feature("strangers", "The two had no connection in the last two minutes.", "flag"),
+        Feature("beside_session", "It is an unanswered datagram from a TCP peer.", "flag"),
+        Feature("refused", "It is one from the peer that got the last ICMP error.", "flag"),
+        Feature(
+            "kind_answered",
+            "Packets of its protocol sent for each received.",
+            "log(50 x), at most 2",
+        ),
         Feature("packets_out", "Packets that the target has sent in the connection.", "log(x)"),
         Feature("payload_out", "Payload bytes that it has sent.", "log(x) / 2"),
         Feature("synack_out", "It has sent a SYN or a SYN-ACK.", "flag"),
@@ -84,6 +101,8 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
         Feature("age", "Seconds since the connection began, up to 120.", "log(20 x)"),
         Feature("idle", "Seconds since its last packet.", "log(20 x)"),
         Feature("gap", "Seconds between the sample and the packet before it.", "log(100 x)"),
+        Feature("answer_delay", "Seconds that its last answered request waited.", "log(100 x)"),
+        Feature("flow_pps", "Packets a second that the peer has sent in it.", "log(x)"),
         Feature("packets_in", "Packets that the peer has sent in the connection.", "log(x)"),
         Feature("payload_in", "Payload bytes that it has sent.", "log(x) / 2"),
         Feature("syn_in", "It has sent a SYN.", "flag"),
@@ -97,10 +116,13 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
     "how alike the flows are": (
         Feature("same_flow", "Other samples of its class with the same connection.", "share"),
         Feature("same_source", "Those with the same source address.", "share"),
+        Feature("same_source_subnet", "Those from the same /24, or the same IPv6 /64.", "share"),
         Feature("same_source_port", "Those with the same source port.", "share"),
         Feature("same_destination_port", "Those with the same destination port.", "share"),
         Feature("same_length", "Those with the same mean length.", "share"),
         Feature("same_destination", "Those with the same destination address.", "share"),
+        Feature("same_request", "Other connections whose peers sent about as much.", "share"),
+        Feature("same_answer", "Those in which the target sent just as much.", "share"),
     ),
     "the rate of this kind of traffic": (
         Feature("kind_pps", "Packets a second of the sample's traffic class.", "log(x)"),
@@ -111,6 +133,8 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
     "the jump from the target's history": (
         Feature("kind_jump", "The class's packets a second, against its baseline.", "jump"),
         Feature("kind_flow_jump", "Its new connections a second, against its baseline.", "jump"),
+        Feature("kind_unusual", "Its packets a second, against its usual peak.", "long jump"),
+        Feature("kind_bytes_unusual", "Its bytes a second, against their usual peak.", "long jump"),
     ),
 }
 # These are the same at every position of a window.
@@ -126,6 +150,7 @@ OF_WINDOW: dict[str, tuple[Feature, ...]] = {
             "two_way", "Its recent connections that were seen in both directions.", "sqrt(share)"
         ),
         Feature("history", "Seconds in its baseline, up to 60.", "log(x) / log(60)"),
+        Feature("memory", "Minutes that its long baseline reaches back, up to a day.", "log(x)"),
     ),
     "the target's overall rates": (
         Feature("pps", "Packets a second to the target.", "log(x)"),

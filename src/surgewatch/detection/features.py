@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
+from surgewatch.core.addresses import is_ipv4
 from surgewatch.core.flow import IS_AGGREGATE, Flow
-from surgewatch.core.jit import Record, Records, helper, kernel, record
+from surgewatch.core.jit import Record, Records, helper, kernel, record, signed
 from surgewatch.core.packet import (
     ACK,
     FIN,
@@ -26,16 +27,29 @@ from surgewatch.core.packet import (
     UDP,
     URG,
 )
-from surgewatch.core.ports import COLLECTOR_PORTS, WEB_PORTS
+from surgewatch.core.ports import COLLECTOR_PORTS, ROUTING_PROTOCOLS, TUNNEL_PROTOCOLS, WEB_PORTS
 from surgewatch.core.traffic_class import IS_REFLECTOR, TrafficClass, is_icmp, is_icmp_error
-from surgewatch.core.verdict import HOST, NETWORK, SYNACK, ZERO_WINDOW, Sample, Samples
+from surgewatch.core.verdict import HOST, NETWORK, SUBNET, SYNACK, ZERO_WINDOW, Sample, Samples
 from surgewatch.detection.aggregator import Windows
 from surgewatch.detection.baselines import pps_of, total_pps
 from surgewatch.detection.feature_table import COLUMN, FEATURE_NAMES, OF_SAMPLE, OF_WINDOW, Feature
-from surgewatch.detection.targets import OWN_SLOTS, SLOTS, ClassCounters, Counters, Target
+from surgewatch.detection.targets import (
+    OWN_SLOTS,
+    SLOTS,
+    ClassCounters,
+    Counters,
+    Target,
+    answered_share,
+    prefix_at,
+)
 from surgewatch.detection.windows import Headers
 
 POSITIONS = 1 + SLOTS
+_MPEG_PACKET = 188
+_RTP_HEADER = 12
+_LIKE_REQUEST_SHARE = 0.12
+_DAY_MINUTES = 1440
+_LEAST_REMEMBERED_SECONDS = 120
 
 
 def _floats(groups: dict[str, tuple[Feature, ...]]) -> dict[str, type[np.float32]]:
@@ -91,9 +105,12 @@ def _fill(headers: Headers, counters: ClassCounters, samples: Samples, positions
             position.by_flow = tuning.BY_PACKET <= slot < OWN_SLOTS
             position.is_recent = slot >= OWN_SLOTS
             _packet(position, sample.flow)
+            _addresses(position, sample.flow)
             _ports(position, sample.flow)
             _connection(position, sample)
             _likeness(position, samples[index], slot)
+            _like_connections(position, samples[index], slot)
+            position.kind_answered = min(_log(50 * answered_share(target, sample.flow)), 2)
             _traffic_class(position, target, counters[index, sample.traffic_class], span, pps)
 
 
@@ -108,6 +125,8 @@ def _observation(context: Context, target: Target, span: float) -> None:
     context.network = target.level == NETWORK
     context.two_way = np.sqrt(min(target.flows_two_way / (target.flows_received + 1), 1))
     context.history = _log(target.baseline_seconds) / _log(tuning.BASELINE_SECONDS)
+    if target.remembered_seconds >= _LEAST_REMEMBERED_SECONDS:
+        context.memory = _log(min(target.remembered_seconds / 60, _DAY_MINUTES))
 
 
 @helper
@@ -158,6 +177,8 @@ def _packet(position: Position, flow: Flow) -> None:
     position.tcp = flow.protocol == TCP
     position.udp = flow.protocol == UDP
     position.icmp = is_icmp(flow)
+    position.tunnel = flow.protocol in TUNNEL_PROTOCOLS
+    position.routing = flow.protocol in ROUTING_PROTOCOLS
     position.syn = flags & SYN != 0
     position.ack = flags & ACK != 0
     position.rst = flags & RST != 0
@@ -180,6 +201,19 @@ def _packet(position: Position, flow: Flow) -> None:
     position.payload = _log(min(payload, 1500))
     position.no_payload = payload < 1
     position.large = payload > 1100
+    if flow.protocol == UDP and payload >= _MPEG_PACKET:
+        position.video_frames = round(payload) % _MPEG_PACKET in (0, _RTP_HEADER)
+
+
+@helper
+def _addresses(position: Position, flow: Flow) -> None:
+    high, low = flow.destination_high, flow.destination_low
+    if is_ipv4(high, low):
+        position.to_group = signed(low) >> 28 & 15 == 14 or signed(low) & 255 == 255
+    else:
+        position.to_group = signed(high) >> 56 & 255 == 255
+    source = prefix_at(flow.source_high, flow.source_low, NETWORK)
+    position.from_neighbour = source == prefix_at(high, low, NETWORK)
 
 
 @helper
@@ -194,6 +228,7 @@ def _ports(position: Position, flow: Flow) -> None:
     position.from_low = source < 1024
     position.from_zero = source == 0
     position.from_high = source >= 32768
+    position.from_collector = source in COLLECTOR_PORTS
     position.to_reflector = IS_REFLECTOR[destination]
     position.to_dns = destination == 53
     position.to_ntp = destination == 123
@@ -203,6 +238,7 @@ def _ports(position: Position, flow: Flow) -> None:
     position.to_high = destination >= 32768
     position.to_https = destination == 443
     position.to_collector = destination in COLLECTOR_PORTS
+    position.even_ports = (source | destination) % 2 == 0 and min(source, destination) >= 1024
     position.same_ports = source == destination
 
 
@@ -214,6 +250,11 @@ def _connection(position: Position, sample: Sample) -> None:
     position.age = _log(20 * min(sample.age_seconds, 120))
     position.idle = _log(20 * sample.idle_seconds)
     position.gap = _log(100 * sample.gap_seconds)
+    position.beside_session = sample.is_beside_session
+    position.refused = sample.was_refused
+    position.answer_delay = _log(100 * sample.answer_seconds)
+    packets = max(sample.packets_in - 1, 0) * sample.flow.sampling_rate
+    position.flow_pps = _log(packets / max(sample.age_seconds, 1))
     position.packets_in = _log(sample.packets_in)
     position.packets_out = _log(sample.packets_out)
     position.payload_in = _log(sample.payload_in) / 2
@@ -236,6 +277,7 @@ def _likeness(position: Position, samples: Samples, slot: int) -> None:
     """Among the window's other samples of its class."""
     own, flow = samples[slot], samples[slot].flow
     others = connection = source = source_port = destination_port = length = destination = 0
+    subnet, own_subnet = 0, prefix_at(flow.source_high, flow.source_low, SUBNET)
     for number in range(OWN_SLOTS):
         sample, other = samples[number], samples[number].flow
         if number == slot or not sample.is_present or sample.traffic_class != own.traffic_class:
@@ -249,16 +291,33 @@ def _likeness(position: Position, samples: Samples, slot: int) -> None:
         destination += (other.destination_low == flow.destination_low) & (
             other.destination_high == flow.destination_high
         )
+        subnet += prefix_at(other.source_high, other.source_low, SUBNET) == own_subnet
         source_port += other.source_port == flow.source_port
         destination_port += other.destination_port == flow.destination_port
         length += other.ip_bytes * flow.packets == flow.ip_bytes * other.packets
     each = 1 / (others + 1)
     position.same_flow = connection * each
     position.same_source = source * each
+    position.same_source_subnet = subnet * each
     position.same_source_port = source_port * each
     position.same_destination_port = destination_port * each
     position.same_length = length * each
     position.same_destination = destination * each
+
+
+@helper
+def _like_connections(position: Position, samples: Samples, slot: int) -> None:
+    """Programs repeat one request, where people ask for different things."""
+    own = samples[slot]
+    if not own.payload_in:
+        return
+    others = request = answer = 0
+    for other in samples:
+        if other.is_present and other.payload_in and other.connection_id != own.connection_id:
+            others += 1
+            request += abs(other.payload_in - own.payload_in) < _LIKE_REQUEST_SHARE * own.payload_in
+            answer += other.payload_out == own.payload_out > 0
+    position.same_request, position.same_answer = request / (others + 1), answer / (others + 1)
 
 
 @helper
@@ -272,3 +331,7 @@ def _traffic_class(
     position.kind_new_peers = _log(counters.new_peers / span)
     position.kind_jump = _jump(target, pps, counters.baseline_pps)
     position.kind_flow_jump = _jump(target, flow_rate, counters.baseline_flow_rate)
+    if position.context.memory:
+        byte_rate = pps * counters.ip_bytes / max(counters.packets, 1)
+        position.kind_unusual = _log(pps) - _log(counters.usual_pps)
+        position.kind_bytes_unusual = _log(byte_rate / 100) - _log(counters.usual_byte_rate / 100)

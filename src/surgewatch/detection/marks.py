@@ -33,6 +33,15 @@ def with_continuity(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[
     return np.asarray(log_odds + tuning.CONTINUITY_LOG_ODDS * raised, np.float32)
 
 
+def over_thresholds(windows: Windows, is_suspect: NDArray[np.bool_]) -> Marks:
+    """The samples of a surge. Over a limit all count, unless some are already known as attack."""
+    samples, targets = windows.samples, windows.headers["target"]
+    marks: Marks = samples["is_surge"] & (targets["surge_excess"] >= 1)[:, None]
+    is_unexplained = (targets["limit_excess"] >= 1) & ~is_suspect & ~marks.any(axis=1)
+    marks[is_unexplained, :OWN_SLOTS] = samples["is_present"][is_unexplained, :OWN_SLOTS]
+    return marks
+
+
 def marks_of(windows: Windows, log_odds: NDArray[np.float32]) -> Marks:
     """`log_odds` has a score for each slot."""
     samples = windows.samples

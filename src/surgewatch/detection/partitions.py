@@ -2,7 +2,9 @@
 
 A target belongs to the partition of its subnet. A record goes to the partition of each protected
 end, so a partition sees both directions of all its targets' connections, and needs nothing from
-any other. The subnets of a network are dealt out in turn, so that even a /20 fills all partitions.
+any other. An address that is not protected is watched in the partition of each host that it talks
+to, for outbound attacks. The subnets of a network are dealt out in turn, so that even a /20
+fills all partitions.
 """
 
 import numpy as np
@@ -30,6 +32,7 @@ STEERING = record(
     pair_side=np.uint8,
     source_partition=np.uint8,
     destination_partition=np.uint8,
+    is_outbound=np.bool_,
 )
 Steering = Record
 Steerings = Records
@@ -51,10 +54,14 @@ def _fill(flows: Flows, key: Key, protected: Halves, steerings: Steerings) -> No
         steering.connection, steering.side = hash_flow(flow, source, destination, key)
         steering.pair, steering.pair_side = mix(source + destination), source < destination
         steering.source, steering.destination = source, destination
-        steering.source_partition = _if_protected(flow.source_high, flow.source_low, key, protected)
-        steering.destination_partition = _if_protected(
-            flow.destination_high, flow.destination_low, key, protected
-        )
+        high, low = flow.destination_high, flow.destination_low
+        sender = _if_protected(flow.source_high, flow.source_low, key, protected)
+        receiver = _if_protected(high, low, key, protected)
+        steering.is_outbound = receiver == UNPROTECTED
+        if flow.inside_interface and sender == receiver == UNPROTECTED:  # its source is forged
+            receiver = partition_of(high, low, slice_of(high, low), key)
+        steering.source_partition = receiver if sender == UNPROTECTED else sender
+        steering.destination_partition = sender if receiver == UNPROTECTED else receiver
 
 
 @helper

@@ -4,13 +4,15 @@ import numpy as np
 
 from surgewatch.core import tuning
 from surgewatch.core.flow import Flow
-from surgewatch.core.hashing import mix
+from surgewatch.core.hashing import hash_address, mix
 from surgewatch.core.jit import helper, signed
+from surgewatch.core.packet import TCP
 from surgewatch.core.timeline import start_of
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import Sample, Samples
 from surgewatch.detection import conntrack
 from surgewatch.detection.conntrack import NEITHER_SIDE, Connection
+from surgewatch.detection.partitions import fingerprint_in
 from surgewatch.detection.state import State
 from surgewatch.detection.targets import OWN_SLOTS, SLOTS, Slot, Slots, Target, Window
 
@@ -121,6 +123,19 @@ def look_up(state: State, index: int, now_ns: int, count: int, samples: Samples)
 
 
 @helper
+def look_beside(state: State, target: Target, now_ns: int, samples: Samples) -> None:
+    """For unanswered datagrams: what else the target has had to do with their senders."""
+    own = hash_address(target.high, target.low, state.key)
+    for sample in samples:
+        flow = sample.flow
+        if sample.is_present and flow.protocol != TCP and not sample.payload_out:
+            pair = mix(hash_address(flow.source_high, flow.source_low, state.key) + own)
+            fingerprint = fingerprint_in(target.partition, pair)
+            sample.is_beside_session = conntrack.had_session(state.pairs, fingerprint, now_ns)
+            sample.was_refused = flow.source_low == target.refused_low
+
+
+@helper
 def _is_filled(target: Target, slot: Slot, number: int, now_ns: int) -> bool:
     if number < tuning.BY_PACKET:
         return bool(number < target.window.offered_by_packet)
@@ -155,6 +170,7 @@ def _describe(sample: Sample, slot: Slot, connection: Connection, now_ns: int) -
     sample.gap_seconds = slot.gap_seconds
     sample.age_seconds = (now_ns - connection.start_ns) / NANOSECONDS
     sample.idle_seconds = (now_ns - max(connection.last_ns[0], connection.last_ns[1])) / NANOSECONDS
+    sample.answer_seconds = connection.answer_seconds
     sample.packets_in = connection.packets[inward]
     sample.packets_out = connection.packets[outward]
     sample.payload_in = connection.payload_bytes[inward]

@@ -3,10 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
+
 from surgewatch.core import tuning
 from surgewatch.core.addresses import PrefixSet
+from surgewatch.core.baseline import LONG_BASELINE, LongBaselines
 from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import Key
+from surgewatch.core.thresholds import DEFAULT_THRESHOLDS, Thresholds
 from surgewatch.detection.aggregator import Aggregator
 from surgewatch.detection.clock import Clock, Tick
 from surgewatch.detection.partitions import Steerings, steerings_of
@@ -26,19 +30,29 @@ class Scheduler:
         targets: int = tuning.MAX_TARGETS,
         assignment: Assignment = ONE_WORKER,
         gives_counters: bool = False,
+        thresholds: Thresholds = DEFAULT_THRESHOLDS,
     ) -> None:
         """Idle time is skipped, but if it `gives_counters`, not while long records are held."""
         self._gives_counters = gives_counters
-        self._key = key
+        self._key, self._thresholds = key, thresholds
         self._protected = protected or PrefixSet([])
         self._targets = targets
         self._assignment = assignment
+        self._restored: LongBaselines = np.empty(0, LONG_BASELINE)
         self.clock = Clock()
         self.aggregators = self._new_aggregators()
         self._earlier_totals: Counter[str] = Counter()
 
     def _new_aggregators(self) -> list[Aggregator]:
-        return [Aggregator(self._key, own, self._targets) for own in self._assignment]
+        return [
+            Aggregator(self._key, own, self._targets, self._thresholds) for own in self._assignment
+        ]
+
+    def restore_long(self, kept: LongBaselines) -> None:
+        """They also hold for any later recording."""
+        self._restored = kept
+        for aggregator in self.aggregators:
+            aggregator.restore_long(kept)
 
     def steerings_of(self, flows: Flows) -> Steerings:
         return steerings_of(flows, self._key, self._protected.ranges)
@@ -61,6 +75,7 @@ class Scheduler:
             clock.restart(input_ns)
             self._earlier_totals = self.totals()
             self.aggregators = self._new_aggregators()
+            self.restore_long(self._restored)
         for tick in clock.move_to(input_ns):
             yield tick
             if not self.has_open_windows and not self._has_counters_after(tick):

@@ -5,6 +5,7 @@ The stretches of partitions that an aggregator does not hold are never written, 
 Only the log of records grows, up to a fixed share for each partition, as floods need it.
 """
 
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,10 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
+from surgewatch.core.addresses import PrefixSet
+from surgewatch.core.baseline import LONG_BASELINE, LongBaselines
 from surgewatch.core.evidence import PROFILE_ENTRY, ProfileEntries
 from surgewatch.core.forensics import LOGGED, LoggedRecords
 from surgewatch.core.hashing import Key
 from surgewatch.core.jit import Records, record
+from surgewatch.core.thresholds import Thresholds
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.verdict import SAMPLE, Samples
 from surgewatch.detection.conntrack import CONNECTION, Connections, Pairs, Stamps
@@ -38,6 +42,8 @@ _CACHE_LINE_BYTES = 64
 TOTALS = record(
     held_partitions=np.int64,  # a bit for each
     started_ns=np.int64,
+    remembered_since_ns=np.int64,  # by the long baselines that were restored, or 0
+    long_baselines_used=np.int64,
     open_windows=np.int64,
     held_until_ns=np.int64,
     blocks_ever_used=np.int64,  # of the log
@@ -55,11 +61,17 @@ TOTALS = record(
     windows_too_thin=np.int64,
 )
 
+SURGE = record(pps=np.float64, byte_rate=np.float64, factor=np.float64)
+HOST_LIMIT = record(hosts=(np.uint64, (1, 4)), pps=np.float64, byte_rate=np.float64)
+
 
 class State(NamedTuple):
     totals: Records
     """One element, as are the scratch records below."""
     key: Key
+    surge: Records
+    host_limits: Records
+    """The narrowest prefixes first."""
     connections: Connections
     stamps: Stamps
     tick_evictions: NDArray[np.int64]
@@ -73,6 +85,10 @@ class State(NamedTuple):
     holds: Holds
     slots: Slots
     service_profiles: ProfileEntries
+    long_fingerprints: Fingerprints
+    long_rows: NDArray[np.int32]
+    """For each of those fingerprints. Rows are handed out in order, so unused ones cost nothing."""
+    long_baselines: LongBaselines
     open_targets: NDArray[np.int32]
     log: LoggedRecords
     log_links: NDArray[np.int32]
@@ -84,12 +100,15 @@ class State(NamedTuple):
     scratch_samples: Samples
 
 
-def new_state(key: Key, partitions: Collection[int], targets: int) -> State:
+def new_state(key: Key, partitions: Collection[int], targets: int, thresholds: Thresholds) -> State:
     """`targets` is a power of two, and counts those of all partitions."""
     connections = tuning.CONNECTIONS_PER_TARGET * targets
+    long_baselines, surge = tuning.LONG_BASELINES_PER_TARGET * targets, thresholds.surge
     state = State(
         totals=np.zeros(1, TOTALS),
         key=key,
+        surge=np.array([(surge.pps, surge.bps / 8, surge.factor)], SURGE),
+        host_limits=_host_limits(thresholds),
         connections=_aligned(connections, CONNECTION),
         stamps=_aligned(connections, np.dtype(np.uint32)),
         tick_evictions=np.zeros(tuning.PARTITIONS, np.int64),
@@ -101,6 +120,9 @@ def new_state(key: Key, partitions: Collection[int], targets: int) -> State:
         holds=np.zeros((targets, CLASSES, LENGTHS), HOLD),
         slots=np.zeros((targets, SLOTS), SLOT),
         service_profiles=np.zeros((targets, tuning.PROFILE_SIZE), PROFILE_ENTRY),
+        long_fingerprints=np.zeros(long_baselines, np.uint64),
+        long_rows=np.zeros(long_baselines, np.int32),
+        long_baselines=np.zeros(long_baselines, LONG_BASELINE),
         open_targets=np.zeros(targets, np.int32),
         log=np.zeros(0, LOGGED),
         log_links=np.zeros(0, np.int32),
@@ -111,6 +133,15 @@ def new_state(key: Key, partitions: Collection[int], targets: int) -> State:
     )
     state.totals["held_partitions"] = sum(1 << partition for partition in partitions)
     return state
+
+
+def _host_limits(thresholds: Thresholds) -> Records:
+    limits = [each for each in thresholds.limits if each.per == "host"]
+    limits.sort(key=lambda each: each.prefix.num_addresses if each.prefix else math.inf)
+    rows = [
+        (PrefixSet([str(each.prefix or "::/0")]).ranges, each.pps, each.bps / 8) for each in limits
+    ]
+    return np.array(rows, HOST_LIMIT)
 
 
 def _aligned(count: int, dtype: np.dtype[np.generic]) -> Records:

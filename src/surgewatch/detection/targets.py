@@ -14,6 +14,7 @@ from surgewatch.core.addresses import is_ipv4
 from surgewatch.core.flow import FLOW, Flow
 from surgewatch.core.hashing import Key, hash_address
 from surgewatch.core.jit import Record, Records, helper, record, signed
+from surgewatch.core.packet import TCP, UDP
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import HOST, IPV4_HOST_BITS, IPV6_HOST_BITS
@@ -48,6 +49,8 @@ COUNTERS = record(
     new_peers=np.float32,
     baseline_pps=np.float32,
     baseline_flow_rate=np.float32,
+    usual_pps=np.float32,  # the peaks of its long baseline, as its window closes
+    usual_byte_rate=np.float32,
     tick_packets=np.float32,  # since the last tick, however long the window has been open
     tick_bytes=np.float32,
 )
@@ -58,7 +61,7 @@ ClassCounters = Records
 # All of it is zeroed when a window opens.
 WINDOW = record(
     opened_ns=np.int64,
-    earliest_end_ns=np.int64,  # of its short flow records
+    earliest_start_ns=np.int64,  # of its short flow records
     latest_end_ns=np.int64,
     packets=np.float64,
     observed=np.float32,  # packets, before the sampling is undone
@@ -77,9 +80,13 @@ WINDOW = record(
     logged=np.int32,  # its records in the log, and the two ends of their chain
     first_block=np.int32,
     last_block=np.int32,
+    first_sights=np.uint16,  # a bit for each class with traffic that may be older than the watch
     offered_by_class=(np.int32, CLASSES),  # to the reservoir by flow
 )
 Window = Record
+
+PROTOCOLS = 3
+"""TCP, UDP and all others."""
 
 TARGET = record(
     high=np.uint64,
@@ -92,6 +99,7 @@ TARGET = record(
     is_busy=np.bool_,
     is_suspect=np.bool_,
     is_holding=np.bool_,
+    is_outside=np.bool_,  # not protected
     recent_filled=np.uint8,
     last_seen_ns=np.int64,
     last_sent_ns=np.int64,
@@ -104,12 +112,22 @@ TARGET = record(
     connections_opened=np.float32,
     connections_served=np.float32,
     connections_closed=np.float32,
+    received_lately=(np.float32, PROTOCOLS),  # packets
+    answered_lately=(np.float32, PROTOCOLS),
+    refused_low=np.uint64,  # of the address that its last ICMP error went to
     window=WINDOW,
     closed_ns=np.int64,
     last_suspect_ns=np.int64,
     crowded_ns=np.int64,  # when a proven service last had to leave its profile
     baseline_seconds=np.float32,
     last_pps=np.float32,
+    long_baseline=np.int32,  # where it was last found in the table of those
+    remembered_seconds=np.float32,  # how far back that reaches
+    limit_pps=np.float32,
+    limit_byte_rate=np.float32,
+    surge_excess=np.float32,  # these two fire at 1
+    limit_excess=np.float32,
+    assessed_ns=np.int64,
 )
 Target = Record
 Targets = Records
@@ -121,6 +139,23 @@ Candidates = Records
 _PERIOD_BITS = 32  # about 4 seconds
 _PERIODS_IF_SAMPLED = 4
 _MOST_PACKETS = (1 << 15) - 1
+
+
+@helper
+def protocol_of(flow: Flow) -> int:
+    return 0 if flow.protocol == TCP else 1 if flow.protocol == UDP else 2
+
+
+@helper
+def answered_share(target: Target, flow: Flow) -> float:
+    """The packets of this protocol that the target has lately sent, for each that it received."""
+    protocol = protocol_of(flow)
+    return float(target.answered_lately[protocol] / (target.received_lately[protocol] + 1))
+
+
+@helper
+def floor_factor(level: int, is_outside: bool) -> float:
+    return float(tuning.OUTSIDE_FLOOR_FACTOR if is_outside else tuning.FLOOR_FACTORS[level])
 
 
 @helper
@@ -195,6 +230,8 @@ def least_active(
         activity = (target.last_pps + target.window.packets) / (1 + idle_seconds)
         if target.is_suspect:
             activity *= tuning.SUSPECT_ACTIVITY_FACTOR
+        elif target.is_outside:
+            activity /= tuning.OUTSIDE_FLOOR_FACTOR
         if activity < least:
             chosen, least = index, activity
     return chosen, least

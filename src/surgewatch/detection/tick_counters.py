@@ -32,7 +32,7 @@ def _take(state: State, end_ns: int, rows: TickCounters) -> int:
     count = 0
     for index in range(len(state.targets)):
         target = state.targets[index]
-        if not state.fingerprints[index]:
+        if not state.fingerprints[index] or target.is_outside:
             continue
         if not target.tick_observed and target.held_until_ns <= end_ns - tuning.TICK_NS:
             continue

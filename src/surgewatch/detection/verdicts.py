@@ -7,6 +7,7 @@ from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, is_ipv4, prefix_of
 from surgewatch.core.forensics import Forensics
 from surgewatch.core.hashing import Key
+from surgewatch.core.thresholds import Trigger
 from surgewatch.core.traffic_class import CLASSES, TrafficClass
 from surgewatch.core.verdict import (
     IPV4_HOST_BITS,
@@ -17,7 +18,7 @@ from surgewatch.core.verdict import (
 from surgewatch.detection.aggregator import Windows
 from surgewatch.detection.attack_samples import attack_samples_of
 from surgewatch.detection.attribution import Attribution, MarkedWindow, attribute
-from surgewatch.detection.marks import Marks, marks_of, with_continuity
+from surgewatch.detection.marks import Marks, marks_of, over_thresholds, with_continuity
 from surgewatch.detection.onset import onset_and_end
 from surgewatch.detection.targets import Target
 
@@ -46,13 +47,16 @@ def verdicts_of(
     Those are of the suspect windows, and of the clean ones that follow a suspect one.
     """
     scores = with_continuity(windows, log_odds)
-    is_suspect = scores[:, 0] > 0
+    forced = over_thresholds(windows, is_suspect=scores[:, 0] > 0)
+    is_suspect = (scores[:, 0] > 0) | forced.any(axis=1)
     is_clean_again = ~is_suspect & windows.headers["target"]["is_suspect"]
     attacks: dict[int, AttackTraffic | None] = dict.fromkeys(
         np.flatnonzero(is_clean_again).tolist()
     )
     if len(chosen := np.flatnonzero(is_suspect)):
-        found = _attacks_in(windows[chosen], features[chosen], scores[chosen, 1:], key, offset_ns)
+        suspects, is_modelled = windows[chosen], scores[chosen, :1] > 0
+        marks = marks_of(suspects, scores[chosen, 1:]) & is_modelled | forced[chosen]
+        found = _attacks_in(suspects, features[chosen], marks, key, offset_ns)
         attacks |= {int(chosen[number]): attack for number, attack in found.items()}
     verdicts = []
     for number, attack in attacks.items():
@@ -64,9 +68,17 @@ def verdicts_of(
                 closed_ns=int(header["closed_ns"]),
                 log_odds=float(log_odds[number, 0]),
                 attack=attack,
+                threshold=_threshold_of(header["target"]),
+                is_outside=bool(header["target"]["is_outside"]),
             )
         )
-    return scores, verdicts
+    return np.where(np.column_stack([forced.any(axis=1), forced]), 1, scores), verdicts
+
+
+def _threshold_of(target: Target) -> Trigger | None:
+    if target["surge_excess"] >= 1:
+        return "surge"
+    return "limit" if target["limit_excess"] >= 1 else None
 
 
 def _prefix_of(target: Target) -> Prefix:
@@ -77,12 +89,11 @@ def _prefix_of(target: Target) -> Prefix:
 def _attacks_in(
     windows: Windows,
     features: NDArray[np.float32],
-    log_odds: NDArray[np.float32],
+    marks: Marks,
     key: Key,
     offset_ns: int,
 ) -> dict[int, AttackTraffic]:
     """By the window's number. One without a marked sample has none."""
-    marks = marks_of(windows, log_odds)
     shares = _shares_of(windows, marks)
     class_shares = shares.sum(axis=1)
     attacks = {}

@@ -13,9 +13,16 @@ from surgewatch.core import tuning
 from surgewatch.core.forensics import LoggedRecords
 from surgewatch.core.jit import Records, helper, kernel, record
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.core.verdict import Samples
-from surgewatch.detection import baselines, holds, record_log, sampling, targets
-from surgewatch.detection.partitions import partition_of
+from surgewatch.core.verdict import HOST, Samples
+from surgewatch.detection import (
+    baselines,
+    holds,
+    long_baselines,
+    record_log,
+    safety_net,
+    sampling,
+    targets,
+)
 from surgewatch.detection.state import State
 from surgewatch.detection.targets import OWN_SLOTS, SLOTS, TARGET, ClassCounters, Target, Window
 
@@ -39,6 +46,7 @@ HEADER = record(
 Headers = Records
 
 _TICK_SECONDS = tuning.TICK_NS / NANOSECONDS
+_NEAR_LIMIT = 0.5
 
 
 def floor_pps(sampling_rate: float) -> float:
@@ -54,15 +62,17 @@ def admit(
     low: np.uint64,
     level: int,
     network_slice: int,
+    partition: int,
+    is_outside: bool,
     activity: float,
     now_ns: int,
 ) -> int:
     """Make a target of an address, or of the prefix around it. Returns its index, or -1."""
-    totals, partition = state.totals[0], partition_of(high, low, network_slice, state.key)
+    totals = state.totals[0]
     fingerprint = targets.fingerprint_of(high, low, level, partition, state.key)
     index, least = targets.least_active(state.targets, state.fingerprints, fingerprint, now_ns)
-    if activity < least:
-        totals.records_without_room += 1
+    if activity < least * targets.floor_factor(HOST, is_outside):
+        totals.records_without_room += not is_outside
         return -1
     displaced = state.targets[index]
     if displaced.is_open and displaced.window.observed >= tuning.MIN_OBSERVED_PACKETS:
@@ -76,7 +86,8 @@ def admit(
     target = state.targets[index]
     target.high, target.low = targets.prefix_at(high, low, level)
     target.level, target.network_slice, target.partition = level, network_slice, partition
-    target.is_listed, target.last_pps = is_listed, activity
+    target.is_listed, target.is_outside, target.last_pps = is_listed, is_outside, activity
+    safety_net.set_limits(state, target)
     # It has been too quiet to be a target since the start, which belongs in its baseline.
     target.closed_ns = totals.started_ns
     for counters in state.counters[index]:
@@ -99,7 +110,7 @@ def open_window(state: State, index: int, now_ns: int, covered_seconds: float) -
     target.is_busy = target.is_busy and idle_seconds < tuning.SLOW_WINDOW_SECONDS
     target.window = state.blank_target[0].window
     target.window.opened_ns = now_ns
-    target.window.earliest_end_ns = 1 << 62
+    target.window.earliest_start_ns = 1 << 62
     for counters in state.counters[index]:
         counters.packets = counters.ip_bytes = counters.routine_packets = counters.brief_packets = 0
         counters.lasting_pps = counters.new_flows = counters.new_peers = 0
@@ -118,7 +129,7 @@ def _closing_time(target: Target, tick_end_ns: int, is_last: bool) -> int:
 @helper
 def _span_of(window: Window, now_ns: int) -> float:
     """Routers export in bursts, so the records' own times can span more than their arrival."""
-    span_ns = max(now_ns - window.opened_ns, window.latest_end_ns - window.earliest_end_ns)
+    span_ns = max(now_ns - window.opened_ns, window.latest_end_ns - window.earliest_start_ns)
     return float(max(span_ns / NANOSECONDS, tuning.SHORTEST_WINDOW_SECONDS))
 
 
@@ -134,7 +145,9 @@ def find_due(state: State, tick_end_ns: int, is_last: bool, due: DueWindows) -> 
             entry = due[count]
             entry.index, entry.partition = index, target.partition
             entry.opened_ns = target.window.opened_ns
-            entry.packets = target.window.notable / tuning.FLOOR_FACTORS[target.level]
+            entry.packets = target.window.notable / targets.floor_factor(
+                target.level, target.is_outside
+            )
             count += 1
         target.is_listed = target.is_open
         if target.is_open:
@@ -147,19 +160,22 @@ def find_due(state: State, tick_end_ns: int, is_last: bool, due: DueWindows) -> 
 @helper
 def _is_due(state: State, index: int, now_ns: int, is_last: bool) -> bool:
     totals, target = state.totals[0], state.targets[index]
-    window, floor_factor = target.window, tuning.FLOOR_FACTORS[target.level]
+    window, floor_factor = target.window, targets.floor_factor(target.level, target.is_outside)
     seconds = (now_ns - window.opened_ns) / NANOSECONDS
     packets = window.notable / floor_factor
-    is_full = packets >= tuning.FULL_WINDOW_PACKETS and seconds >= _TICK_SECONDS / 2
+    span = _span_of(window, now_ns)
+    is_near_limit = safety_net.share_of_limit(target, state.counters[index], span) > _NEAR_LIMIT
+    is_full = packets >= tuning.FULL_WINDOW_PACKETS or is_near_limit
+    is_full &= seconds >= _TICK_SECONDS / 2
     is_old = seconds >= tuning.SLOW_WINDOW_SECONDS or is_last
     if not is_full and not is_old:
         return False
     has_enough_samples = window.observed >= tuning.MIN_OBSERVED_PACKETS
     lasted = max(seconds, tuning.SLOW_WINDOW_SECONDS)
     if window.aggregates:  # records that come at once may cover minutes
-        pps = baselines.total_pps(state.counters[index], _span_of(window, now_ns))
+        pps = baselines.total_pps(state.counters[index], span)
         lasted = max(lasted, window.packets / pps)
-    is_active = packets >= tuning.MIN_PPS * lasted
+    is_active = packets >= tuning.MIN_PPS * lasted or is_near_limit
     is_expired = seconds > tuning.LONGEST_WINDOW_SECONDS + 1
     if has_enough_samples and is_active and not is_expired:
         return True
@@ -180,15 +196,23 @@ def _is_due(state: State, index: int, now_ns: int, is_last: bool) -> bool:
 @helper
 def _close_unjudged(state: State, index: int, now_ns: int, is_busy: bool) -> None:
     target, samples = state.targets[index], state.scratch_samples
-    seconds = (now_ns - target.window.opened_ns) / NANOSECONDS
     target.is_suspect = False
     holds.release_all(target, state.counters[index], state.holds[index], now_ns)
     if baselines.is_calm(target, now_ns):
-        baselines.learn_rates(state, index, state.counters[index], seconds)
+        _learn_rates(state, index, state.counters[index], target.window, now_ns)
     sampling.look_up(state, index, now_ns, OWN_SLOTS, samples)
     for number in range(OWN_SLOTS):
         baselines.learn_service(state, index, samples[number], 0, now_ns)
     _close(state, index, now_ns, is_busy)
+
+
+@helper
+def _learn_rates(
+    state: State, index: int, counters: ClassCounters, window: Window, now_ns: int
+) -> None:
+    baselines.learn_rates(state, index, counters, (now_ns - window.opened_ns) / NANOSECONDS)
+    span = _span_of(window, now_ns)
+    long_baselines.learn(state, index, counters, span, window.first_sights, now_ns)
 
 
 @kernel
@@ -209,13 +233,16 @@ def close_for_judging(
         index, header = indexes[number], headers[number]
         target = state.targets[index]
         now_ns = _closing_time(target, tick_end_ns, is_last)
-        header.target, header.fingerprint = target, state.fingerprints[index]
         header.closed_ns, header.span_seconds = now_ns, _span_of(target.window, now_ns)
         header.first_record = copied
         holds.release_all(target, state.counters[index], state.holds[index], now_ns)
+        sampling.look_up(state, index, now_ns, SLOTS, samples[number])
+        sampling.look_beside(state, target, now_ns, samples[number])
+        long_baselines.recall(state, index, now_ns)
+        safety_net.assess(state, index, samples[number], header.span_seconds, now_ns)
+        header.target, header.fingerprint = target, state.fingerprints[index]
         for traffic_class in range(counters.shape[1]):
             counters[number, traffic_class] = state.counters[index, traffic_class]
-        sampling.look_up(state, index, now_ns, SLOTS, samples[number])
         record_log.copy_out(state, target, records[copied:])
         copied += target.window.logged
         _close(state, index, now_ns, True)
@@ -235,7 +262,11 @@ def _close(state: State, index: int, now_ns: int, is_busy: bool) -> None:
 
 @helper
 def _fade(target: Target, seconds: float) -> None:
-    target.recent_flows *= np.exp(-seconds / tuning.RECENT_FLOW_SECONDS)
+    fading = np.exp(-seconds / tuning.RECENT_FLOW_SECONDS)
+    target.recent_flows *= fading
+    for protocol in range(targets.PROTOCOLS):
+        target.received_lately[protocol] *= fading
+        target.answered_lately[protocol] *= fading
     fading = np.exp(-seconds / tuning.CONNECTION_COUNT_SECONDS)
     target.flows_received *= fading
     target.flows_two_way *= fading
@@ -262,9 +293,9 @@ def learn_from_verdicts(
         if target.is_suspect:
             # The attack is in the rates until its long records have been released.
             target.last_suspect_ns = max(now_ns, header.target.held_until_ns)
+            long_baselines.forget_minute(state, index, now_ns)
         if baselines.is_calm(target, now_ns):
-            seconds = (now_ns - header.target.window.opened_ns) / NANOSECONDS
-            baselines.learn_rates(state, index, counters[number], seconds)
+            _learn_rates(state, index, counters[number], header.target.window, now_ns)
         for slot in range(OWN_SLOTS):
             sample = samples[number, slot]
             baselines.learn_service(state, index, sample, log_odds[number, 1 + slot], now_ns)

@@ -8,6 +8,7 @@ from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.flow import Flows
 from surgewatch.core.progress import Progress
+from surgewatch.inputs.inside_interfaces import InsideInterfaces
 
 
 class Input(Protocol):
@@ -36,3 +37,4 @@ class ReadOptions:
     progress: Progress | None = None
     protected: PrefixSet = field(default_factory=lambda: PrefixSet([]))
     count_at: tuple[CountingPoint, ...] = ()
+    inside: InsideInterfaces | None = None

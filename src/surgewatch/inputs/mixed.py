@@ -27,7 +27,7 @@ class MixedInput:
     def __init__(
         self, given: list[Path], captures: list[Path], options: ReadOptions, summary: InputSummary
     ) -> None:
-        self._summary, self._once = summary, CountOnce(options.count_at)
+        self._summary, self._once = summary, CountOnce(options.count_at, inside=options.inside)
         self._archives = ArchiveInput(given, replace(options, progress=None), summary, self._once)
         archives = summary.inputs
         if options.exports:

@@ -33,6 +33,7 @@ from surgewatch.inputs.flow_memory import (
     prefetch_bucket,
     since,
 )
+from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.observation import EGRESS, Observation, Observations
 from surgewatch.inputs.overlap import (
     Overlaps,
@@ -80,7 +81,9 @@ class CountOnce:
         count_at: Sequence[CountingPoint] = (),
         seed: int | None = 0,
         most_flows: int = _MOST_FLOWS,
+        inside: InsideInterfaces | None = None,
     ) -> None:
+        self._inside = inside
         self._tables = _Tables(
             new_key(seed),
             np.zeros(most_flows, ENTRY),
@@ -117,6 +120,8 @@ class CountOnce:
 
     def flows(self, observations: Observations) -> Flows:
         """From observations in the order of their arrival."""
+        if self._inside:
+            self._inside.mark(observations, self._routers)
         if self._count_at:
             observations = self._at_counting_points(observations)
         flows = np.empty(len(observations), FLOW)

@@ -11,6 +11,8 @@ from surgewatch.core.remarks import Remarks
 from surgewatch.core.timeline import Timeline
 from surgewatch.core.wording import counted, duration
 
+_SHORTEST_SECONDS = 0.5
+
 
 @dataclass
 class InputSummary(Remarks):
@@ -29,6 +31,8 @@ class InputSummary(Remarks):
     windows_judged: int = 0
     """Those of them that needed the model."""
     incidents: int = 0
+    scans: int = 0
+    """Sources that have scanned ports or addresses."""
 
     def add(self, flows: Flows) -> Flows:
         """Count a batch, which is not empty, and pass it on."""
@@ -47,10 +51,13 @@ class InputSummary(Remarks):
         floor = f"{self.floor_pps:,.0f} packets/s"
         if self.sampling_rate > 1:
             looked_at += f", sampled 1:{self.sampling_rate} (detection floor: {floor})"
+        scans = f" {counted(self.scans, 'scan')} seen, and not raised." if self.scans else ""
         if self.incidents:
-            return f"{counted(self.incidents, 'incident')} in {looked_at}."
+            return f"{counted(self.incidents, 'incident')} in {looked_at}.{scans}"
+        if self.windows and seconds < _SHORTEST_SECONDS:
+            return f"Too little evidence in {looked_at}: too short to rule out an attack.{scans}"
         if self.windows:
-            return f"No attack in {looked_at}."
+            return f"No attack in {looked_at}.{scans}"
         return f"Too little evidence in {looked_at}: no target got enough traffic to judge."
 
 

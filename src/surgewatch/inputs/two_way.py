@@ -99,7 +99,7 @@ def set_direction(seen: Observation, both: TwoWay, is_reverse: bool, protected: 
 @helper
 def _set_header(flow: Flow, both: TwoWay, is_reverse: bool) -> None:
     flow.protocol, flow.flags, flow.icmp_type = both.protocol, both.flags, both.icmp_type
-    flow.record_flags, flow.tag = both.record_flags, 0
+    flow.record_flags, flow.inside_interface, flow.tag = both.record_flags, 0, 0
     if both.source_high | both.destination_high:
         flow.record_flags |= IPV6
     if is_reverse:

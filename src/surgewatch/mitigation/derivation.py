@@ -29,7 +29,7 @@ _LEAST_ICMP_LIMIT_PPS = 100
 _MOST_FAMILIES = 16
 _MOST_SERVICES = 400
 _TRIES = 3
-_COMPLETED = (VectorName.CONNECTION_FLOOD, VectorName.SLOW_CONNECTIONS)
+_COMPLETED = (VectorName.CONNECTION_FLOOD, VectorName.REQUEST_FLOOD, VectorName.SLOW_CONNECTIONS)
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,9 @@ class _Cover:
         self._attack, self._is_open = evidence.attack, is_open.copy()
         self._weights = self._attack["packets"] / max(self._attack["packets"].sum(), 1e-9)
         self._rules: list[Rule] = []
-        self._is_completed = any(vector.name in _COMPLETED for vector in incident.vectors)
+        self._is_completed = any(
+            vector.name in _COMPLETED and vector.service != "dns" for vector in incident.vectors
+        )
 
     def rules(self, kept: Sequence[Rule]) -> tuple[list[Rule], list[str]]:
         for rule in kept:

@@ -14,6 +14,8 @@ from surgewatch.mitigation.derivation import derive
 
 Mode = Literal["propose", "approve", "automatic"]
 PENDING = "No rule yet: the incident waits for its turn."
+_OUTBOUND = "No rule: stop an outbound attack at its origin."
+_ONLY_OVER_LIMIT = "No rule: the traffic is over your limit, but may be legitimate."
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class Policy:
         self, incident: Incident, evidence: Evidence | None, before: Incident | None = None
     ) -> Incident:
         """`before` is the same incident as it was last reported."""
+        if incident.direction == "outbound":
+            return replace(incident, rules=[], rule_notes=[_OUTBOUND])
+        if incident.trigger == "limit":
+            return replace(incident, rules=[], rule_notes=[_ONLY_OVER_LIMIT])
         if not self.pieces_of(incident.target):
             is_wide = self._is_too_wide(parsed(incident.target))
             why = "is wider than rules may be" if is_wide else "is not to be mitigated"

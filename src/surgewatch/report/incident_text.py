@@ -1,6 +1,7 @@
 """An incident in words, for the terminal and the report alike."""
 
 from surgewatch.core.incident import Event, Incident, Share, Vector
+from surgewatch.core.thresholds import WHOLE_LINK
 from surgewatch.core.wording import counted, duration, scaled
 
 _LEAST_NOTABLE_SHARE = 0.01
@@ -54,16 +55,27 @@ def facts_of(incident: Incident) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
+def subject_of(incident: Incident, name: str = "") -> str:
+    """`name` is that of the protected side."""
+    name = f" ({name})" if name else ""
+    if incident.direction == "outbound":
+        origin = f" from {incident.origin}{name}" if incident.origin else ""
+        return f"outbound attack{origin} on {incident.target}"
+    target = "the whole link" if incident.target == WHOLE_LINK else incident.target
+    what = {"model": "attack on", "surge": "surge to", "limit": "traffic over the limit for"}
+    return f"{what[incident.trigger]} {target}{name}"
+
+
 def headline_of(event: Event, name: str = "") -> str:
     incident = event.incident
-    target = f"{incident.target} ({name})" if name else incident.target
+    subject = subject_of(incident, name)
     if event.absorbed_by:
-        return f"MERGED: attack on {target} is part of incident {event.absorbed_by}"
+        return f"MERGED: {subject} is part of incident {event.absorbed_by}"
     if event.interrupted:
-        return f"UNWATCHED: surgewatch stopped during the attack on {target}"
+        return f"UNWATCHED: surgewatch stopped during the {subject}"
     if event.kind == "end":
-        return f"OVER: attack on {target}"
-    headline = f"{incident.severity.upper()}: attack on {target}"
+        return f"OVER: {subject}"
+    headline = f"{incident.severity.upper()}: {subject}"
     return f"{headline} goes on" if event.kind == "update" else headline
 
 

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from surgewatch.core.files import whole_file
 from surgewatch.core.wording import duration, scaled
-from surgewatch.report.incident_text import facts_of, vector_name
+from surgewatch.report.incident_text import facts_of, subject_of, vector_name
 
 _HERE = Path(__file__).parent
 
@@ -24,7 +24,12 @@ _ENVIRONMENT = Environment(
     lstrip_blocks=True,
 )
 _ENVIRONMENT.globals.update(
-    static=_static, facts_of=facts_of, vector_name=vector_name, duration=duration, scaled=scaled
+    static=_static,
+    facts_of=facts_of,
+    subject_of=subject_of,
+    vector_name=vector_name,
+    duration=duration,
+    scaled=scaled,
 )
 
 

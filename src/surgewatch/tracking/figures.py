@@ -20,7 +20,7 @@ _COMPARISONS_SHOWN = 4
 
 def sources_seen(forensics: Forensics) -> int:
     kept, _, _, stands_for = source_counts(forensics)
-    return max(round(min(kept * stands_for, forensics.by_class["observed"].sum())), 1)
+    return max(round(min(kept * stands_for, forensics.observed)), 1)
 
 
 def rankings_of(forensics: Forensics) -> dict[Ranking, list[Share]]:

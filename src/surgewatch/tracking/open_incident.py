@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +16,13 @@ from surgewatch.core.heavy_hitters import Ranking
 from surgewatch.core.incident import (
     Incident,
     Reason,
+    Share,
     Vector,
     moment,
     severity_of,
 )
 from surgewatch.core.jit import joined
+from surgewatch.core.thresholds import Trigger
 from surgewatch.core.timeline import BYTES
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import NETWORK, AttackTraffic, WindowVerdict, enclosing
@@ -26,7 +30,7 @@ from surgewatch.tracking.attacked_hosts import AttackedHosts
 from surgewatch.tracking.figures import against_baseline, rankings_of, sources_seen
 from surgewatch.tracking.peaks import Peak, peak_of
 from surgewatch.tracking.ranges import ranges_of, start_margin_seconds
-from surgewatch.tracking.vectors import VectorShares
+from surgewatch.tracking.vectors import VectorShares, with_unlisted_reflection
 from surgewatch.tracking.volume import Volume
 
 _MOST_SAMPLE_SETS = 4
@@ -49,6 +53,9 @@ class OpenIncident:
         """By the detector's time. A strong verdict is one of more than a trickle."""
         self.is_sampled = self.has_aggregates = False
         self.clearest, self.clearest_log_odds = attack, first.log_odds
+        self.is_outbound = first.is_outside
+        self.thresholds: set[Trigger] = set()
+        """Those that its traffic has been above."""
         self.reasons: list[Reason] = []
         self.explained_log_odds = 0.0
         """Of the window that the reasons were given for."""
@@ -65,6 +72,8 @@ class OpenIncident:
         self._vectors = VectorShares()
         self._attack_samples: list[AttackSamples] = []
         self._verdicts = 0
+        self._log_odds_sum = 0.0
+        self._by_interface: Counter[int] = Counter()
         self._highest_window_pps = 0.0
 
     def add(
@@ -88,6 +97,10 @@ class OpenIncident:
         self._vectors.add(attack)
         self._keep_attack_samples([attack.attack_samples])
         self._verdicts += 1
+        self._log_odds_sum += verdict.log_odds
+        self.thresholds |= {verdict.threshold} if verdict.threshold else set()
+        if self.is_outbound:
+            self._by_interface.update(attack.samples["flow"]["inside_interface"].tolist())
         # The first, the second, the fourth and so on, to cover the attack's course.
         if self._verdicts.bit_count() == 1 and len(self.windows) < _MOST_WINDOWS:
             self.windows.append(attack.features.astype(np.float16))
@@ -106,6 +119,10 @@ class OpenIncident:
         self.hosts.absorb(other.hosts)
         self._vectors.absorb(other._vectors)
         self._keep_attack_samples(other._attack_samples)
+        self._verdicts += other._verdicts
+        self._log_odds_sum += other._log_odds_sum
+        self.thresholds |= other.thresholds
+        self._by_interface += other._by_interface
 
     def _extend(self, start_ns: int, end_ns: int, verdict_ns: int) -> None:
         self.start_ns, self.end_ns = min(self.start_ns, start_ns), max(self.end_ns, end_ns)
@@ -156,6 +173,23 @@ class OpenIncident:
         seconds = max(self.seconds, tuning.OPENING_SECONDS)
         return self._vectors.vectors(self.volume.connections / seconds)
 
+    @property
+    def trigger(self) -> Trigger:
+        """A threshold, unless the model is sure of an attack too."""
+        if not self.thresholds or self._log_odds_sum > tuning.DRIFT_LOG_ODDS * self._verdicts:
+            return "model"
+        return "surge" if "surge" in self.thresholds else "limit"
+
+    def _origin(self, top_sources: list[Share], interface_names: Sequence[str]) -> str | None:
+        if not self.is_outbound:
+            return None
+        ((number, _),) = self._by_interface.most_common(1)
+        return (
+            interface_names[number - 1]
+            if number
+            else next((each.value for each in top_sources), None)
+        )
+
     def main_source(self) -> Prefix | None:
         """The source of most of the packets, if there is one."""
         forensics = self.volume.forensics()
@@ -169,9 +203,10 @@ class OpenIncident:
         exact = [each for each in self._earlier_peaks if each.is_exact]
         return max([peak, *exact], key=lambda each: each.pps)
 
-    def as_incident(self) -> Incident:
+    def as_incident(self, interface_names: Sequence[str] = ()) -> Incident:
         forensics = self.volume.forensics()
         peak, rankings = self._peak(forensics), rankings_of(forensics)
+        sources = sources_seen(forensics)
         return Incident(
             id=self.id,
             target=text_of(self.target),
@@ -179,22 +214,29 @@ class OpenIncident:
             end=moment(self.end_ns),
             detected_at=moment(self.detected_ns),
             severity=severity_of(peak.pps, peak.bps),
-            confidence=min(round(1 / (1 + math.exp(-self.clearest_log_odds)), 4), 0.9999),
+            confidence=min(
+                round(1 / (1 + math.exp(-self._log_odds_sum / self._verdicts)), 4), 0.9999
+            ),
             packets=round(forensics.packets),
             bytes=round(forensics.timeline.steps[:, BYTES].sum()),
             peak_pps=round(peak.pps),
             peak_bps=round(peak.bps),
             peak_seconds=round(peak.interval_seconds, 6),
-            sources=sources_seen(forensics),
+            sources=sources,
             estimated=self.is_estimated,
             ranges=ranges_of(forensics, peak),
             start_margin_seconds=start_margin_seconds(forensics),
-            vectors=self.vectors(),
+            vectors=with_unlisted_reflection(
+                self.vectors(), rankings[Ranking.SOURCE_PORT], sources, forensics.observed
+            ),
             top_sources=rankings[Ranking.SOURCE],
             top_source_prefixes=rankings[Ranking.SOURCE_PREFIX],
             top_source_ports=rankings[Ranking.SOURCE_PORT],
             top_destination_ports=rankings[Ranking.DESTINATION_PORT],
             reasons=self.reasons,
+            trigger=self.trigger,
+            direction="outbound" if self.is_outbound else "inbound",
+            origin=self._origin(rankings[Ranking.SOURCE], interface_names),
             against_normal=against_baseline(forensics, peak, self.hosts.baseline_pps()),
             timeline=forensics.timeline.points(-self._offset_ns, peak.seconds * self.is_estimated),
         )

@@ -29,6 +29,8 @@ class Suspects:
     def __init__(self, has_own_verdict: Callable[[Prefix], bool]) -> None:
         self._has_own_verdict = has_own_verdict
         self._by_target: dict[Prefix, _Suspect] = {}
+        self.too_thin = 0
+        """Those that looked attacked, and were dropped for having too few samples."""
 
     def __contains__(self, target: Prefix) -> bool:
         return target in self._by_target
@@ -55,13 +57,12 @@ class Suspects:
         suspect = self._by_target.pop(target, None)
         return suspect.incident if suspect else None
 
-    def expire(self, now_ns: int) -> None:
-        self._by_target = {
-            target: suspect
-            for target, suspect in self._by_target.items()
-            if now_ns - suspect.incident.last_verdict_ns
-            <= tuning.SUSPECT_TIMEOUT_NS + suspect.incident.next_record_ns
-        }
+    def expire(self, now_ns: float) -> None:
+        for target, suspect in list(self._by_target.items()):
+            longest_ns = tuning.SUSPECT_TIMEOUT_NS + suspect.incident.next_record_ns
+            if now_ns - suspect.incident.last_verdict_ns > longest_ns:
+                self.too_thin += suspect.level == HOST and _lacks_samples(suspect)
+                del self._by_target[target]
         if len(self._by_target) > tuning.MAX_SUSPECTS:
             ranked = sorted(self._by_target.items(), key=lambda item: -item[1].score)
             self._by_target = dict(ranked[: tuning.MAX_SUSPECTS])
@@ -72,6 +73,7 @@ class Suspects:
         likely = Counter(each.subnet for each in self._by_target.values() if _is_likely(each))
         for target, suspect in self._by_target.items():
             is_cut_short = is_last and now_ns - suspect.incident.last_verdict_ns <= tuning.TICK_NS
+            is_cut_short = is_cut_short and suspect.incident.volume.observed >= tuning.ALARM_SAMPLES
             is_confirmed = is_cut_short or likely[suspect.subnet] >= tuning.NEIGHBOURING_SUSPECTS
             if not (_is_clear(suspect) or (is_confirmed and _is_likely(suspect))):
                 continue
@@ -108,9 +110,19 @@ def _windows_in(attack: AttackTraffic) -> float:
 
 
 def _is_clear(suspect: _Suspect) -> bool:
+    if suspect.incident.thresholds:
+        return True
     if suspect.score < tuning.ALARM_SCORE:
         return False
-    return suspect.incident.volume.packets >= tuning.ALARM_PACKETS
+    volume = suspect.incident.volume
+    return volume.packets >= tuning.ALARM_PACKETS and volume.observed >= tuning.ALARM_SAMPLES
+
+
+def _lacks_samples(suspect: _Suspect) -> bool:
+    return (
+        suspect.score >= tuning.ALARM_SCORE
+        and suspect.incident.volume.packets >= tuning.LIKELY_PACKETS
+    )
 
 
 def _is_likely(suspect: _Suspect) -> bool:

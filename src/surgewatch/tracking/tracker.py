@@ -1,5 +1,6 @@
 """The open incidents: which verdict adds to which, and when one starts, merges and ends."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -55,8 +56,12 @@ class Tracker:
     def finish(self, now_ns: int, offset_ns: int = 0) -> list[Change]:
         """The recording is over."""
         started = self._start(self._suspects.take_alarms(now_ns, is_last=True), {}, offset_ns)
-        self._suspects = Suspects(self._has_own_verdict)
+        self._suspects.expire(math.inf)
         return started + self._end(list(self._open.values()))
+
+    @property
+    def suspects_too_thin(self) -> int:
+        return self._suspects.too_thin
 
     def _has_own_verdict(self, host: Prefix) -> bool:
         return host in self._open or host in self._suspects
@@ -80,7 +85,8 @@ class Tracker:
         if incident is None or not self._belongs_to(incident, verdict, attack):
             self._suspects.raise_score(verdict, attack).add(verdict, attack, hosts, offset_ns)
             return None
-        if not contains(verdict.target, incident.target) or not _is_slight(attack, incident):
+        is_own = contains(verdict.target, incident.target)
+        if verdict.threshold or not is_own or not _is_slight(attack, incident):
             incident.last_strong_ns = verdict.closed_ns
         elif verdict.closed_ns - incident.last_strong_ns < tuning.TRICKLE_NS:
             return None

@@ -45,6 +45,10 @@ class Volume:
         return sum(each.packets for each in self._disjoint_parts())
 
     @property
+    def observed(self) -> float:
+        return sum(each.observed for each in self._disjoint_parts())
+
+    @property
     def connections(self) -> int:
         return max(self._connections.values(), default=0)
 

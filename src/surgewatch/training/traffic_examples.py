@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from surgewatch.core import tuning
 from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import new_key
-from surgewatch.core.jit import Records
+from surgewatch.core.jit import Records, joined
+from surgewatch.core.packet import ACK, FIN, RST, SYN
 from surgewatch.core.verdict import HOST
 from surgewatch.detection.aggregator import Aggregator, Windows
 from surgewatch.detection.classifier import Classifier
@@ -24,6 +25,8 @@ from surgewatch.training.simulation.randomness import RandomSource
 _MIN_TAGGED = 3
 _FLOOD_PPS = 1000
 _HARD_MARGIN = -3
+_TICKS_AT_ONCE = 256
+_PAGE_LOAD_CONNECTIONS = 150
 
 
 @dataclass(frozen=True)
@@ -64,15 +67,19 @@ def examples_of(
     """
     scheduler = Scheduler(new_key(int(random.rng.integers(1 << 62))), targets=targets)
     # An attack that creeps into the baseline must still be known by its looks.
-    parts, is_poisoned = [], random.chance(0.2)
+    parts, waiting, is_poisoned = [], [], random.chance(0.2)
     for aggregator, tick, windows in _closed_windows(scheduler, batches):
-        features = features_of(windows)
-        labels = _labels(windows, features, least_pps, is_carpet)
-        log_odds = np.zeros(labels.shape, np.float32)
-        log_odds[:, 0] = (labels[:, 0] != 0) & (not is_poisoned)
+        samples, log_odds = windows.samples, np.zeros((len(windows), POSITIONS), np.float32)
+        is_attacked = ((samples["flow"]["tag"] > 0) & samples["is_present"])[:, :OWN_SLOTS].any(1)
+        log_odds[:, 0] = is_attacked & (not is_poisoned)
         aggregator.learn(windows, log_odds)
         if when(tick.end_ns):
-            parts.append(TrafficExamples(features.astype(np.float16), labels))
+            waiting.append(windows)
+        if len(waiting) >= _TICKS_AT_ONCE:
+            parts.append(_labelled(waiting, least_pps, is_carpet))
+            waiting = []
+    if waiting:
+        parts.append(_labelled(waiting, least_pps, is_carpet))
     examples = TrafficExamples.joined(parts)
     verdicts, summaries = examples.labels[:, 0], examples.features[:, 0].astype(np.float32)
     # The first windows decide how soon an alarm comes, and unanswered ones cause the false alarms.
@@ -80,7 +87,9 @@ def examples_of(
     lots = random.rng.exponential(size=len(weights)) / weights
     doubt = np.full(len(verdicts), -np.inf)
     if critic and len(verdicts):
-        doubt = critic.log_odds(examples.features.astype(np.float32))[:, 0] * (1 - 2 * verdicts)
+        runs = np.array_split(examples.features, len(verdicts) // 2048 + 1)
+        log_odds = np.concatenate([critic.log_odds(each.astype(np.float32))[:, 0] for each in runs])
+        doubt = log_odds * (1 - 2 * verdicts)
     chosen = []
     for label in (0, 1):
         of_class = np.flatnonzero(verdicts == label)
@@ -91,6 +100,17 @@ def examples_of(
             random.rng.permutation(hard)[: 3 * most],
         ]
     return examples[np.unique(np.concatenate(chosen))]
+
+
+def _labelled(parts: list[Windows], least_pps: float, is_carpet: bool) -> TrafficExamples:
+    headers, counters, samples = (
+        joined([getattr(each, name) for each in parts])
+        for name in ("headers", "counters", "samples")
+    )
+    windows = Windows(headers, counters, samples, parts[0].records[:0])
+    features = features_of(windows)
+    labels = _labels(windows, features, least_pps, is_carpet)
+    return TrafficExamples(features.astype(np.float16), labels)
 
 
 def _closed_windows(
@@ -140,12 +160,27 @@ def _labels(
     # One exported record can be a whole flood.
     needed = np.where(targets["window"]["aggregates"] > 0, 1, _MIN_TAGGED)
     is_clear = (is_tagged[:, :OWN_SLOTS].sum(axis=1) >= needed) & (pps >= least_pps)
+    is_clear &= ~_is_like_page_load(windows, is_tagged)
     labels[is_tagged.any(axis=1), 0] = UNLABELLED
     labels[is_clear, 0] = 1
     if not is_carpet:  # the first packets to a victim reach its prefix too
         labels[is_prefix & is_tagged.any(axis=1)] = UNLABELLED
         labels[is_prefix, 0] = 0
     return labels
+
+
+def _is_like_page_load(windows: Windows, is_tagged: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A flood's first connections are no more than a browser opens."""
+    samples, targets = windows.samples, windows.headers["target"]
+    is_done = (samples["flags_in"] & (SYN | ACK) == SYN | ACK) & (
+        samples["flags_in"] & (FIN | RST) > 0
+    )
+    is_few = (
+        targets["connections_opened"] * samples["flow"]["sampling_rate"][:, 0]
+        < _PAGE_LOAD_CONNECTIONS
+    )
+    is_brief = is_done & (samples["age_seconds"] < tuning.SLOW_WINDOW_SECONDS)
+    return np.asarray(is_few & (2 * (is_brief & is_tagged).sum(axis=1) > is_tagged.sum(axis=1)))
 
 
 def _is_all_openings(windows: Windows, features: NDArray[np.float32]) -> NDArray[np.bool_]:

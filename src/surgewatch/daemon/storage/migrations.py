@@ -82,7 +82,11 @@ def _baselines_of_version_2(npy: bytes) -> bytes:
     return saved.getvalue()
 
 
-STEPS: list[Callable[[sqlite3.Connection], None]] = [_version_1, _version_2]
+def _version_3(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TABLE long_baselines (npz BLOB NOT NULL)")
+
+
+STEPS: list[Callable[[sqlite3.Connection], None]] = [_version_1, _version_2, _version_3]
 
 
 def version_of(database: sqlite3.Connection) -> int:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
@@ -19,8 +20,10 @@ from surgewatch.daemon.storage import migrations
 from surgewatch.daemon.storage.lock import locked
 
 if TYPE_CHECKING:
-    from surgewatch.core.baseline import Baselines
+    from surgewatch.core.baseline import Baselines, LongBaselines
     from surgewatch.core.jit import Records
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "surgewatch.sqlite"
 MOST_INCIDENTS = 100_000
@@ -140,6 +143,10 @@ class Store:
     def incident(self, name: str) -> StoredIncident | None:
         return next(iter(self._incidents("id = ?", name)), None)
 
+    def false_incidents(self) -> list[Incident]:
+        marked = self._incidents("id IN (SELECT incident FROM marks WHERE is_attack = 0)")
+        return [each.incident for each in marked]
+
     def _incidents(self, condition: str, *values: object) -> list[StoredIncident]:
         query = "SELECT body, timeline, is_open, absorbed_by, is_attack FROM incidents "
         query += f"LEFT JOIN marks ON incident = id WHERE {condition}"
@@ -212,6 +219,22 @@ class Store:
             return np.asarray(
                 require_fields(np.load(io.BytesIO(npy), allow_pickle=False), BASELINE)
             )
+        return None
+
+    def put_long_baselines(self, baselines: LongBaselines) -> None:
+        from surgewatch.daemon.storage.long_baselines import packed
+
+        self.rows("DELETE FROM long_baselines")
+        self.rows("INSERT INTO long_baselines VALUES (?)", packed(baselines))
+
+    def long_baselines(self) -> LongBaselines | None:
+        from surgewatch.daemon.storage.long_baselines import DAMAGE, unpacked
+
+        for (content,) in self.rows("SELECT npz FROM long_baselines"):
+            try:
+                return unpacked(content)
+            except DAMAGE:
+                log.warning("%s: the long baselines are damaged, and are learned anew.", self.path)
         return None
 
     def last_alive(self) -> float:

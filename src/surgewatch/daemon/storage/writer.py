@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from surgewatch.core.baseline import Baselines
+from surgewatch.core.baseline import Baselines, LongBaselines
 from surgewatch.core.jit import Records
 from surgewatch.daemon.alerts import Message
 from surgewatch.daemon.storage.store import Store, StoredIncident
@@ -28,12 +28,15 @@ class Snapshot:
     """By address: when it was last heard, and its templates and sampling rates."""
     heard_ns: dict[str, int] = field(default_factory=dict)
     baselines: Baselines | None = None
+    long_baselines: LongBaselines | None = None
 
     def update(self, newer: Snapshot) -> None:
         self.exporters |= newer.exporters
         self.heard_ns |= newer.heard_ns
         if newer.baselines is not None:
             self.baselines = newer.baselines
+        if newer.long_baselines is not None:
+            self.long_baselines = newer.long_baselines
 
 
 class StateWriter:
@@ -45,6 +48,7 @@ class StateWriter:
         self._say = say
         self.problem = ""
         self.failed_writes = 0
+        self.false_incidents = store.false_incidents()
         self._incidents: dict[str, StoredIncident] = {}
         self._windows: dict[str, Records] = {}
         self._alerts: dict[tuple[str, str], Message | None] = {}
@@ -104,6 +108,10 @@ class StateWriter:
                 store.put_windows(name, windows)
             if baselines is not None:
                 store.put_baselines(baselines)
+            if snapshot.long_baselines is not None:
+                store.put_long_baselines(snapshot.long_baselines)
+            if snapshot.baselines is not None:  # the command line may have marked one meanwhile
+                self.false_incidents = store.false_incidents()
             if time.monotonic() - self._forgot_at > _FORGET_SECONDS:
                 store.forget(time.time() - self._retention_seconds)
                 self._forgot_at = time.monotonic()

@@ -48,7 +48,10 @@ class ArchiveInput:
         summary: InputSummary,
         once: CountOnce | None = None,
     ) -> None:
-        self._summary, self._once = summary, once or CountOnce(options.count_at)
+        self._summary, self._once = (
+            summary,
+            once or CountOnce(options.count_at, inside=options.inside),
+        )
         self.notes = ArchiveNotes(options, self._once.number_of)
         self._readers: dict[Path, Reader] = {}
         passed_over, seen = [], set()

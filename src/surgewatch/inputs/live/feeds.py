@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from surgewatch.core import tuning
+from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.flow import FLOW, Flows
+from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.live.backlog import Backlog, Feed, Taken
 from surgewatch.inputs.live.clock import SteadyClock
 from surgewatch.inputs.live.interface import RETIRE_MILLISECONDS
@@ -33,12 +35,14 @@ class LiveInput:
         rings: Sequence[Feed[Flows]],
         collector: Collector,
         count_at: Sequence[CountingPoint] = (),
+        inside: InsideInterfaces | None = None,
     ) -> None:
+        self.inside = inside or InsideInterfaces(PrefixSet([]))
         self.clock = SteadyClock()
         self._listeners = [Backlog(each, self.clock) for each in listeners]
         self._rings = [Backlog(each, self.clock) for each in rings]
         self.backlogs: list[Backlog[Any]] = [*self._listeners, *self._rings]
-        self.collector, self.once = collector, CountOnce(count_at, seed=None)
+        self.collector, self.once = collector, CountOnce(count_at, seed=None, inside=inside)
         self.sampled_out = 0
         self.worst_lag_seconds, self.worst_sampling = 0.0, 1.0
         """Since the reader last reset them."""

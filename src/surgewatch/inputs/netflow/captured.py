@@ -85,7 +85,10 @@ class ExportInput:
     ) -> None:
         tunnels = new_tunnels(options.protected, seed=0)
         self._exports = CapturedExports(given, options.sampling_rate, options.progress, tunnels)
-        self._summary, self._once = summary, once or CountOnce(options.count_at)
+        self._summary, self._once = (
+            summary,
+            once or CountOnce(options.count_at, inside=options.inside),
+        )
         summary.inputs = self._exports.captures.paths
 
     def batches(self) -> Iterator[Flows]:

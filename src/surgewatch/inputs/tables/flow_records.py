@@ -42,6 +42,13 @@ _NUMBERS = (
 _NEEDED = (*_NAMING, columns.PROTOCOL, *_NUMBERS)
 # For each meter that keeps the first packet's flags only: the columns of FIN, SYN, RST and ACK.
 _FIRST_FLAGS = {"cic2019": "CWE ACK SYN URG", "cic2017": "URG PSH FIN ACK"}
+_UDP_FRAME = 42
+_TCP_FRAME = 66
+_SYN_FRAME = 74
+_GUESSED_FLAGS = (
+    "the Python CICFlowMeter's flag columns are wrong, so flags are guessed from each flow's "
+    "course. Floods show in that, but slow attacks and request floods may not."
+)
 _BATCH = 1 << 16
 _STRETCH_ROWS = 1 << 17
 
@@ -96,6 +103,8 @@ def flow_records(
                 if not names_zone(frame[columns.TIMESTAMP]):
                     starts, has_assumed = pl.Series(local_times.to_utc(starts.to_numpy())), True
                 yield _records(table, frame, starts)
+            if table.notes.dialects[:1] == ("python",):
+                tables.reading.remark(f"{table.notes.name}: {_GUESSED_FLAGS}")
         if has_assumed and not time_zone:
             tables.reading.remark(assumed_zone_remark("UTC"))
 
@@ -136,7 +145,10 @@ def _records(table: Table, frame: pl.DataFrame, starts: pl.Series) -> Flows:
     rows = frame.height
     frame = frame.drop_nulls(["source", "destination"])
     table.notes.skip("an address that is none", rows - frame.height)
-    flags = _flags(table.notes.dialects[0])
+    dialect = table.notes.dialects[0]
+    if dialect == "python":
+        frame = _without_headers(frame)
+    flags = _flags(dialect)
     halves = [_direction(frame, backward, flags[backward]) for backward in (False, True)]
     return joined(halves)
 
@@ -152,6 +164,17 @@ def _spread(starts: pl.Series) -> pl.Series:
     )
 
 
+def _without_headers(frame: pl.DataFrame) -> pl.DataFrame:
+    """The Python CICFlowMeter measures whole frames. Those up to a SYN's size hold no payload."""
+    payloads = {}
+    for name, count in zip(_PAYLOADS, _PACKETS, strict=True):
+        size, packets, is_tcp = pl.col(name), pl.col(count), pl.col("protocol") == TCP
+        payload = size - packets * pl.when(is_tcp).then(_TCP_FRAME).otherwise(_UDP_FRAME)
+        is_empty = is_tcp & (size <= _SYN_FRAME * packets)
+        payloads[name] = pl.when(is_empty).then(0).otherwise(payload.clip(0))
+    return frame.with_columns(**payloads)
+
+
 def _flags(dialect: str) -> tuple[pl.Expr, pl.Expr]:
     """Forward and backward."""
     names = _FIRST_FLAGS.get(dialect, "FIN SYN RST ACK").split()
@@ -161,7 +184,11 @@ def _flags(dialect: str) -> tuple[pl.Expr, pl.Expr]:
     )
     forward, backward = (pl.col(name) for name in _PACKETS)
     refused = (pl.col(_BACKWARD_WINDOW) == 0) & ~answered
-    if dialect in _FIRST_FLAGS:
+    if dialect == "python":  # its flag columns say nothing, so the course of the flow must tell
+        refused &= backward > 0
+        acknowledges = asked | answered | ((backward > 0) & ~refused)
+        syn, rst, closes = (~acknowledges | asked & answered).cast(pl.UInt8), pl.lit(0), answered
+    elif dialect in _FIRST_FLAGS:
         acknowledges = (ack > 0) | asked | answered | ((forward > 2) & (backward > 0) & ~refused)
         closes = (fin > 0) | answered
     else:

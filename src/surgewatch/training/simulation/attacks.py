@@ -4,7 +4,12 @@ from dataclasses import dataclass
 
 from surgewatch.core.incident import VectorName
 from surgewatch.training.simulation import floods
-from surgewatch.training.simulation.connection_attacks import connection_flood, slow_connections
+from surgewatch.training.simulation.connection_attacks import (
+    connection_flood,
+    request_flood,
+    slow_connections,
+)
+from surgewatch.training.simulation.heavy_floods import flood_in_flows
 from surgewatch.training.simulation.parties import Draw
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.stream import (
@@ -31,12 +36,15 @@ _FLOODS = {
 LEAST_PPS = dict.fromkeys(VectorName, 40.0) | {
     VectorName.SYN_FLOOD: 25,
     VectorName.SYNACK_FLOOD: 20,
-    VectorName.UDP_AMPLIFICATION: 10,
-    VectorName.ICMP_FLOOD: 60,
+    VectorName.UDP_AMPLIFICATION: 15,
+    VectorName.ICMP_FLOOD: 100,
     VectorName.CONNECTION_FLOOD: 150,
+    VectorName.REQUEST_FLOOD: 150,
     VectorName.SLOW_CONNECTIONS: 15,
 }
-STATEFUL = (VectorName.CONNECTION_FLOOD, VectorName.SLOW_CONNECTIONS)
+HEAVY_PPS = 8000
+"""From this rate on, even one flow that nobody asked for is an attack."""
+STATEFUL = (VectorName.CONNECTION_FLOOD, VectorName.REQUEST_FLOOD, VectorName.SLOW_CONNECTIONS)
 
 
 @dataclass(frozen=True)
@@ -46,16 +54,29 @@ class Attack:
     start: float
     end: float
     shape: ShapeName = "steady"
+    flows: int = 0
+    """If given, the flood keeps to so many flows. That is an attack only from `HEAVY_PPS` on."""
+    is_lone: bool = False
+    """It is one slower flow, which shows only beside the answers that others get."""
 
     def stream(self, random: RandomSource, victims: Draw, sees_answers: bool = True) -> Stream:
         shape = shape_of(random, self.shape, self.end - self.start)
         hold = random.scale(5, 120)
-        if self.vector == VectorName.SLOW_CONNECTIONS:
+        if self.flows:
+            activity = flood_in_flows(random, victims, self.vector, self.flows, sees_answers)
+        elif self.vector == VectorName.SLOW_CONNECTIONS:
             activity = slow_connections(random, victims, hold)
         elif self.vector == VectorName.CONNECTION_FLOOD:
             activity = connection_flood(random, victims, sees_answers)
-        elif self.vector == VectorName.UDP_FLOOD and sees_answers and random.chance(0.1):
-            activity = floods.query_flood(random, victims)
+        elif self.vector == VectorName.REQUEST_FLOOD:
+            is_dns = sees_answers and random.chance(0.3)
+            activity = (
+                floods.query_flood(random, victims)
+                if is_dns
+                else request_flood(random, victims, sees_answers, is_sudden=self.start > 2)
+            )
+        elif self.vector == VectorName.UDP_FLOOD and self.is_lone:
+            activity = floods.lone_flood(random, victims)
         elif self.vector == VectorName.UDP_FLOOD and random.chance(0.18):
             activity = floods.socket_flood(random, victims, sees_answers)
         else:

@@ -1,5 +1,7 @@
 """Attacks that finish the TCP handshake."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from surgewatch.core.packet import ACK, FIN, PSH, RST, TCP
@@ -91,6 +93,41 @@ def connection_flood(random: RandomSource, victims: Draw, sees_answers: bool) ->
             connections.send(True, RST | ACK, window=0)
         else:
             close(connections, by_client=True)
+
+    return act
+
+
+def request_flood(
+    random: RandomSource, victims: Draw, sees_answers: bool, is_sudden: bool
+) -> Activity:
+    """Requests that are answered: a sudden crowd that acts alike, or costly ones that queue up."""
+    is_alike = is_sudden and (random.chance(0.6) or not sees_answers)
+    if not is_alike and not sees_answers:
+        return connection_flood(random, victims, sees_answers)
+    port = random.pick(80, 80, *WEB_PORTS)
+    begin = _attackers(random, victims, port, few=True)
+    if is_alike:
+        begin = replace(begin, clients=crowd(random, 40, 20_000))
+    request, response = random.scale(30, 700), random.scale(150, 15_000)
+    spread, dropped = random.pick(0, 0.02, 0.05, 0.08), random.share(0.3)
+    rounds = 1 if is_alike else random.count(3, 25)
+    delay = random.scale(1e-3, 3) if is_alike else random.scale(0.7, 8)
+    has_tls, server_closes = port == 443 and random.chance(0.7), random.chance(0.6)
+
+    def act(wire: Wire, times: Times) -> None:
+        lost, connections = begin(wire, times).split(dropped)
+        retry(lost, 3)
+        connections.handshake()
+        if has_tls:
+            connections.turn(True, PSH | ACK, 517)
+            transfer(connections, False, np.full(len(connections), 2800), 1e-4)
+        for _ in range(rounds):
+            connections.turn(True, PSH | ACK, random.around(len(connections), request, spread))
+            connections.send(False, ACK)
+            connections.wait(delay, 0.3)
+            transfer(connections, False, np.full(len(connections), response), 1e-4)
+            connections.send(True, ACK)
+        close(connections, by_client=not server_closes)
 
     return act
 

@@ -55,6 +55,12 @@ def _attackers(random: RandomSource) -> Draw:
     return crowd(random, *sizes[kind]) if kind in sizes else anyone(random)
 
 
+def _unlike_scanner(random: RandomSource, source_ports: Draw, ports: Draw) -> Draw:
+    """One address that tries port after port from a few of its own is scanning."""
+    own, tried = (len(np.unique(draw(64))) for draw in (source_ports, ports))
+    return crowd(random, 8, 20_000) if own <= 30 < tried else _attackers(random)
+
+
 def _source_ports(random: RandomSource, fixed: float) -> Draw:
     if random.chance(fixed):
         return among(random, client_ports(random)(random.pick(1, 1, 4, 30)), 1)
@@ -126,7 +132,7 @@ def _answering(random: RandomSource) -> float:
 def syn_flood(random: RandomSource, victims: Draw) -> Activity:
     ports = _target_ports(random, 80, 80, 80, 443, 443, 443, 8080, 22, 53, 25565, 0)
     ends = _disguised(random, _source_ports(random, 0.12), ports, to_any=True)
-    begin = _opening(random, TCP, _attackers(random), victims, *ends)
+    begin = _opening(random, TCP, _unlike_scanner(random, *ends), victims, *ends)
     payload = _sizes(random, 0, 1400) if random.chance(0.2) else always(0)
     habits = {
         "header": random.pick(20, 20, 24, 32, 40),
@@ -183,7 +189,7 @@ def _flag_flood(random: RandomSource, victims: Draw, flags: int, payload: Draw) 
     # A single flow of bare acknowledgements is what a download looks like from one side.
     ports = _target_ports(random, 80, 443, 22, 0)
     ends = _disguised(random, _source_ports(random, 0), ports, flags not in (ACK, PSH | ACK))
-    begin = _opening(random, TCP, _attackers(random), victims, *ends)
+    begin = _opening(random, TCP, _unlike_scanner(random, *ends), victims, *ends)
     answering, window = _answering(random) * (not flags & RST), random.pick(0, 512, 8192, 65535)
 
     def act(wire: Wire, times: Times) -> None:
@@ -207,21 +213,23 @@ def udp_amplification(random: RandomSource, victims: Draw) -> Activity:
     services = [
         random.pick(*(_ANSWER_SIZES if random.chance(0.7) else REFLECTORS)) for _ in range(3)
     ]
-    is_unknown = random.chance(0.06)
+    is_unknown = random.chance(0.1)
     ports = (
         any_of(random, 1024, 65536)
         if random.chance(0.5)
         else _target_ports(random, 80, 443, 22, 4444)
     )
-    sources, answering, filtered = (
-        crowd(random, 4, 30_000),
-        _answering(random) ** 3,
-        random.share(0.15),
-    )
+    is_many = random.chance(0.75)
+    sources = crowd(random, 60, 30_000) if is_many else crowd(random, 2, 60)
+    answering, filtered = _answering(random) ** 3, random.share(0.15)
     vectors = []
     for port in services[: random.pick(1, 1, 1, 2, 3)]:
         own_ports = always(int(client_ports(random)(1)[0]) if is_unknown else port)
         size = random.scale(*_ANSWER_SIZES.get(port, (20, 1400)))
+        if is_many and port != 53 and random.chance(0.12):
+            size = random.scale(12, 120)
+        elif not is_many:  # small answers from a few devices are a poll
+            size = max(size, 300)
         burst = (
             random.count(1, 100 if port in (123, 11211) else 10)
             if random.chance(0.5) and size < 1450
@@ -310,14 +318,39 @@ def socket_flood(random: RandomSource, victims: Draw, sees_answers: bool) -> Act
     return act
 
 
-def query_flood(random: RandomSource, victims: Draw) -> Activity:
-    """More DNS questions than the server can answer."""
-    begin = _opening(random, UDP, _attackers(random), victims, _source_ports(random, 0), always(53))
-    size, answered = random.between(30, 70), random.scale(0.02, 0.4)
+def lone_flood(random: RandomSource, victims: Draw) -> Activity:
+    """One flow that the target ignores on a port where clients are answered, or that it refuses.
+
+    A kernel sends about one refusal a second, however many datagrams come.
+    """
+    is_refused = random.chance(0.6)
+    port = random.count(1024, 65535) if is_refused else random.pick(443, 443, 53, 80, 27015)
+    ends = always(int(client_ports(random)(1)[0])), always(port)
+    begin, sizes = (
+        _opening(random, UDP, crowd(random, 1, 2), victims, *ends),
+        _sizes(random, 200, 1472),
+    )
+    if random.chance(0.5):
+        sizes = always(random.pick(1024, 1200, 1400, 1472))
 
     def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
-        connections.turn(True, payload=random.around(len(connections), size, 0.1))
+        connections.turn(True, payload=sizes(len(connections)))
+        is_first = np.diff(np.floor(times - times[0]), prepend=-1) > 0
+        connections.only(is_first & is_refused).refuse(False, quoted=548)
+
+    return act
+
+
+def query_flood(random: RandomSource, victims: Draw) -> Activity:
+    """More DNS questions than the server can answer."""
+    begin = _opening(random, UDP, _attackers(random), victims, _source_ports(random, 0), always(53))
+    size, answered = random.between(30, 70), random.scale(0.02, 0.6)
+    spread = random.pick(0, 0.03, 0.1, 0.2)
+
+    def act(wire: Wire, times: Times) -> None:
+        connections = begin(wire, times)
+        connections.turn(True, payload=random.around(len(connections), size, spread))
         connections.split(answered)[0].send(False, payload=int(size) + 60)
 
     return act
@@ -358,9 +391,12 @@ def icmp_flood(random: RandomSource, victims: Draw) -> Activity:
 def other_flood(random: RandomSource, victims: Draw) -> Activity:
     if random.chance(0.6):
         return _flag_flood(
-            random, victims, random.pick(0, FIN, FIN | PSH | URG, URG, PSH), always(0)
+            random,
+            victims,
+            random.pick(0, FIN, FIN | PSH | URG, URG, PSH, SYN | FIN, 0x3F, 0xFF),
+            always(0),
         )
-    protocol, sizes = random.pick(47, 50, 2, 255, 0), _sizes(random, 0, 1400)
+    protocol, sizes = random.pick(47, 50, 4, 255, 0), _sizes(random, 0, 1400)
     sources = anyone(random) if random.chance(0.5) else crowd(random, 100, 20_000)
     begin = _opening(random, protocol, sources, victims, always(0), always(0))
 

@@ -99,7 +99,7 @@ class Load:
             )
         if random.chance(0.15):
             pings = legitimate.pings(random, crowd(random, 1, 30), always(host))
-            streams.append(self.stream(pings, random.scale(2, 50), 50))
+            streams.append(self.stream(pings, random.scale(2, 80), 80))
         if random.chance(0.15):
             checks = self.stream(legitimate.checks(random, crowd(random, 1, 6), always(host)), 1)
             streams.append(replace(checks, rate=random.scale(0.3, 4) / self.boost))

@@ -66,11 +66,12 @@ def connections(
     outbound: bool = False,
     largest: float = 3e5,
     brisk: bool = False,
+    alike: bool = False,
 ) -> Activity:
     """Web, mail and other services over TCP, with the failures that every real service has.
 
     A few machines that open many connections, like proxies and load tests, are `brisk`: they leave
-    none idle for long.
+    none idle for long. Only those, and fleets of devices, ask a web server for things all `alike`.
     """
     port = service_port(random, 80, 80, 443, 443, 443, 8080, 25, 22, 993, 53, 445, 3306, 6379, 502)
     is_peer_to_peer = outbound and random.chance(0.25)
@@ -81,6 +82,8 @@ def connections(
     if random.chance(0.15):
         request, response = response, request
     spread, rounds = random.pick(0, 0.3, 1, 1.5), random.pick(1, 1, 1, 2, 4, 12, 30)
+    if alike or (port in WEB_PORTS and not (spread or brisk or outbound)):
+        spread = 0 if alike else 0.45
     think, work, linger = random.scale(1e-4, 5), random.scale(5e-5, 0.2), random.scale(1e-4, 20)
     if brisk and port in WEB_PORTS:
         think, linger = min(think, 0.2), min(linger, 0.3)

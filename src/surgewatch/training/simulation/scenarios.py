@@ -1,6 +1,7 @@
 """Random scenarios, for training and for tests of the model."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.stream import ShapeName, Stream, packets_of
 from surgewatch.training.simulation.views import (
     START_NS,
+    Address,
     FlowCache,
+    address_of,
     as_packets,
     bundled,
     sampled,
@@ -26,6 +29,7 @@ from surgewatch.training.simulation.wire import SimulatedPackets, joined
 
 _PACKET_BUDGET = 60_000
 _MOST_THINNING = 24
+_PAST_RECORDS = 15_000
 _VECTORS = dict.fromkeys(VectorName, 1.0) | {
     VectorName.SYN_FLOOD: 4,
     VectorName.SYNACK_FLOOD: 2,
@@ -35,9 +39,12 @@ _VECTORS = dict.fromkeys(VectorName, 1.0) | {
     VectorName.UDP_FLOOD: 4,
     VectorName.ICMP_FLOOD: 1.5,
     VectorName.CONNECTION_FLOOD: 3,
-    VectorName.SLOW_CONNECTIONS: 3,
+    VectorName.REQUEST_FLOOD: 3,
+    VectorName.SLOW_CONNECTIONS: 3.5,
     VectorName.OTHER: 0.6,
 }
+Arrival = Literal["when due", "at its end", "all at once"]
+_ARRIVALS: dict[Arrival, float] = {"when due": 5, "at its end": 4, "all at once": 1}
 _SHAPES: dict[ShapeName, float] = {"steady": 7, "ramped": 1.5, "pulsed": 1.5}
 
 
@@ -52,25 +59,41 @@ class View:
     """Of the exporter; a random one that keeps all flags, if not given."""
     cuts_flags: bool = False
     """Sampled headers end before the TCP flags."""
+    unseen_answers: float = 0
+    """The share of the peers whose answers take another path."""
+    arrival: Arrival | None = None
+    """Of exported records; at random, if not given."""
 
     @classmethod
     def random(cls, random: RandomSource) -> View:
-        sampling_rate = round(random.scale(2, 4096)) if random.chance(0.27) else 1
-        inbound_only, is_exported = random.chance(0.27), random.chance(0.25)
+        sampling_rate = round(random.scale(random.pick(2, 100), 4096)) if random.chance(0.36) else 1
+        inbound_only = random.chance(0.45 if sampling_rate > 1 else 0.22)
+        is_exported = random.chance(0.5 if sampling_rate > 1 else 0.25)
         copies = random.weighted({1: 15, 2: 1, 3: 0.2})
         cache = FlowCache.random(random) if is_exported else None
         cuts_flags = not is_exported and sampling_rate > 1 and random.chance(0.12)
-        return cls(inbound_only, sampling_rate, is_exported, copies, cache, cuts_flags)
+        unseen = random.between(0.05, 0.9) * random.chance(0.08)
+        return cls(inbound_only, sampling_rate, is_exported, copies, cache, cuts_flags, unseen)
+
+    @property
+    def shows_answers(self) -> bool:
+        return not self.inbound_only and not self.unseen_answers
 
     @property
     def shows_handshakes(self) -> bool:
         has_flags = self.cache.flags == "all" if self.cache else not self.cuts_flags
         return self.sampling_rate <= 2 and has_flags
 
+    def boost(self, random: RandomSource) -> float:
+        """The real packets that each simulated one may stand for, as most are sampled away."""
+        return max(self.sampling_rate / random.between(8, _MOST_THINNING), 1)
+
     def of(
         self, random: RandomSource, flows: Flows, inbound: np.ndarray, boost: float = 1
     ) -> Flows:
-        flows = flows[inbound] if self.inbound_only else flows
+        if not self.shows_answers:
+            lots = flows["destination_low"] % 101 / 101
+            flows = flows[inbound | (lots >= max(self.inbound_only, self.unseen_answers))]
         flows = np.repeat(flows, self.copies) if self.copies > 1 else flows
         if self.sampling_rate > 1:
             flows = sampled(random, flows, self.sampling_rate / boost)
@@ -83,7 +106,7 @@ class View:
 
     def _exported(self, random: RandomSource, flows: Flows) -> Flows:
         flows = (self.cache or replace(FlowCache.random(random), flags="all")).export(flows)
-        arrival = random.weighted({"when due": 5, "at its end": 3, "all at once": 2})
+        arrival = self.arrival or random.weighted(_ARRIVALS)
         if arrival == "at its end":  # as in an archive or a flow table
             flows["arrival_ns"] = flows["end_ns"]
             return flows[np.argsort(flows["end_ns"], kind="stable")]
@@ -99,6 +122,7 @@ class Scenario:
     attacks: list[Attack]
     view: View
     is_carpet: bool
+    host: Address
 
 
 @dataclass(frozen=True)
@@ -116,20 +140,54 @@ def random_scenario(
     view = view or View.random(random)
     traffic = random_traffic(random, view, random.chance(0.5) if attacked is None else attacked)
     simulated, attacks = traffic.simulated, traffic.attacks
-    flows = flows_of(as_packets(simulated, ipv6=random.chance(0.1)))
+    inbound, ipv6 = simulated["destination"] >> 16 == traffic.host >> 16, random.chance(0.1)
+    # Slow answers from many neighbours are replies to a broadcast.
+    is_reflected = any(each.vector == VectorName.UDP_AMPLIFICATION for each in attacks)
+    if random.chance(0.2) and not traffic.is_network and not is_reflected:
+        simulated = on_one_network(simulated, traffic.host)
+    flows = flows_of(as_packets(simulated, ipv6))
     flows["tag"] = simulated["attack"]
-    flows = view.of(
-        random, flows, simulated["destination"] >> 16 == traffic.host >> 16, traffic.boost
-    )
+    flows = view.of(random, flows, inbound, traffic.boost)
     is_underway = any(attack.start < 0 for attack in attacks)
-    if random.chance(0.15 if is_underway else 0.6):
+    if random.chance(0.2):
+        flows = with_past(random, flows)
+    elif random.chance(0.15 if is_underway else 0.6) or any(map(_needs_baseline, attacks)):
         flows = after_silence(random, flows, random.chance(0.4) or is_underway)
-    return Scenario(flows, attacks, view, traffic.is_network)
+    return Scenario(flows, attacks, view, traffic.is_network, address_of(traffic.host, ipv6))
+
+
+def _needs_baseline(attack: Attack) -> bool:
+    return attack.vector == VectorName.REQUEST_FLOOD and attack.start > 0
+
+
+def on_one_network(simulated: SimulatedPackets, host: int) -> SimulatedPackets:
+    """As in a lab or an office, where the peers are in the host's own /16."""
+    simulated = simulated.copy()
+    for end in ("source", "destination"):
+        is_single = simulated[end] >> 28 < 14
+        simulated[end][is_single] = simulated[end][is_single] & 0xFFFF | host & 0xFFFF0000
+    return simulated
+
+
+def with_past(random: RandomSource, flows: Flows) -> Flows:
+    """After an earlier stretch of its legitimate traffic, for the long baseline to learn from.
+
+    That stretch ends before `START_NS`.
+    """
+    past = flows[flows["tag"] == 0][:_PAST_RECORDS]
+    if not len(past):
+        return after_silence(random, flows, True)
+    seconds = np.ptp(past["arrival_ns"]) / NANOSECONDS + random.scale(130, 3000)
+    back_ns = past["arrival_ns"][0] - START_NS + int(random.pick(seconds, 86_400) * NANOSECONDS)
+    past["arrival_ns"] -= back_ns
+    past["end_ns"] -= back_ns
+    past["sampling_rate"] *= random.scale(0.6, 3)
+    return np.concatenate([past, flows])
 
 
 def random_traffic(random: RandomSource, view: View, attacked: bool) -> SimulatedTraffic:
     """With no attack that the view could not show."""
-    boost = max(view.sampling_rate / random.between(8, _MOST_THINNING), 1)
+    boost = view.boost(random)
     seconds = random.scale(0.02, 1) if random.chance(0.12) else random.scale(2, 90)
     load, most_pps = Load(random, seconds, boost), _PACKET_BUDGET / seconds
     host, is_network = int(random.rng.integers(1 << 24, 1 << 32)), random.chance(0.12)
@@ -155,7 +213,7 @@ def random_traffic(random: RandomSource, view: View, attacked: bool) -> Simulate
         streams.append(load.stream(scans, min(random.scale(500, 6000), most_pps), 6000))
     attacks = _attacks(random, view, seconds, most_pps, boost, hosts) if attacked else []
     victims = any_of(random, first, first + hosts) if is_network else always(host)
-    streams += [attack.stream(random, victims, not view.inbound_only) for attack in attacks]
+    streams += [attack.stream(random, victims, view.shows_answers) for attack in attacks]
     simulated = joined(list(packets_of(random, streams, seconds)))
     return SimulatedTraffic(simulated, attacks, host, is_network, boost)
 
@@ -197,15 +255,12 @@ def unanswered_trickle(random: RandomSource) -> Flows:
 def sudden_flood(random: RandomSource) -> Flows:
     """The first seconds of a fast flood, on a host whose ordinary traffic is known."""
     view = View.random(random) if random.chance(0.6) else View()
-    boost, start = (
-        max(view.sampling_rate / random.between(8, _MOST_THINNING), 1),
-        random.between(2, 30),
-    )
+    boost, start = view.boost(random), random.between(2, 30)
     pps = random.scale(1000, 100_000)
     end = start + min(2 * _PACKET_BUDGET / pps, 4)
     load, host = Load(random, end, boost), int(random.rng.integers(1 << 24, 1 << 32))
     vector = random.weighted({name: w for name, w in _VECTORS.items() if name not in STATEFUL})
-    streams = [Attack(vector, pps, start, end).stream(random, always(host), not view.inbound_only)]
+    streams = [Attack(vector, pps, start, end).stream(random, always(host), view.shows_answers)]
     for _ in range(random.pick(0, 1, 1, 2)):
         streams.append(
             load.role(always(host), random.scale(10, 2000), random.pick("tcp server", None))
@@ -236,7 +291,7 @@ def minor_floods(random: RandomSource) -> Flows:
     for _ in range(random.weighted({0: 2, 1: 4, 2: 2})):
         pps = max(legitimate_pps * random.scale(0.03, 0.5), 100)
         attack = Attack(random.weighted(vectors), pps, start, end)
-        streams.append(attack.stream(random, always(host), not view.inbound_only))
+        streams.append(attack.stream(random, always(host), view.shows_answers))
     simulated = joined(list(packets_of(random, streams + load.noise(host), end)))
     flows = flows_of(as_packets(simulated))
     flows["tag"] = simulated["attack"]

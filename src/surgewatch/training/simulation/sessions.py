@@ -6,7 +6,14 @@ import numpy as np
 
 from surgewatch.core.packet import ACK, PSH, TCP, UDP
 from surgewatch.core.ports import COLLECTOR_PORTS
-from surgewatch.training.simulation.parties import Draw, always, any_of, client_ports, service_port
+from surgewatch.training.simulation.parties import (
+    Draw,
+    always,
+    any_of,
+    client_ports,
+    crowd,
+    service_port,
+)
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.wire import Activity, Parties, Path, Times, Wire
 
@@ -28,6 +35,7 @@ _SESSIONS: dict[str, tuple[int, tuple[int, ...], int, Any, Any, Any, Any]] = {
     "telemetry": (TCP, (514, 2003, 1883, 5044), 30, (20, 900), (0, 0), (1, 2), (1, 1)),
     "game": (UDP, (27015, 3074, 7777, 19132, 30120), 500, (20, 200), (40, 900), (1, 1), (1, 2)),
     "voice": (UDP, (10000, 3478, 8801, 5004), 300, (32, 260), (32, 260), (1, 1), (1, 1)),
+    "voice trunk": (UDP, (10000,), 20_000, (32, 172), (32, 172), (1, 1), (1, 1)),
     "call": (UDP, (3478, 8801, 19305, 443), 50, (100, 1200), (100, 1200), (1, 3), (1, 3)),
     "quic": (UDP, (443,), 3000, (25, 90), (1200, 1400), (1, 2), (2, 10)),
     "quic upload": (UDP, (443, 51413), 10, (1200, 1400), (25, 60), (2, 10), (1, 1)),
@@ -40,6 +48,7 @@ _SESSIONS: dict[str, tuple[int, tuple[int, ...], int, Any, Any, Any, Any]] = {
     "logs": (UDP, COLLECTOR_PORTS, 30, (60, 1400), (0, 0), (1, 3), (0, 0)),
     "keep-alive": (TCP, (443, 80, 993), 12, (0, 1), (0, 0), (1, 1), (1, 1)),
 }
+_VARIED = ("logs", "vpn", "call", "game", "tunnel", "gre")
 CROWDS = ("heartbeat", "idle crowd")
 """Kinds that are ordinary only among many clients."""
 SESSION_KINDS = tuple(_SESSIONS)
@@ -47,6 +56,9 @@ SESSION_KINDS = tuple(_SESSIONS)
 SESSION_LIMITS = {
     "audio feed": 200,
     "logs": 3000,
+    "video feed": 5000,
+    "large datagrams": 5000,
+    "quic upload": 7000,
     "keep-alive": 8,
     "heartbeat": 2000,
     "idle crowd": 120,
@@ -70,10 +82,16 @@ def sessions(
     if protocol == UDP and random.chance(0.15):
         members.client_port = members.server_port
     sizes = [random.between(*bounds) for bounds in ranges[:2]]
+    if kind == "voice trunk":  # calls between a few gateways, in RTP with the usual codecs
+        members.client = crowd(random, 1, 30)(len(members))
+        members.client_port, members.server_port = 2 * random.rng.integers(
+            3000, 32_000, (2, len(members))
+        )
+        sizes = [random.pick(32, 172, 172, 252, 45)] * 2
     counts = [round(random.between(*bounds)) for bounds in ranges[2:]]
     spread = (
         0
-        if random.chance(0.4) and kind not in ("logs", "vpn", "call", "game")
+        if random.chance(0.8 if kind == "voice trunk" else 0.4) and kind not in _VARIED
         else random.between(0.1, 0.8)
     )
     gap, skew, acknowledges = random.scale(1e-6, 2e-3), random.between(1, 3), random.chance(0.6)

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core.aggregates import infer_all
-from surgewatch.core.flow import Flows
+from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER, Flows
 from surgewatch.core.hashing import Key, hash_address, hash_flow, mix, new_key
 from surgewatch.core.jit import helper, kernel
 from surgewatch.core.packet import (
+    ACK,
     FIN,
     FIRST_FRAGMENT,
     ICMP,
@@ -19,7 +20,9 @@ from surgewatch.core.packet import (
     IPV6,
     LATER_FRAGMENT,
     PACKET,
+    PSH,
     RST,
+    SYN,
     TCP,
     Packets,
 )
@@ -35,6 +38,7 @@ from surgewatch.training.simulation.wire import (
     SimulatedPackets,
 )
 
+Address = tuple[np.uint64, np.uint64]
 START_NS = 1_798_884_000 * NANOSECONDS  # 2027-01-02 10:00 UTC
 
 
@@ -44,8 +48,8 @@ def as_packets(simulated: SimulatedPackets, ipv6: bool = False) -> Packets:
     return packets
 
 
-@helper
-def address_of(number: int, ipv6: bool) -> tuple[np.uint64, np.uint64]:
+@kernel
+def address_of(number: int, ipv6: bool) -> Address:
     """In IPv6, a /16 becomes a /48 of the documentation prefix, and a /24 a /64."""
     number &= 0xFFFFFFFF  # in Numba, this also makes it 64 bits wide
     if not ipv6:
@@ -87,9 +91,32 @@ def _icmpv6_type(icmp_type: int) -> int:
 
 
 def sampled(random: RandomSource, flows: Flows, sampling_rate: float) -> Flows:
-    kept = flows[random.which(len(flows), 1 / sampling_rate)]
+    if (flows["packets"] > 1).any():
+        kept = _sampled_records(random, flows, sampling_rate)
+    else:
+        kept = flows[random.which(len(flows), 1 / sampling_rate)]
     kept["sampling_rate"] *= sampling_rate
     return kept
+
+
+def _sampled_records(random: RandomSource, flows: Flows, sampling_rate: float) -> Flows:
+    """The records that a router would have made of a sample of their packets."""
+    counts = random.rng.binomial(flows["packets"].astype(np.int64), 1 / sampling_rate)
+    kept, counts = flows[counts > 0], counts[counts > 0]
+    share = counts / kept["packets"]
+    # A connection has one packet with each of these flags, which the sample may have missed.
+    is_connection = (kept["flags"] & ACK > 0) & (kept["packets"] > 2)
+    for flag in (SYN, FIN, RST):
+        kept["flags"][is_connection & (random.rng.random(len(kept)) > share)] &= 255 - flag
+    kept["flags"][is_connection & (random.rng.random(len(kept)) < 0.7**counts)] &= 255 - PSH
+    kept["packets"], kept["ip_bytes"] = counts, kept["ip_bytes"] * share
+    lost_seconds = kept["seconds"] * np.where(share < 1, 2 / (counts + 1), 0)
+    kept["seconds"] -= lost_seconds
+    earlier_ns = (lost_seconds * random.rng.random(len(kept)) * NANOSECONDS).astype(np.int64)
+    kept["end_ns"] -= earlier_ns
+    kept["record_flags"] &= 255 - FROM_INITIATOR - FROM_RESPONDER
+    infer_all(kept)
+    return np.asarray(kept)
 
 
 def bundled(flows: Flows, size: int) -> Flows:

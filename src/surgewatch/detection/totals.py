@@ -1,0 +1,82 @@
+"""Limits on all the traffic of a prefix, or of the whole link.
+
+Such traffic lies in every partition. So its records are copied to a stand-in address, which a
+detector of its own watches like any host with a limit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from ipaddress import IPv6Network
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surgewatch.core.addresses import Halves, PrefixSet, is_within, text_of
+from surgewatch.core.flow import Flows
+from surgewatch.core.jit import helper, kernel
+from surgewatch.core.thresholds import WHOLE_LINK, Limit
+
+STAND_INS = "100::/16"
+"""Each has a network of its own, so that none are taken together for a carpet."""
+_FIRST_STAND_IN = 0x100 << 48
+_NETWORK_BITS = 16
+
+
+class Totals:
+    def __init__(self, limits: Sequence[Limit], protected: PrefixSet) -> None:
+        self.limits: list[Limit] = []
+        """Of the stand-ins."""
+        self.targets: dict[str, str] = {}
+        """What each stand-in stands for."""
+        rows = []
+        for number, limit in enumerate(limits):
+            high = _FIRST_STAND_IN | number << _NETWORK_BITS
+            stand_in = IPv6Network(high << 64 | 1)
+            self.limits.append(replace(limit, prefix=stand_in, per="host"))
+            self.targets[text_of(stand_in)] = text_of(limit.prefix) if limit.prefix else WHOLE_LINK
+            own = (
+                PrefixSet([str(limit.prefix)]) if limit.prefix else protected or PrefixSet(["::/0"])
+            )
+            rows += [(*each, high) for each in own.ranges.tolist()]
+        rows.sort(key=lambda row: (row[0], row[1], -row[2], -row[3]))
+        self._ranges = np.array(rows, np.uint64)
+        self._parents = np.full(len(rows), -1)
+        depths = [1] * len(rows)
+        for index, row in enumerate(rows):
+            parent = index - 1
+            while parent >= 0 and rows[parent][2:4] < row[2:4]:
+                parent = self._parents[parent]
+            self._parents[index] = parent
+            depths[index] += depths[parent] * (parent >= 0)
+        self._most_copies = max(depths)
+
+    def copies_of(self, flows: Flows) -> Flows:
+        copies = np.empty(self._most_copies * len(flows), flows.dtype)
+        return copies[: _copy(flows, self._ranges, self._parents, copies)]
+
+
+@kernel
+def _copy(flows: Flows, ranges: Halves, parents: NDArray[np.int64], copies: Flows) -> int:
+    filled = 0
+    for index in range(len(flows)):
+        high, low = flows[index].destination_high, flows[index].destination_low
+        row = _last_starting_by(ranges, high, low)
+        while row >= 0:
+            if is_within(ranges[row : row + 1], high, low):
+                copies[filled] = flows[index]
+                copies[filled].destination_high, copies[filled].destination_low = ranges[row, 4], 1
+                filled += 1
+            row = parents[row]
+    return filled
+
+
+@helper
+def _last_starting_by(ranges: Halves, high: np.uint64, low: np.uint64) -> int:
+    before, after = 0, len(ranges)
+    while before < after:
+        middle = (before + after) // 2
+        if (high, low) < (ranges[middle, 0], ranges[middle, 1]):
+            after = middle
+        else:
+            before = middle + 1
+    return before - 1
