@@ -54,7 +54,7 @@ def service() -> None:
             len(list(surgewatch.detect(rest, model=path))),
             flood,
             sum(
-                [(i.target, i.vectors[0].name) for i in found[c]] == [(c.victim, c.vector)]
+                [(i.target, i.vectors[0].name) for i in found[c]] == [(c.victim, *c.vectors)]
                 for c in captures
             ),
             sum(len(found[c]) for c in captures if not c.victim),

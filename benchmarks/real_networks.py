@@ -61,7 +61,7 @@ def incidents_in(flows: np.ndarray, detector: Detector) -> list:
     return [each.incident for each in events + detector.finish() if each.kind == "end"]
 
 
-def _described(incident) -> str:
+def described(incident) -> str:
     vector, seconds = incident.vectors[0], (incident.end - incident.start).total_seconds()
     ports = [
         each[0].value
@@ -113,7 +113,7 @@ def networks(models: str) -> None:
         row(name, *(f"{len(each[1])} ({each[0]:,})" if each else "" for each in cells))
     for (number, name), (_, false, _) in results.items():
         for each in false:
-            print(f"{NETWORKS[number].name}, {name}: {_described(each)}")
+            print(f"{NETWORKS[number].name}, {name}: {described(each)}")
     must = {
         (each["target"], each["what"])
         for each in labels("field/networks/backbone-labels.tsv")
@@ -138,9 +138,9 @@ def _recording(models: str, number: int) -> tuple[Counter, list[str]]:
     is_named = any(each.vectors[0].name in capture.vectors for each in own)
     counts = Counter(files=1, caught=bool(own), named=is_named, false=len(false))
     counts["windows"] = detector.counts.windows_judged
-    notes = [f"false {_described(each)}" for each in false]
+    notes = [f"false {described(each)}" for each in false]
     if capture.victim and not is_named:
-        notes.append(f"misnamed {_described(own[0])}" if own else "missed")
+        notes.append(f"misnamed {described(own[0])}" if own else "missed")
     return counts, [f"{capture.path.name}: {each}" for each in notes]
 
 

@@ -3,13 +3,13 @@
 import itertools
 import socket
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import fastnetmon
 from benchmarks.common import heading, row
 from surgewatch.core.addresses import prefix_of, text_of
 from tests.export_builders import netflow5, sflow
@@ -19,33 +19,7 @@ from training.corpus import public_captures
 
 _ONE_IN, _STEP_SECONDS, _QUIET_SECONDS, _PATIENCE_SECONDS = 100, 0.05, 4, 20
 _ATTACKS = ("syn-flood-spoofed.pcap", "snmp-amplification.pcapng", "synack-reflection.pcap")
-_PORTS = {"sFlow": 6343, "NetFlow v5": 2055}
-_FASTNETMON = """
-disable_usage_report = on
-enable_ban = on
-ban_time = 1900
-process_incoming_traffic = on
-process_outgoing_traffic = on
-check_period = 1
-average_calculation_time = 5
-speed_calculation_delay = 1
-ban_details_records_count = 20
-ban_for_pps = on
-ban_for_bandwidth = on
-threshold_pps = 20000
-threshold_mbps = 1000
-monitor_local_ip_addresses = off
-sflow = on
-sflow_host = 127.0.0.1
-sflow_port = 6343
-netflow = on
-netflow_host = 127.0.0.1
-netflow_port = 2055
-networks_list_path = {0}/networks
-notify_script_path = {0}/notify
-cli_stats_file_path = {0}/stats
-cli_stats_ipv6_file_path = {0}/stats6
-"""
+_PORTS = {"sFlow": fastnetmon.SFLOW_PORT, "NetFlow v5": fastnetmon.NETFLOW_PORT}
 
 
 def _samples(name: str) -> list[tuple]:
@@ -66,7 +40,7 @@ def _samples(name: str) -> list[tuple]:
     ]
 
 
-def _frame(source, source_port, target, port, protocol, flags, _, size) -> bytes:
+def frame_of(source, source_port, target, port, protocol, flags, _, size) -> bytes:
     letters = "".join(letter for bit, letter in enumerate("FSRPAU") if flags >> bit & 1)
     if protocol == 6:
         return ethernet(
@@ -76,16 +50,10 @@ def _frame(source, source_port, target, port, protocol, flags, _, size) -> bytes
 
 
 def _alert_times(kind: str, pps: int, attack: list[tuple], folder: Path) -> list[float]:
-    (folder / "networks").write_text("203.0.113.0/24\n")
-    (folder / "notify").write_text(f"#!/bin/sh\ntouch {folder}/alerted\n")
-    (folder / "notify").chmod(0o755)
-    (folder / "settings").write_text(_FASTNETMON.format(folder))
-    call = ["fastnetmon", "--configuration_file", folder / "settings", "--disable_pid_logic"]
-    call += ["--log_file", folder / "log"]
     download = "198.51.100.1", 443, SERVER, 50_000, 6, 16, 1, 1500
     samples, times, sequence = itertools.cycle(attack), [np.inf, np.inf], 0
     with (
-        subprocess.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as peer,
+        fastnetmon.started(folder, ["203.0.113.0/24"]) as peer,
         Process("--listen", "127.0.0.1:0", "--protect", "203.0.113.0/24") as watch,
         socket.socket(type=socket.SOCK_DGRAM) as out,
     ):
@@ -106,7 +74,7 @@ def _alert_times(kind: str, pps: int, attack: list[tuple], folder: Path) -> list
                 flows = [download, *itertools.islice(samples, int(count))]
                 for some in (flows[at : at + 7] for at in range(0, len(flows), 7)):
                     if kind == "sFlow":
-                        frames = [_frame(*flow) for flow in some]
+                        frames = [frame_of(*flow) for flow in some]
                         datagram = sflow(*frames, rate=_ONE_IN, sequence=sequence)
                     else:
                         datagram = netflow5(

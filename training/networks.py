@@ -34,7 +34,7 @@ class Network:
         kept = WORK / f"{self.name}.npy"
         if not kept.exists() or np.load(kept, mmap_mode="r").dtype != FLOW:
             np.save(kept, records_in(DATA / "field/networks" / self.file))
-        return np.load(kept)
+        return np.load(kept).view(FLOW)
 
     def labelled(self, label: str) -> list[str]:
         """Targets that "must" have an incident, or for which "either" verdict is fair."""

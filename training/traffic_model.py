@@ -18,6 +18,7 @@ from surgewatch.detection.classifier import SIMULATION, TrafficModel
 from surgewatch.training.simulation.attacks import LEAST_PPS
 from surgewatch.training.simulation.lookalikes import lookalike
 from surgewatch.training.simulation.network import BusyNetwork
+from surgewatch.training.simulation.one_sided import one_sided
 from surgewatch.training.simulation.overlay import heavy_flood
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.scenarios import (
@@ -44,6 +45,7 @@ _SPECIAL = {
     minor_floods: 1500,
     heavy_flood: 4000,
     lookalike: 7000,
+    one_sided: 3000,
 }
 _FIRST_SPECIAL_SHARE = 0.2
 

@@ -28,7 +28,10 @@ def test_one_fast_download_or_stream_is_no_attack(traffic, rate):
     traffic.web(0, 12, 5, HOST)
     traffic.download(10, 11.5, rate, HOST)
     times = traffic.times(10, 11.5, rate)
-    traffic.send(times, (traffic.outsiders(1)[0], 40_000), (HOST + 1, 5004), payload=1316)
+    ends = (traffic.outsiders(1)[0], 40_000), (HOST + 1, 5004)
+    traffic.send(times, *ends, payload=1316)
+    if rate > 10_000:  # unanswered, that would be a surge
+        traffic.send(times[:1], *ends[::-1], payload=32)
     assert incidents_in(traffic.flows()) == []
 
 

@@ -62,7 +62,7 @@ def test_unclear_times_need_a_format(data):
     table = data / "tables/other/ids2017-friday-head.csv"
     with pytest.raises(surgewatch.InputError, match="--time-format"):
         list(surgewatch.detect(table))
-    detection = surgewatch.detect(table, time_format="%d/%m/%Y %H:%M", protect=["192.168.10.0/24"])
+    detection = surgewatch.detect(table, time_format="%d/%m/%Y %H:%M")
     assert (list(detection), detection.survey.windows > 0) == ([], True)
 
 

@@ -26,6 +26,7 @@ _MIN_TAGGED = 3
 _FLOOD_PPS = 1000
 _HARD_MARGIN = -3
 _TICKS_AT_ONCE = 256
+_VISIT_CONNECTIONS = 40
 _PAGE_LOAD_CONNECTIONS = 150
 
 
@@ -160,7 +161,7 @@ def _labels(
     # One exported record can be a whole flood.
     needed = np.where(targets["window"]["aggregates"] > 0, 1, _MIN_TAGGED)
     is_clear = (is_tagged[:, :OWN_SLOTS].sum(axis=1) >= needed) & (pps >= least_pps)
-    is_clear &= ~_is_like_page_load(windows, is_tagged)
+    is_clear &= ~_is_like_page_load(windows, is_tagged) & ~_is_like_visit(features, is_tagged)
     labels[is_tagged.any(axis=1), 0] = UNLABELLED
     labels[is_clear, 0] = 1
     if not is_carpet:  # the first packets to a victim reach its prefix too
@@ -181,6 +182,23 @@ def _is_like_page_load(windows: Windows, is_tagged: NDArray[np.bool_]) -> NDArra
     )
     is_brief = is_done & (samples["age_seconds"] < tuning.SLOW_WINDOW_SECONDS)
     return np.asarray(is_few & (2 * (is_brief & is_tagged).sum(axis=1) > is_tagged.sum(axis=1)))
+
+
+def _is_like_visit(
+    features: NDArray[np.float32], is_tagged: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Nor can the first few records of held connections be told from a visitor's."""
+
+    def amount(name: str) -> NDArray[np.float32]:
+        return np.asarray(np.expm1(4 * features[:, 0, COLUMN[name]]))
+
+    is_accepted = features[:, 1:, COLUMN["ack_in"]] > features[:, 1:, COLUMN["rst_out"]]
+    is_mostly = 2 * (is_accepted & is_tagged).sum(axis=1) > is_tagged.sum(axis=1)
+    flows = amount("flow_rate") * np.exp(4 * features[:, 0, COLUMN["span"]])
+    is_few = (np.maximum(flows, amount("connections")) < _VISIT_CONNECTIONS) & (
+        amount("pps") < 2000
+    )
+    return np.asarray(is_mostly & is_few & (features[:, 0, COLUMN["merged"]] > 0))
 
 
 def _is_all_openings(windows: Windows, features: NDArray[np.float32]) -> NDArray[np.bool_]:

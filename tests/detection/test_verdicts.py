@@ -1,0 +1,154 @@
+"""Traffic that real networks are full of, and attacks that are easy to miss or to misname."""
+
+import csv
+
+import numpy as np
+import pytest
+
+import surgewatch
+from tests.packet_builders import ip, pcap, tcp
+from tests.traffic_builders import Traffic, incidents_in
+
+HOST, PEER = 0x7107, 0x0B000001
+
+
+@pytest.fixture
+def traffic():
+    traffic = Traffic()
+    traffic.web(0, 30, 3, HOST)
+    return traffic
+
+
+def vectors_in(traffic):
+    return [
+        (each.vectors[0].name, each.vectors[0].service) for each in incidents_in(traffic.flows())
+    ]
+
+
+def labelled(data, folder):
+    with (data / "field" / folder / "labels.tsv").open() as file:
+        return [
+            row | {"path": data / "field" / folder / row["file"]}
+            for row in csv.DictReader(file, delimiter="\t")
+        ]
+
+
+def test_a_poll_a_discovery_and_routing_hellos_are_no_attack(traffic):
+    times = traffic.times(10, 11, 4000)
+    traffic.send(
+        times, (PEER, 161), (HOST, 50_195), payload=traffic.rng.integers(45, 70, len(times))
+    )
+    traffic.send(
+        traffic.times(15, 16, 150), (np.arange(150) + 0x7000, 137), (HOST + 1, 57_343), payload=62
+    )
+    times = traffic.times(0, 30, 40)
+    traffic.send(times, (0x7000 + np.arange(len(times)) % 50, 0), (0xE0000005, 0), None, 48, 89)
+    assert vectors_in(traffic) == []
+
+
+def test_a_page_load_that_ends_in_resets_is_no_attack(traffic):
+    times = traffic.times(10, 11, 80)
+    ends, sizes = [(HOST, traffic.ports(80)), (PEER, 80)], traffic.rng.integers(200, 1400, 80)
+    steps = [(0, "S", 0), (1, "SA", 0), (0, "A", 0), (0, "PA", 600), (1, "PA", sizes), (0, "RA", 0)]
+    for step, (is_server, flags, payload) in enumerate(steps):
+        traffic.send(times + 0.02 * step, *ends[:: -1 if is_server else 1], flags, payload)
+    assert vectors_in(traffic) == []
+
+
+@pytest.mark.parametrize(("samples", "incidents"), [(15, 0), (60, 1)])
+def test_no_incident_rests_on_a_handful_of_samples(traffic, samples, incidents):
+    traffic.amplification(10, 11, samples, HOST + 1, sampling_rate=3000)
+    assert len(vectors_in(traffic)) == incidents
+
+
+def test_a_scan_is_counted_and_not_raised(tmp_path):
+    ports = np.random.default_rng(0).permutation(np.arange(1, 6000))
+    probes = ((at / 2000, ip(tcp(36_943, port, "S", window=1024))) for at, port in enumerate(ports))
+    (tmp_path / "scan").write_bytes(pcap(probes))
+    detection = surgewatch.detect(tmp_path / "scan")
+    assert list(detection) == []
+    assert detection.survey.conclusion().endswith("1 scan seen, and not raised.")
+
+
+def test_one_flow_to_a_closed_port_is_a_flood_though_refusals_are_rare(traffic):
+    traffic.send(traffic.times(10, 20, 2800), (PEER, 50_125), (HOST, 41_000), payload=1400)
+    traffic.send(np.arange(10.001, 20), (HOST, 0), (PEER, 0), None, 548, 1, icmp_type=3)
+    assert vectors_in(traffic) == [("udp_flood", None)]
+
+
+@pytest.mark.parametrize(("port", "service"), [(1194, "openvpn"), (17_185, "port 17185")])
+def test_reflection_with_small_answers_and_no_history(port, service):
+    traffic = Traffic()
+    traffic.amplification(0, 3, 15_000, HOST, port, payload=26)
+    assert vectors_in(traffic) == [("udp_amplification", service)]
+
+
+def test_more_dns_questions_than_the_server_can_answer(traffic):
+    traffic.udp_service(0, 20, 300, HOST, 53, (30, 70), (80, 500))
+    times = traffic.times(12, 20, 8000)
+    ends = (traffic.outsiders(len(times)), traffic.ports(len(times))), (HOST, 53)
+    traffic.send(times, *ends, payload=traffic.rng.integers(40, 56, len(times)))
+    traffic.send(times[::4] + 0.05, ends[1], (ends[0][0][::4], ends[0][1][::4]), payload=120)
+    assert vectors_in(traffic) == [("request_flood", "dns")]
+
+
+def test_tcp_with_every_flag_is_no_synack_flood(traffic):
+    times = traffic.times(10, 20, 500)
+    traffic.send(times, (PEER, traffic.ports(len(times))), (HOST, 80), "FSRPA")
+    assert vectors_in(traffic) == [("other", "tcp")]
+
+
+def test_the_labs_attacks_are_named_and_its_ordinary_load_is_silent(data):
+    """The bundled model was trained on these recordings, as on those below."""
+    for row in labelled(data, "lab"):
+        found = surgewatch.detect(row["path"], protect=["198.18.0.0/20"])
+        named = [(each.target, each.vectors[0].name, each.direction) for each in found]
+        vector, _, direction = row["label"].partition(", ")
+        expected = (
+            []
+            if vector in ("benign", "scan")
+            else [(row["victim"], vector, direction or "inbound")]
+        )
+        assert named == expected or vector == "either", row["file"]
+
+
+def test_streams_and_scans_are_silent(data):
+    paths = [*data.glob("field/streams/*"), *data.glob("field/scans/*")]
+    assert len(paths) == 11
+    assert [(path.name, each.target) for path in paths for each in surgewatch.detect(path)] == []
+
+
+def test_recorded_attacks_are_named(data):
+    wrong = [
+        row["file"]
+        for row in labelled(data, "attacks")
+        if row["alert"] == "must"
+        and not any(
+            each.target in row["victim"].split("|")
+            and each.vectors[0].name in row["vectors"].split("|")
+            for each in surgewatch.detect(row["path"])
+        )
+    ]
+    assert wrong == []
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_booters_request_flood_is_reported_for_its_whole_length(data, number):
+    (incident,) = surgewatch.detect(
+        data / f"field/attacks/wild-booter-xmlrpc-{number}-rebuilt.pcap.zst"
+    )
+    assert (incident.vectors[0].name, incident.vectors[0].service) == ("request_flood", "http")
+    assert (incident.end - incident.start).total_seconds() > 25
+
+
+def test_a_capture_of_20_ms_is_not_called_free_of_attacks(data):
+    detection = surgewatch.detect(data / "field/attacks/mufeng-spoofed-syn-short.pcap.zst")
+    assert list(detection) or detection.survey.conclusion().startswith("Too little evidence")
+
+
+def test_a_bots_floods_are_outbound(data):
+    log = data / "field/attacks/iot23-34-mirai-conn.log.zst"
+    found = {
+        each.target: each.origin for each in surgewatch.detect(log, protect=["192.168.1.0/24"])
+    }
+    assert found["71.61.66.148"] == "192.168.1.195"
