@@ -23,7 +23,7 @@ def archive(path, day):
         return RECORD | counters | times
 
     first = START + day * DAY
-    flows = [flow(first, 20, 514), *(flow(first + end, 1_900_000, 5004) for end in (70, 80, 90))]
+    flows = [flow(first, 200, 514), *(flow(first + end, 1_900_000, 5004) for end in (70, 80, 90))]
     path.write_bytes(message(template(flows[0]), data(*flows), time=first + 90))
     return path
 
@@ -51,6 +51,12 @@ def test_a_false_mark_on_the_past_keeps_the_same_traffic_silent(command, tmp_pat
     with closing(sqlite3.connect(state / "surgewatch.sqlite")) as database, database:
         database.execute("DELETE FROM marks")
     assert detected(3, "--state", state) == [], "the long baseline has passed through watch"
+
+
+def test_nothing_is_learned_from_an_older_input(tmp_path):
+    list(surgewatch.detect(archive(tmp_path / "a", 40), state=tmp_path / "state"))
+    list(detection := surgewatch.detect(archive(tmp_path / "a", 0), state=tmp_path / "state"))
+    assert any("give the oldest files first" in each for each in detection.survey.remarks)
 
 
 def test_damaged_long_baselines_are_learned_anew(tmp_path, caplog):

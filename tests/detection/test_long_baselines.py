@@ -92,3 +92,12 @@ def test_every_host_of_a_16_has_one():
     traffic.send(hosts / 500, (PEER, 443), (hosts, 50_000), "A", 380_000, **counters)
     _, kept = detected(traffic, targets=1 << 15)
     assert np.count_nonzero(kept["level"] == 0) > 0.9999 * len(hosts)
+
+
+def test_an_old_false_mark_has_faded():
+    first, calm, later = watched(), Traffic(), Traffic()
+    nightly(first, 0, 400_000)
+    nightly(calm, 83, 100)
+    nightly(later, 84, 400_000)
+    false, kept = detected(first)[0], detected(calm)[1]
+    assert days_of(detected(later, kept, false)[0]) == [84]

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from surgewatch.core.addresses import parsed
+from surgewatch.core.hashing import new_key
 from surgewatch.core.thresholds import Limit, Thresholds
+from surgewatch.detector import Detector
+from surgewatch.mitigation.policy import Policy
 from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.scenarios import View
 from surgewatch.training.simulation.views import FlowCache
@@ -40,12 +43,12 @@ def sampled_flood(traffic, start, end, pps, flows=1, port=40_000, payload=1400, 
 
 @pytest.mark.parametrize("flows", [1, 32])
 def test_5_gbit_to_an_idle_host_is_an_incident_for_as_long_as_it_lasts(traffic, flows):
-    sampled_flood(traffic, 20, 620, 440_000, flows)
+    sampled_flood(traffic, 20, 320, 440_000, flows)
     (incident,) = found_in(traffic.flows())
     assert (incident.target, incident.trigger) == (traffic.address(HOST), "surge")
     assert incident.vectors[0].name == "udp_flood"
-    assert (incident.end - incident.start).total_seconds() == pytest.approx(600, abs=1)
-    assert incident.packets == pytest.approx(600 * 440_000, rel=0.01)
+    assert (incident.end - incident.start).total_seconds() == pytest.approx(300, abs=1)
+    assert incident.packets == pytest.approx(300 * 440_000, rel=0.01)
     assert (incident.detected_at - incident.start).total_seconds() < 1.5
 
 
@@ -135,3 +138,79 @@ def test_the_narrowest_limit_holds_for_a_host_and_totals_add_up():
     expected = {"203.0.113.8", "203.0.9.7", "203.0.0.0/16", "203.0.9.0/24"}
     assert {each.target for each in found} == expected
     assert all(each.start.timestamp() < START_NS / 1e9 + 6 for each in found)
+
+
+def staggered(traffic, flows, pps, end=400, **fields):
+    """Many flows, whose records of a minute come at different moments."""
+    for number in range(flows):
+        ends = (PEER + 1000 + number, 30_000 + number), (HOST, 27_015)
+        start = 20 + 60 * number / flows
+        traffic.records(start, end, pps / flows, *ends, every=60, sampling_rate=1000, **fields)
+
+
+def test_a_download_makes_no_surge_of_a_hosts_other_clients(traffic):
+    traffic.records(20, 400, 300_000, (PEER, 443), (HOST, 50_000), every=60, sampling_rate=1000)
+    staggered(traffic, 50, 15_000, size=200)
+    assert found_in(traffic.flows()) == []
+
+
+def test_other_flows_neither_hide_a_surge_nor_count_as_part_of_it(traffic):
+    traffic.records(20, 380, 300_000, (PEER, 40_000), (HOST, 9), every=60, sampling_rate=1000)
+    for number in range(11):
+        ends = (PEER + 1 + number, 443), (HOST, 50_000 + number)
+        traffic.records(20, 380, 100, *ends, every=60, sampling_rate=1000)
+    staggered(traffic, 50, 5000, size=200)
+    (incident,) = found_in(traffic.flows())
+    assert (incident.sources, incident.packets) == (1, pytest.approx(360 * 300_000, rel=0.01))
+
+
+def test_a_surge_in_many_staggered_records(traffic):
+    staggered(traffic, 32, 440_000)
+    (incident,) = found_in(traffic.flows())
+    assert incident.peak_pps == pytest.approx(440_000, rel=0.05)
+
+
+def test_a_crowd_is_no_surge_though_a_few_of_the_hosts_packets_are_seen(traffic):
+    traffic.send(np.array([19.0]), (HOST, 443), (PEER, 40_000), "A", sampling_rate=1000)
+    sampled_flood(traffic, 20, 40, 300_000, flows=100_000, flags="A", payload=0)
+    assert found_in(traffic.flows()) == []
+
+
+@pytest.mark.parametrize("every", [10, 300])
+def test_what_was_there_from_the_start_is_usual_only_while_it_goes_on(traffic, every):
+    traffic.records(0, 1500, 500_000, (PEER, 40_000), (HOST, 9), every, sampling_rate=1000)
+    traffic.web(0, 1500, 0.2, HOST)
+    traffic.records(4000, 4100, 500_000, (PEER, 40_000), (HOST, 9), sampling_rate=1000)
+    (incident,) = found_in(traffic.flows())
+    assert incident.start.timestamp() == pytest.approx(START_NS / 1e9 + 4000, abs=1)
+
+
+def test_a_feed_that_begins_long_after_the_watch_brings_no_surge():
+    traffic, detector = Traffic(), Detector(Blind(), new_key(0), targets=256)
+    traffic.records(60, 900, 160_000, (PEER, 51_820), (HOST, 51_820), every=60)
+    assert detector.advance(START_NS) + detector.add(traffic.flows()) + detector.finish() == []
+
+
+@pytest.mark.parametrize("per", ["host", "total"])
+@pytest.mark.parametrize(("rate", "fires"), [({"pps": 210_000}, True), ({"bps": 4e8}, False)])
+def test_a_limit_adds_up_records_that_come_at_different_moments(traffic, per, rate, fires):
+    traffic.records(20, 400, 200_000, (PEER, 443), (HOST, 50_000), 60, 52, flags="A")
+    traffic.records(50, 400, 20_000, (PEER, 443), (HOST, 50_001), 60, 1500)
+    assert len(found_in(traffic.flows(), Limit(per=per, **rate))) == fires
+
+
+def test_a_total_on_a_wide_prefix_leaves_out_what_is_not_protected():
+    traffic = Traffic()
+    traffic.send(traffic.times(0, 5, 3000), (HOST, 443), (PEER, 50_000), "A", 1400)
+    limit = Limit(parsed("0.0.0.0/0"), "total", 1000)
+    assert found_in(traffic.flows(), limit, protect=["203.0.0.0/16"]) == []
+
+
+def test_an_attack_on_top_of_a_backup_has_its_own_incident_and_the_backup_no_black_hole():
+    traffic = Traffic()
+    traffic.download(0, 30, 2000, HOST)
+    traffic.amplification(15, 20, 5000, HOST)
+    backup, attack = incidents_in(traffic.flows(), thresholds=Thresholds(limits=(Limit(pps=1000),)))
+    assert (backup.trigger, attack.trigger) == ("limit", "model")
+    assert attack.packets == pytest.approx(25_000, rel=0.1)
+    assert [len(Policy().rules_for(each, ["rtbh"])) for each in (backup, attack)] == [0, 1]

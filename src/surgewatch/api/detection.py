@@ -124,7 +124,7 @@ def detect(
     if state is not None:
         from surgewatch.api.learning import kept_in
 
-        incidents = kept_in(Path(state), detector, incidents)
+        incidents = kept_in(Path(state), detector, incidents, summary)
     return Detection(incidents, summary, policy, least)
 
 

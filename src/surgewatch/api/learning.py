@@ -9,10 +9,14 @@ from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Incident
 from surgewatch.daemon.storage.lock import locked
 from surgewatch.daemon.storage.store import Store, StoredIncident, readable
+from surgewatch.detection.long_baselines import MINUTE_NS
 from surgewatch.detector import Detector
+from surgewatch.inputs.summary import InputSummary
 
 
-def kept_in(folder: Path, detector: Detector, incidents: Iterator[Incident]) -> Iterator[Incident]:
+def kept_in(
+    folder: Path, detector: Detector, incidents: Iterator[Incident], summary: InputSummary
+) -> Iterator[Incident]:
     """Passes the incidents on. The folder changes only once the whole input has been read."""
     with readable(folder), locked(folder), closing(Store(folder)) as store:
         if (kept := store.long_baselines()) is not None:
@@ -22,9 +26,18 @@ def kept_in(folder: Path, detector: Detector, incidents: Iterator[Incident]) -> 
         for incident in incidents:
             found.append(StoredIncident(incident, is_open=False))
             yield incident
+        # Long baselines fade as time passes, so they cannot be taken back in it.
+        latest_minute = 0 if kept is None else kept["last_minute"].max(initial=0)
+        is_in_order = not detector.clock.restarts.count
+        is_in_order &= (summary.last_ns or 0) // MINUTE_NS + 1 >= latest_minute
+        if not is_in_order:
+            summary.remark(
+                "Nothing was learned, since time runs back: give the oldest files first."
+            )
         try:
             with store.transaction():
                 store.put_incidents(found)
-                store.put_long_baselines(detector.long_baselines())
+                if is_in_order:
+                    store.put_long_baselines(detector.long_baselines())
         except sqlite3.Error as error:
             raise InputError(f"{folder}: the state cannot be saved ({error})") from None

@@ -126,7 +126,9 @@ PROVEN_BONUS_NS = 3600 * NANOSECONDS
 # --- Long baselines ---
 
 FIRST_SIGHT_NS = 3 * NANOSECONDS
-"""Traffic that began so soon after the watch did may always have been there."""
+"""Traffic that began so soon after the first record may always have been there."""
+FIRST_SIGHT_HALF_LIFE_MINUTES = 2
+"""It may also be an attack, so it is soon forgotten once it stops."""
 RECENT_HALF_LIFE_MINUTES = 120
 """The latest peaks fade at this pace. After that, they count only at their time of day."""
 DOUBLING_MINUTES = 240
@@ -144,6 +146,8 @@ LASTING_SURGE_SHARE = 0.25
 """A surge that has begun goes on while it stays above this share of its threshold."""
 ANSWERED_SHARE = 0.25
 """A target that sends so many packets for each one of their protocol takes part in them."""
+SILENT_SHARE = 0.02
+"""One that is seen to send TCP, but under this share of what it gets, takes no part."""
 
 # --- From the model's scores to attack traffic ---
 

@@ -105,6 +105,8 @@ class WindowVerdict:
     """None for a window that is clean again, after a suspect one."""
     threshold: Trigger | None = None
     """The one that the traffic is above."""
+    is_only_over_limit: bool = False
+    """Its traffic is marked for no other reason."""
     is_outside: bool = False
     """The target is not protected, and the traffic comes from the protected side."""
 

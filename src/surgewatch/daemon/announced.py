@@ -59,7 +59,9 @@ class AnnouncedIncidents:
         candidates = {
             name: abs(self._targets[name].prefixlen - target.prefixlen)
             for name, deadline in self._deadlines.items()
-            if deadline and _is_same_attack(target, self._targets[name])
+            if deadline
+            and _is_same_attack(target, self._targets[name])
+            and _kind_of(incident) == _kind_of(self.open[name])
         }
         if not candidates:
             return None
@@ -72,6 +74,11 @@ class AnnouncedIncidents:
         if event.kind != "end":
             self.open[event.incident.id] = event.incident
         return event, before
+
+
+def _kind_of(incident: Incident) -> tuple[str, str | None]:
+    """An incident over a limit goes on only as one on the very same target."""
+    return incident.direction, incident.target if incident.trigger == "limit" else None
 
 
 def _is_same_attack(target: Prefix, other: Prefix) -> bool:

@@ -9,9 +9,9 @@ A window's records wait in the `record_log`, and `holds` turn long records into 
 
 `features` turns closed windows into the input of the `classifier`. Its scores become `marks` on the
 samples, and `attribution` extends those to all records. `verdicts` sums them up, with their `onset`
-and the `attack_samples` for rules. `baselines` and `long_baselines` learn from the windows that were
-calm, and `scans` counts the scanners in them. The `safety_net` marks surges and traffic over a
-limit, also on `totals`.
+and the `attack_samples` for rules. The `safety_net` marks surges and traffic over a limit, also on
+`totals`. `baselines` and `long_baselines` learn from the windows that were calm, and `scans` counts
+the scanners in them.
 
 Every table has a bounded size, so no sender chooses our cost.
 """

@@ -238,9 +238,8 @@ def _received(
         end_ns = now_ns  # a packet with a wrong time
 
     fingerprint = fingerprint_in(partition, steering.destination)
-    is_outside, totals = steering.is_outbound, state.totals[0]
-    watched_ns = start_of(flow) + offset_ns - totals.started_ns
-    is_first_sight = watched_ns < tuning.FIRST_SIGHT_NS and not totals.remembered_since_ns
+    watched_ns = start_of(flow) + offset_ns - state.totals[0].first_record_ns
+    is_outside, is_first_sight = steering.is_outbound, watched_ns < tuning.FIRST_SIGHT_NS
     widest = HOST if is_outside else NETWORK
     for level in range(widest + 1):
         if level != HOST:
@@ -322,6 +321,7 @@ def _count_volume(state: State, index: int, traffic_class: int, flow: Flow, now_
         state.totals[0].held_until_ns = max(state.totals[0].held_until_ns, target.held_until_ns)
     else:
         counters.brief_packets += packets
+        window.brief_bytes[traffic_class] += ip_bytes
         counters.tick_packets += packets
         counters.tick_bytes += ip_bytes
         if is_aggregate:

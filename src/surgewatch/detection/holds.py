@@ -5,15 +5,12 @@ over the minute that follows. Records of about the same length share a hold, whi
 of their ends. None of their packets is lost, and many staggered flows add up to their true rate.
 """
 
-import numpy as np
-
 from surgewatch.core import rates, tuning
 from surgewatch.core.flow import Flow
-from surgewatch.core.jit import Record, Records, helper, record, signed
+from surgewatch.core.jit import Record, Records, helper, signed
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.detection.targets import ClassCounters, Counters, Target
 
-HOLD = record(released_ns=np.int64, end_ns=np.int64, pps=np.float32, byte_rate=np.float32)
 Hold = Record
 Holds = Records
 LENGTHS = 1 + len(tuning.HOLD_LIMITS_SECONDS)
@@ -28,19 +25,32 @@ def add(target: Target, counters: Counters, holds: Holds, flow: Flow, now_ns: in
         length += seconds > limit
     hold = holds[length]
     _release(hold, counters, now_ns)
-    seconds_left = max(hold.end_ns - now_ns, 0) / NANOSECONDS
     share = seconds / rates.seconds_of(flow)
-    waiting, added = hold.pps * seconds_left, share * rates.packets_of(flow)
-    ip_bytes = hold.byte_rate * seconds_left + share * rates.bytes_of(flow)
-    seconds_left = (waiting * seconds_left + added * seconds) / (waiting + added)
-    hold.pps, hold.byte_rate = (waiting + added) / seconds_left, ip_bytes / seconds_left
-    hold.end_ns = now_ns + signed(seconds_left * NANOSECONDS)
+    extend(hold, share * rates.packets_of(flow), share * rates.bytes_of(flow), seconds, now_ns)
     target.held_until_ns = max(target.held_until_ns, hold.end_ns)
     target.is_holding = True
-    pps = 0.0
+    return rates_of(holds, now_ns)[0]
+
+
+@helper
+def extend(hold: Hold, packets: float, ip_bytes: float, seconds: float, now_ns: int) -> None:
+    """By traffic that is to be released over so many seconds."""
+    seconds_left = max(hold.end_ns - now_ns, 0) / NANOSECONDS
+    waiting = hold.pps * seconds_left
+    ip_bytes += hold.byte_rate * seconds_left
+    seconds_left = (waiting * seconds_left + packets * seconds) / (waiting + packets)
+    hold.pps, hold.byte_rate = (waiting + packets) / seconds_left, ip_bytes / seconds_left
+    hold.end_ns = now_ns + signed(seconds_left * NANOSECONDS)
+
+
+@helper
+def rates_of(holds: Holds, now_ns: int) -> tuple[float, float]:
+    """The packets and bytes a second that a traffic class holds."""
+    pps = byte_rate = 0.0
     for each in holds:
-        pps += each.pps * (each.end_ns > now_ns)
-    return pps
+        if each.end_ns > now_ns:
+            pps, byte_rate = pps + each.pps, byte_rate + each.byte_rate
+    return pps, byte_rate
 
 
 @helper

@@ -57,7 +57,9 @@ def excuse(state: State, incidents: Sequence[Incident]) -> None:
         target = parsed(incident.target)
         peak["level"] = level = level_of(target)
         peak["high"], peak["low"] = divmod(number_of(enclosing(target, level)), 1 << 64)
-        peak["known_since_ns"] = round(incident.start.timestamp()) * NANOSECONDS
+        peak["known_since_ns"] = peak["created_ns"] = (
+            round(incident.start.timestamp()) * NANOSECONDS
+        )
         peak["last_minute"] = incident.end.timestamp() // 60
         rates = {each.traffic: each.pps for each in incident.against_normal}
         for traffic_class, title in CLASS_TITLES.items():

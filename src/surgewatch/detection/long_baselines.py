@@ -1,7 +1,7 @@
 """The peak rates that are usual for a target: lately, at this time of day, and on this weekday.
 
 They are learned from calm windows alone, so an attack never becomes usual by coming back. A
-minute's peak counts only once the minute has passed in calm. Peaks that are high enough to hide
+minute's peak counts only once the next has passed in calm. Peaks that are high enough to hide
 a surge also rise slowly, so that a ramp does not drag its baseline along.
 
 The table is larger than that of the targets, so a host keeps its past while it is quiet.
@@ -13,10 +13,10 @@ from surgewatch.core import tuning
 from surgewatch.core.baseline import DAYS, HOURS, RATES, LongBaseline
 from surgewatch.core.jit import helper, signed
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.detection.baselines import pps_of
+from surgewatch.detection import holds
 from surgewatch.detection.partitions import slot_of
 from surgewatch.detection.state import State
-from surgewatch.detection.targets import ClassCounters, Target
+from surgewatch.detection.targets import ClassCounters, Target, Window
 
 MINUTE_NS = 60 * NANOSECONDS
 _DAY_MINUTES = 60 * HOURS
@@ -73,7 +73,7 @@ def _row_of(state: State, index: int, now_ns: int, makes_room: bool) -> int:
     row = signed(state.long_rows[target.long_baseline])
     own = state.long_baselines[row]
     if not own.last_minute:
-        _begin(own, target, _known_since_ns(state))
+        _begin(own, target, _known_since_ns(state), now_ns)
     elif own.last_minute < now_ns // MINUTE_NS:
         _pass_time(state, own, now_ns // MINUTE_NS)
     own.last_minute = now_ns // MINUTE_NS
@@ -86,11 +86,13 @@ def _known_since_ns(state: State) -> int:
 
 
 @helper
-def _begin(own: LongBaseline, target: Target, known_since_ns: int) -> None:
+def _begin(own: LongBaseline, target: Target, known_since_ns: int, now_ns: int) -> None:
+    own.created_ns = own.busy_until_ns = now_ns
     own.high, own.low, own.known_since_ns = target.high, target.low, known_since_ns
     own.level, own.network_slice = target.level, target.network_slice
     for rate in range(RATES):
         own.minute_peak[rate] = own.hour_peak[rate] = own.recent_peak[rate] = 0
+        own.earlier_peak[rate] = own.first_peak[rate] = 0
     _fade(own, _MOST_STEPS)
 
 
@@ -103,10 +105,17 @@ def fading_in(minutes: int) -> float:
 def _pass_time(state: State, own: LongBaseline, minute: int) -> None:
     surge, hour = state.surge[0], own.last_minute // 60 % HOURS
     fading = fading_in(minute - own.last_minute)
+    is_next = minute == own.last_minute + 1
+    silent_minutes = max(minute - own.busy_until_ns // MINUTE_NS - 1, 0)
+    each_minute = 0.5 ** (1 / tuning.FIRST_SIGHT_HALF_LIFE_MINUTES)
     growth = 2 ** (1 / tuning.DOUBLING_MINUTES + 1 / tuning.RECENT_HALF_LIFE_MINUTES)
     for rate in range(RATES):
         harmless = (surge.byte_rate if rate % 2 else surge.pps) / surge.factor
-        peak, recent = own.minute_peak[rate], own.recent_peak[rate]
+        latest, first = own.minute_peak[rate], own.first_peak[rate]
+        own.first_peak[rate] = max(first * each_minute, min(first, latest))
+        own.first_peak[rate] *= each_minute**silent_minutes
+        peak = own.earlier_peak[rate] if is_next else max(own.earlier_peak[rate], latest)
+        own.earlier_peak[rate], recent = latest * is_next, own.recent_peak[rate]
         recent = max(recent, min(peak, max(harmless, growth * recent)))
         own.recent_peak[rate], own.minute_peak[rate] = recent * fading, 0
         own.hour_peak[rate] = max(own.hour_peak[rate], peak)
@@ -132,7 +141,9 @@ def _fade(own: LongBaseline, steps: int) -> None:
 
 @helper
 def keep_peak(own: LongBaseline, minute: int, rate: int, peak: float) -> None:
-    """As usual for that minute's hour and weekday."""
+    """As usual for that minute's hour and weekday, less what it has faded since."""
+    days = max(own.last_minute // _DAY_MINUTES - minute // _DAY_MINUTES, 0)
+    peak *= 0.5 ** (days / _STEPS_PER_DOUBLING)
     steps = min(
         int(_STEPS_PER_DOUBLING * np.log2(1 + peak / _STORED_UNITS[rate % 2]) + 0.5), _MOST_STEPS
     )
@@ -157,7 +168,12 @@ def _usual(own: LongBaseline, rate: int, knows_week: bool) -> float:
     if knows_week:  # what came yesterday may have become daily
         on_day = max(own.by_weekday[day % DAYS, rate], own.by_weekday[(day - 1) % DAYS, rate])
         steps = min(steps, signed(on_day))
-    return float(max(_rate_of(steps, rate), own.recent_peak[rate]))
+    return float(max(_rate_of(steps, rate), own.recent_peak[rate], own.first_peak[rate]))
+
+
+@helper
+def _is_older_than_watch(state: State, own: LongBaseline) -> bool:
+    return bool(own.created_ns < state.totals[0].first_record_ns - tuning.TICK_NS)
 
 
 @helper
@@ -167,6 +183,8 @@ def recall(state: State, index: int, now_ns: int) -> None:
     own = state.long_baselines[max(row, 0)]
     since_ns = own.known_since_ns if row >= 0 else _known_since_ns(state)
     target.remembered_seconds = max(now_ns - since_ns, 0) / NANOSECONDS * (not target.is_outside)
+    if row >= 0 and _is_older_than_watch(state, own):
+        target.window.first_sights = 0
     knows_week = target.remembered_seconds > 60 * _DAY_MINUTES * DAYS
     for traffic_class in range(RATES // 2):
         counters = state.counters[index, traffic_class]
@@ -178,24 +196,27 @@ def recall(state: State, index: int, now_ns: int) -> None:
 
 @helper
 def learn(
-    state: State, index: int, window: ClassCounters, seconds: float, first_sights: int, now_ns: int
+    state: State, index: int, by_class: ClassCounters, window: Window, seconds: float, now_ns: int
 ) -> None:
-    """From a calm window. Traffic that was there before the watch began is usual at once."""
-    seconds, packets = max(seconds, tuning.TICK_NS / NANOSECONDS), 0.0
-    for counters in window:
-        packets += counters.packets
-    row = _row_of(state, index, now_ns, packets >= tuning.MIN_PPS * seconds)
+    """From a calm window. Traffic that may be older than the watch is usual while it goes on."""
+    seconds = max(seconds, tuning.TICK_NS / NANOSECONDS)
+    row = _row_of(state, index, now_ns, window.packets >= tuning.MIN_PPS * seconds)
     if row < 0:
         return
-    own = state.long_baselines[row]
-    for traffic_class in range(len(window)):
-        counters = window[traffic_class]
-        if counters.packets:
-            pps, is_first_sight = pps_of(counters, seconds), first_sights >> traffic_class & 1
-            for unit, peak in enumerate((pps, pps * counters.ip_bytes / counters.packets)):
-                rate = 2 * traffic_class + unit
-                own.minute_peak[rate] = max(own.minute_peak[rate], peak)
-                own.recent_peak[rate] = max(own.recent_peak[rate], peak * is_first_sight)
+    own, held_until_ns = state.long_baselines[row], state.targets[index].held_until_ns
+    own.busy_until_ns = max(now_ns, held_until_ns)
+    first_sights = window.first_sights * (not _is_older_than_watch(state, own))
+    for traffic_class in range(len(by_class)):
+        pps = byte_rate = 0.0
+        if held_until_ns > now_ns:
+            pps, byte_rate = holds.rates_of(state.holds[index, traffic_class], now_ns)
+        pps += by_class[traffic_class].brief_packets / seconds
+        byte_rate += window.brief_bytes[traffic_class] / seconds
+        for unit, peak in enumerate((pps, byte_rate)):
+            rate = 2 * traffic_class + unit
+            own.minute_peak[rate] = max(own.minute_peak[rate], peak)
+            if first_sights >> traffic_class & 1:
+                own.first_peak[rate] = max(own.first_peak[rate], peak)
 
 
 @helper
@@ -203,4 +224,5 @@ def forget_minute(state: State, index: int, now_ns: int) -> None:
     """An attack's first windows may have passed for calm."""
     row = _row_of(state, index, now_ns, False)
     for rate in range(RATES if row >= 0 else 0):
-        state.long_baselines[row].minute_peak[rate] = 0
+        own = state.long_baselines[row]
+        own.minute_peak[rate] = own.earlier_peak[rate] = 0

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from surgewatch.core import tuning
 from surgewatch.core.packet import UDP
 from surgewatch.detection.aggregator import Windows
-from surgewatch.detection.targets import OWN_SLOTS
+from surgewatch.detection.targets import OWN_SLOTS, SLOTS
 
 Marks = NDArray[np.bool_]
 """[windows, slots]"""
@@ -33,13 +33,14 @@ def with_continuity(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[
     return np.asarray(log_odds + tuning.CONTINUITY_LOG_ODDS * raised, np.float32)
 
 
-def over_thresholds(windows: Windows, is_suspect: NDArray[np.bool_]) -> Marks:
-    """The samples of a surge. Over a limit all count, unless some are already known as attack."""
-    samples, targets = windows.samples, windows.headers["target"]
-    marks: Marks = samples["is_surge"] & (targets["surge_excess"] >= 1)[:, None]
-    is_unexplained = (targets["limit_excess"] >= 1) & ~is_suspect & ~marks.any(axis=1)
-    marks[is_unexplained, :OWN_SLOTS] = samples["is_present"][is_unexplained, :OWN_SLOTS]
-    return marks
+def surge_marks(windows: Windows) -> Marks:
+    has_fired = windows.headers["target"]["surge_excess"] >= 1
+    return np.asarray(windows.samples["is_surge"] & has_fired[:, None])
+
+
+def all_marks(windows: Windows) -> Marks:
+    """On every sample of the windows' own traffic."""
+    return np.asarray(windows.samples["is_present"] & (np.arange(SLOTS) < OWN_SLOTS))
 
 
 def marks_of(windows: Windows, log_odds: NDArray[np.float32]) -> Marks:

@@ -63,6 +63,8 @@ class Scheduler:
         while start < len(flows):
             end = self.clock.stamp(steerings, start)
             for aggregator in self.aggregators if end > start else ():
+                if not aggregator.totals["first_record_ns"]:
+                    aggregator.totals["first_record_ns"] = steerings["time_ns"][start]
                 aggregator.add(flows, steerings, start, end, self.clock.offset_ns)
             if end < len(flows):
                 yield from self.advance(int(steerings["time_ns"][end]))

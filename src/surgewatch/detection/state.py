@@ -23,10 +23,11 @@ from surgewatch.core.thresholds import Thresholds
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.verdict import SAMPLE, Samples
 from surgewatch.detection.conntrack import CONNECTION, Connections, Pairs, Stamps
-from surgewatch.detection.holds import HOLD, LENGTHS, Holds
+from surgewatch.detection.holds import LENGTHS, Holds
 from surgewatch.detection.targets import (
     CANDIDATE,
     COUNTERS,
+    HOLD,
     SLOT,
     SLOTS,
     TARGET,
@@ -42,6 +43,7 @@ _CACHE_LINE_BYTES = 64
 TOTALS = record(
     held_partitions=np.int64,  # a bit for each
     started_ns=np.int64,
+    first_record_ns=np.int64,
     remembered_since_ns=np.int64,  # by the long baselines that were restored, or 0
     long_baselines_used=np.int64,
     open_windows=np.int64,

@@ -80,11 +80,13 @@ WINDOW = record(
     logged=np.int32,  # its records in the log, and the two ends of their chain
     first_block=np.int32,
     last_block=np.int32,
+    brief_bytes=(np.float32, CLASSES),
     first_sights=np.uint16,  # a bit for each class with traffic that may be older than the watch
     offered_by_class=(np.int32, CLASSES),  # to the reservoir by flow
 )
 Window = Record
 
+HOLD = record(released_ns=np.int64, end_ns=np.int64, pps=np.float32, byte_rate=np.float32)
 PROTOCOLS = 3
 """TCP, UDP and all others."""
 
@@ -128,6 +130,8 @@ TARGET = record(
     surge_excess=np.float32,  # these two fire at 1
     limit_excess=np.float32,
     assessed_ns=np.int64,
+    surging_until_ns=np.int64,
+    unasked=HOLD,  # of the long records that surge
 )
 Target = Record
 Targets = Records

@@ -11,7 +11,7 @@ from ipaddress import IPv6Network
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.core.addresses import Halves, PrefixSet, is_within, text_of
+from surgewatch.core.addresses import Halves, PrefixSet, contains, is_within, text_of
 from surgewatch.core.flow import Flows
 from surgewatch.core.jit import helper, kernel
 from surgewatch.core.thresholds import WHOLE_LINK, Limit
@@ -34,10 +34,7 @@ class Totals:
             stand_in = IPv6Network(high << 64 | 1)
             self.limits.append(replace(limit, prefix=stand_in, per="host"))
             self.targets[text_of(stand_in)] = text_of(limit.prefix) if limit.prefix else WHOLE_LINK
-            own = (
-                PrefixSet([str(limit.prefix)]) if limit.prefix else protected or PrefixSet(["::/0"])
-            )
-            rows += [(*each, high) for each in own.ranges.tolist()]
+            rows += [(*each, high) for each in _counted_for(limit, protected).ranges.tolist()]
         rows.sort(key=lambda row: (row[0], row[1], -row[2], -row[3]))
         self._ranges = np.array(rows, np.uint64)
         self._parents = np.full(len(rows), -1)
@@ -53,6 +50,15 @@ class Totals:
     def copies_of(self, flows: Flows) -> Flows:
         copies = np.empty(self._most_copies * len(flows), flows.dtype)
         return copies[: _copy(flows, self._ranges, self._parents, copies)]
+
+
+def _counted_for(limit: Limit, protected: PrefixSet) -> PrefixSet:
+    """The protected part of its prefix."""
+    if limit.prefix is None:
+        return protected or PrefixSet(["::/0"])
+    inside = [str(each) for each in protected.networks if contains(limit.prefix, each)]
+    is_all_protected = any(contains(each, limit.prefix) for each in protected.networks)
+    return PrefixSet(inside if inside and not is_all_protected else [str(limit.prefix)])
 
 
 @kernel

@@ -18,7 +18,7 @@ from surgewatch.core.verdict import (
 from surgewatch.detection.aggregator import Windows
 from surgewatch.detection.attack_samples import attack_samples_of
 from surgewatch.detection.attribution import Attribution, MarkedWindow, attribute
-from surgewatch.detection.marks import Marks, marks_of, over_thresholds, with_continuity
+from surgewatch.detection.marks import Marks, all_marks, marks_of, surge_marks, with_continuity
 from surgewatch.detection.onset import onset_and_end
 from surgewatch.detection.targets import Target
 
@@ -47,15 +47,18 @@ def verdicts_of(
     Those are of the suspect windows, and of the clean ones that follow a suspect one.
     """
     scores = with_continuity(windows, log_odds)
-    forced = over_thresholds(windows, is_suspect=scores[:, 0] > 0)
-    is_suspect = (scores[:, 0] > 0) | forced.any(axis=1)
+    is_modelled, surges = scores[:, 0] > 0, surge_marks(windows)
+    is_only_over_limit = windows.headers["target"]["limit_excess"] >= 1
+    is_only_over_limit &= ~is_modelled & ~surges.any(axis=1)
+    forced = surges | all_marks(windows) & is_only_over_limit[:, None]
+    is_suspect = is_modelled | forced.any(axis=1)
     is_clean_again = ~is_suspect & windows.headers["target"]["is_suspect"]
     attacks: dict[int, AttackTraffic | None] = dict.fromkeys(
         np.flatnonzero(is_clean_again).tolist()
     )
     if len(chosen := np.flatnonzero(is_suspect)):
-        suspects, is_modelled = windows[chosen], scores[chosen, :1] > 0
-        marks = marks_of(suspects, scores[chosen, 1:]) & is_modelled | forced[chosen]
+        suspects = windows[chosen]
+        marks = marks_of(suspects, scores[chosen, 1:]) & is_modelled[chosen, None] | forced[chosen]
         found = _attacks_in(suspects, features[chosen], marks, key, offset_ns)
         attacks |= {int(chosen[number]): attack for number, attack in found.items()}
     verdicts = []
@@ -68,15 +71,16 @@ def verdicts_of(
                 closed_ns=int(header["closed_ns"]),
                 log_odds=float(log_odds[number, 0]),
                 attack=attack,
-                threshold=_threshold_of(header["target"]),
+                threshold=_threshold_of(header["target"], surges[number].any()),
+                is_only_over_limit=bool(is_only_over_limit[number]),
                 is_outside=bool(header["target"]["is_outside"]),
             )
         )
     return np.where(np.column_stack([forced.any(axis=1), forced]), 1, scores), verdicts
 
 
-def _threshold_of(target: Target) -> Trigger | None:
-    if target["surge_excess"] >= 1:
+def _threshold_of(target: Target, is_surge: np.bool_) -> Trigger | None:
+    if is_surge:
         return "surge"
     return "limit" if target["limit_excess"] >= 1 else None
 

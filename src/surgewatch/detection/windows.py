@@ -164,7 +164,7 @@ def _is_due(state: State, index: int, now_ns: int, is_last: bool) -> bool:
     seconds = (now_ns - window.opened_ns) / NANOSECONDS
     packets = window.notable / floor_factor
     span = _span_of(window, now_ns)
-    is_near_limit = safety_net.share_of_limit(target, state.counters[index], span) > _NEAR_LIMIT
+    is_near_limit = safety_net.share_of_limit(state, index, span, now_ns)[0] > _NEAR_LIMIT
     is_full = packets >= tuning.FULL_WINDOW_PACKETS or is_near_limit
     is_full &= seconds >= _TICK_SECONDS / 2
     is_old = seconds >= tuning.SLOW_WINDOW_SECONDS or is_last
@@ -212,7 +212,7 @@ def _learn_rates(
 ) -> None:
     baselines.learn_rates(state, index, counters, (now_ns - window.opened_ns) / NANOSECONDS)
     span = _span_of(window, now_ns)
-    long_baselines.learn(state, index, counters, span, window.first_sights, now_ns)
+    long_baselines.learn(state, index, counters, window, span, now_ns)
 
 
 @kernel

@@ -86,7 +86,7 @@ class Policy:
 
     def rules_for(self, incident: Incident, formats: Sequence[RuleFormat]) -> list[Rule]:
         rules = [rule for rule in incident.rules if set(rule.formats) & set(formats)]
-        if "rtbh" in formats:
+        if "rtbh" in formats and incident.direction == "inbound" and incident.trigger != "limit":
             note = "It takes the target off the network."
             rules.append(Rule(incident.target, Match(), None, 0, 1, 1, ("rtbh",), note))
         return [rule for rule in rules if self.allows(rule)]

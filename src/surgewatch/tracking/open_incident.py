@@ -72,7 +72,7 @@ class OpenIncident:
         self._vectors = VectorShares()
         self._attack_samples: list[AttackSamples] = []
         self._verdicts = 0
-        self._log_odds_sum = 0.0
+        self._log_odds_sum = self._score = self._highest_score = 0.0
         self._by_interface: Counter[int] = Counter()
         self._highest_window_pps = 0.0
 
@@ -98,6 +98,8 @@ class OpenIncident:
         self._keep_attack_samples([attack.attack_samples])
         self._verdicts += 1
         self._log_odds_sum += verdict.log_odds
+        self._score = max(self._score + verdict.log_odds - tuning.DRIFT_LOG_ODDS, 0)
+        self._highest_score = max(self._highest_score, self._score)
         self.thresholds |= {verdict.threshold} if verdict.threshold else set()
         if self.is_outbound:
             self._by_interface.update(attack.samples["flow"]["inside_interface"].tolist())
@@ -121,6 +123,7 @@ class OpenIncident:
         self._keep_attack_samples(other._attack_samples)
         self._verdicts += other._verdicts
         self._log_odds_sum += other._log_odds_sum
+        self._highest_score = max(self._highest_score, other._highest_score)
         self.thresholds |= other.thresholds
         self._by_interface += other._by_interface
 
@@ -176,7 +179,7 @@ class OpenIncident:
     @property
     def trigger(self) -> Trigger:
         """A threshold, unless the model is sure of an attack too."""
-        if not self.thresholds or self._log_odds_sum > tuning.DRIFT_LOG_ODDS * self._verdicts:
+        if not self.thresholds or self._highest_score >= tuning.ALARM_SCORE:
             return "model"
         return "surge" if "surge" in self.thresholds else "limit"
 
@@ -226,9 +229,7 @@ class OpenIncident:
             estimated=self.is_estimated,
             ranges=ranges_of(forensics, peak),
             start_margin_seconds=start_margin_seconds(forensics),
-            vectors=with_unlisted_reflection(
-                self.vectors(), rankings[Ranking.SOURCE_PORT], sources, forensics.observed
-            ),
+            vectors=with_unlisted_reflection(self.vectors(), rankings, sources, forensics.observed),
             top_sources=rankings[Ranking.SOURCE],
             top_source_prefixes=rankings[Ranking.SOURCE_PREFIX],
             top_source_ports=rankings[Ranking.SOURCE_PORT],

@@ -35,6 +35,7 @@ class Tracker:
         """The incidents on prefixes, by their network."""
         self._as_group: dict[OpenIncident, carpets.Group] = {}
         """How each carpet stands, worked out at most once a tick."""
+        self._superseded: list[Change] = []
         self._now_ns = 0
 
     def tick(self, now_ns: int, verdicts: list[WindowVerdict], offset_ns: int = 0) -> list[Change]:
@@ -50,6 +51,7 @@ class Tracker:
                 self._suspects.lower_score(verdict)
             elif incident := self._add(verdict, verdict.attack, offset_ns):
                 changes[incident] = Change("update", incident)
+        ended, self._superseded = ended + self._superseded, []
         alarms = self._suspects.take_alarms(now_ns, is_last=False)
         return ended + self._start(alarms, changes, offset_ns)
 
@@ -82,6 +84,13 @@ class Tracker:
         if verdict.level != HOST and not (hosts := self._quiet_hosts(verdict.level, attack)):
             return None
         incident = self._incident_at(carpets.narrowest(hosts) if hosts else verdict.target)
+        if incident and incident.target == verdict.target:
+            # Traffic that is only over a limit may be legitimate, and is kept apart from an attack.
+            if verdict.is_only_over_limit and incident.trigger != "limit":
+                return None
+            if incident.trigger == "limit" and _is_clear_attack(verdict):
+                self._superseded += self._end([incident])
+                incident = None
         if incident is None or not self._belongs_to(incident, verdict, attack):
             self._suspects.raise_score(verdict, attack).add(verdict, attack, hosts, offset_ns)
             return None
@@ -203,6 +212,11 @@ class Tracker:
             self._unregister(incident)
         in_order = sorted(incidents, key=lambda each: (each.start_ns, each.id))
         return [Change("end", incident) for incident in in_order]
+
+
+def _is_clear_attack(verdict: WindowVerdict) -> bool:
+    is_sure = verdict.log_odds - tuning.DRIFT_LOG_ODDS >= tuning.ALARM_SCORE
+    return is_sure or verdict.threshold == "surge"
 
 
 def _is_slight(attack: AttackTraffic, incident: OpenIncident) -> bool:

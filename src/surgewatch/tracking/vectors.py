@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from surgewatch.core import tuning
 from surgewatch.core.flow import IS_AGGREGATE
+from surgewatch.core.heavy_hitters import Ranking
 from surgewatch.core.incident import Share, Vector, VectorName
 from surgewatch.core.packet import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 from surgewatch.core.ports import REFLECTORS, WEB_PORTS
@@ -69,10 +70,14 @@ class VectorShares:
             attack.packets.tolist(),
             strict=True,
         )
-        for connection, fields, is_in_connection, is_answered, packets in facts:
+        for (
+            traffic_class,
+            flags_in,
+            is_new_peer,
+        ), fields, is_in_connection, is_answered, packets in facts:
             if packets:
                 header = _Header(*fields)
-                named = _vector_of(header, *connection, is_in_connection)
+                named = _vector_of(header, traffic_class, flags_in, is_new_peer, is_in_connection)
                 self._packets[named] += packets
                 self._answered[named] += packets * is_answered
                 if is_answered and is_in_connection:
@@ -122,11 +127,12 @@ class VectorShares:
 
 
 def with_unlisted_reflection(
-    vectors: list[Vector], source_ports: list[Share], sources: int, observed: float
+    vectors: list[Vector], rankings: dict[Ranking, list[Share]], sources: int, observed: float
 ) -> list[Vector]:
     """A UDP flood from one port of many real machines is reflected, whatever their service is."""
-    main, *others = vectors
+    (main, *others), source_ports = vectors, rankings[Ranking.SOURCE_PORT]
     are_real = tuning.LEAST_REFLECTORS <= sources <= observed / tuning.ANSWERS_PER_REFLECTOR
+    are_real &= all(each.share < main.share / 2 for each in rankings[Ranking.SOURCE])
     if main.name == VectorName.UDP_FLOOD and are_real and source_ports:
         port, protocol = source_ports[0].value.split("/")
         if protocol == "udp" and source_ports[0].share >= tuning.REFLECTOR_PORT_SHARE * main.share:

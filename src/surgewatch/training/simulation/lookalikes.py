@@ -244,8 +244,8 @@ def busy_service(load: Load, host: int) -> list[Stream]:
     pps = random.scale(0.03, 1) * _PACKET_BUDGET / load.seconds
     if " " in kind and kind != "voice trunk":
         return [load.role(hosts, pps, kind)]
-    ends = (anyone(random), hosts)[:: random.pick(1, 1, -1)]
-    return [replace(load.stream(sessions(random, kind, *ends), pps), start=-0.3)]
+    clients, servers = (anyone(random), hosts)[:: random.pick(1, 1, -1)]
+    return [replace(load.stream(sessions(random, kind, clients, servers), pps), start=-0.3)]
 
 
 def scheduled_job(load: Load, host: int) -> list[Stream]:

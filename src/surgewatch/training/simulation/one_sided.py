@@ -57,9 +57,9 @@ def small_site(load: Load, host: int) -> Stream:
 def long_session(load: Load, host: int) -> Stream:
     """A transfer or a remote desktop that began long ago, seen from either of its ends."""
     random = load.random
-    ends = [crowd(random, 1, 2), always(host)][:: random.pick(1, -1)]
+    clients, servers = [crowd(random, 1, 2), always(host)][:: random.pick(1, -1)]
     port = always(service_port(random, 3389, 22, 443, 80, 5900, 1433, 45_000, 51_413))
-    members = Parties(*ends, client_ports(random), port, TCP, Path.random(random))(
+    members = Parties(clients, servers, client_ports(random), port, TCP, Path.random(random))(
         Wire(random), np.zeros(random.pick(1, 1, 1, 2, 6))
     )
     up, down = random.pick(0, random.scale(8, 300)), random.pick(1448, random.scale(8, 300))
