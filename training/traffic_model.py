@@ -16,6 +16,12 @@ from surgewatch.core.flow import flows_of
 from surgewatch.core.model_file import BUNDLED
 from surgewatch.detection.classifier import SIMULATION, TrafficModel
 from surgewatch.training.simulation.attacks import LEAST_PPS
+from surgewatch.training.simulation.close_calls import (
+    copied_queries,
+    hours_of_records,
+    plain_reflection,
+    unseen_poll,
+)
 from surgewatch.training.simulation.lookalikes import lookalike
 from surgewatch.training.simulation.network import BusyNetwork
 from surgewatch.training.simulation.one_sided import one_sided
@@ -48,6 +54,14 @@ _SPECIAL = {
     one_sided: 3000,
 }
 _FIRST_SPECIAL_SHARE = 0.2
+_MINED_SCENARIOS = range(16_300, 18_300)
+_CLOSE_CALLS = {
+    plain_reflection: 1600,
+    copied_queries: 400,
+    unseen_poll: 300,
+    hours_of_records: 900,
+}
+_REFINING = {"epochs": 7, "learning_rate": 1.2e-3}
 
 
 def _is_present(now_ns: int) -> bool:
@@ -68,7 +82,7 @@ def _simulated(seeds: range, critic: Path | None = None) -> TrafficExamples:
 
 def _special(task: tuple[int, range], critic: Path | None = None) -> TrafficExamples:
     classifier, parts = critic and TrafficModel(critic), []
-    scenario = list(_SPECIAL)[task[0]]
+    scenario = [*_SPECIAL, *_CLOSE_CALLS][task[0]]
     for seed in task[1]:
         random = RandomSource([0, 2, task[0], seed], held_out=False)
         # Beside a blatant vector a window is never hard, though its samples are.
@@ -135,12 +149,40 @@ def _real(critic: Path) -> dict[str, TrafficExamples]:
     }
 
 
-def train(examples: dict[str, TrafficExamples], output: Path, **changes) -> None:
+def mined_examples(model: Path) -> TrafficExamples:
+    """Further simulated windows, with many of those that a trained model gets wrong."""
+    tasks = [
+        (number, seeds)
+        for number, count in enumerate(_CLOSE_CALLS.values(), len(_SPECIAL))
+        for seeds in _chunks(range(count))
+    ]
+    parts = _in_parallel(partial(_special, critic=model), tasks)
+    parts += _in_parallel(partial(_simulated, critic=model), _chunks(_MINED_SCENARIOS))
+    return TrafficExamples.joined(parts)
+
+
+def refine(
+    examples: dict[str, TrafficExamples], mined: TrafficExamples, draft: Path, output: Path
+) -> None:
+    from surgewatch.training.export import to_network
+
+    simulated = TrafficExamples.joined([examples[SIMULATION], mined, mined])
+    train(
+        examples | {SIMULATION: simulated},
+        output,
+        to_network(TrafficModel(draft).file),
+        **_REFINING,
+    )
+
+
+def train(examples: dict[str, TrafficExamples], output: Path, network=None, **changes) -> None:
     from surgewatch.training.traffic_training import SETTINGS, train_traffic_model
 
     validation = _simulated(_VALIDATION_SCENARIOS)
     training = TrafficExamples.joined(list(examples.values()))
-    train_traffic_model(training, validation, output, list(examples), settings=SETTINGS | changes)
+    train_traffic_model(
+        training, validation, output, list(examples), 0, SETTINGS | changes, network
+    )
 
 
 def main() -> None:
@@ -155,7 +197,9 @@ def main() -> None:
     with_captures = has_captures and not options.simulation_only
     if not with_captures:
         logging.warning("Training from simulation alone. The model will have seen no real traffic.")
-    train(all_examples(with_captures), options.output)
+    examples, draft = all_examples(with_captures), WORK / "draft.onnx"
+    train(examples, draft)
+    refine(examples, mined_examples(draft), draft, options.output)
 
 
 if __name__ == "__main__":

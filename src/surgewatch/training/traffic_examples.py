@@ -149,7 +149,8 @@ def _labels(
     labels = np.full(features.shape[:2], UNLABELLED, np.int8)
     labels[:, 0] = 0
     labels[:, 1:][is_present] = is_tagged[is_present]
-    labels[_is_all_openings(windows, features) & ~is_tagged.any(axis=1)] = UNLABELLED
+    is_unclear = _is_all_openings(windows, features) | is_backscatter(features)
+    labels[is_unclear & ~is_tagged.any(axis=1)] = UNLABELLED
     if not is_tagged.any():
         return labels
     traffic_class = samples["traffic_class"][:, :OWN_SLOTS]
@@ -199,6 +200,18 @@ def _is_like_visit(
         amount("pps") < 2000
     )
     return np.asarray(is_mostly & is_few & (features[:, 0, COLUMN["merged"]] > 0))
+
+
+def is_backscatter(features: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """One victim's SYN-ACKs are a flood to the forged address. The tracker knows better."""
+    syn, ack, same_source, target_began = (
+        features[:, 1 : 1 + tuning.BY_PACKET, COLUMN[name]].mean(axis=1)
+        for name in ("syn", "ack", "same_source", "target_began")
+    )
+    is_bare = features[:, 1 : 1 + tuning.BY_PACKET, COLUMN["payload_in"]].max(axis=1) == 0
+    return np.asarray(
+        (np.minimum(syn, ack) > 0.8) & (same_source > 0.7) & (target_began < 0.3) & is_bare
+    )
 
 
 def _is_all_openings(windows: Windows, features: NDArray[np.float32]) -> NDArray[np.bool_]:

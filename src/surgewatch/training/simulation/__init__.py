@@ -4,6 +4,6 @@ An activity (`legitimate`, `sessions`, `floods`, `heavy_floods`, `connection_att
 connections on a `wire` at given times. A `stream` gives it a rate over time, `scenarios` and
 `network` combine streams, and `views` shows the result as a tap, a sampler or a router would.
 
-`lookalikes` and `one_sided` are legitimate scenarios that resemble attacks, and `overlay` lays an
-attack over any other traffic.
+`lookalikes` and `one_sided` are legitimate scenarios that resemble attacks, `close_calls` lie on
+both sides of the line, and `overlay` lays an attack over any other traffic.
 """
