@@ -14,7 +14,7 @@ from surgewatch.research.encoding import values_of
 from surgewatch.research.methods import METHODS
 from surgewatch.research.table_model import THRESHOLD, TableModel
 from tests.own_service import meters
-from training.corpus import public_captures
+from training.corpus import field_captures, public_captures
 
 _LABELLED = 100
 _DATA_SETS = {
@@ -35,13 +35,13 @@ def service() -> None:
     flooded.write_bytes(meters(600, 660, flood=(630, 640)))
     adapting = run(SURGEWATCH, "adapt", "--benign", first, "-o", model)
     print(adapting.output, f"Adapting took {adapting.seconds:.0f} s.")
-    captures = public_captures()
+    captures = public_captures() + field_captures()
     heading(
         "Model",
         "Incidents in the other 9 minutes",
         "Flood on the service",
-        "Must-alert",
-        "False in 158",
+        "Real attacks caught and named, of 46",
+        "False in 179",
     )
     for name, path in (("bundled", None), ("adapted", model)):
         found = {c: list(surgewatch.detect(c.path, model=path)) for c in captures}
@@ -54,7 +54,7 @@ def service() -> None:
             len(list(surgewatch.detect(rest, model=path))),
             flood,
             sum(
-                [(i.target, i.vectors[0].name) for i in found[c]] == [(c.victim, *c.vectors)]
+                any(i.target == c.victim and i.vectors[0].name in c.vectors for i in found[c])
                 for c in captures
             ),
             sum(len(found[c]) for c in captures if not c.victim),

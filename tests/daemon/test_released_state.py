@@ -27,6 +27,7 @@ from tests.live import amplification, eventually, send
 from tests.packet_builders import SERVER
 
 GAINED = {"peak_seconds", "ranges", "start_margin_seconds", "top_source_prefixes"}
+GAINED |= {"trigger", "direction", "origin"}
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 
 

@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network
 from typing import Literal
-
-from surgewatch.core.addresses import Prefix
 
 WHOLE_LINK = "0.0.0.0/0"
 """The target of an incident over a limit on all that is protected, IPv6 included."""
@@ -23,7 +22,7 @@ class Surge:
 
 @dataclass(frozen=True)
 class Limit:
-    prefix: Prefix | None = None
+    prefix: IPv4Network | IPv6Network | None = None
     """None stands for all that is protected."""
     per: Literal["host", "total"] = "host"
     pps: float = math.inf

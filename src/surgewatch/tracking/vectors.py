@@ -18,6 +18,8 @@ from surgewatch.core.verdict import ZERO_WINDOW, AttackTraffic, Samples
 _ECHO_TYPES = (0, 8, 128, 129)
 _DNS_PORT = 53
 _LARGEST_QUESTION = 150
+_DISGUISES = (0, 20, 80)
+"""No UDP service answers from these ports."""
 _TLS_PORTS = (443, 8443)
 _TLS_TURNS = 4
 _PROTOCOL_NAMES = {2: "igmp", 4: "ipip", TCP: "tcp", 41: "ipv6", 47: "gre", 50: "esp", 132: "sctp"}
@@ -135,7 +137,8 @@ def with_unlisted_reflection(
     are_real &= all(each.share < main.share / 2 for each in rankings[Ranking.SOURCE])
     if main.name == VectorName.UDP_FLOOD and are_real and source_ports:
         port, protocol = source_ports[0].value.split("/")
-        if protocol == "udp" and source_ports[0].share >= tuning.REFLECTOR_PORT_SHARE * main.share:
+        is_service = protocol == "udp" and int(port) not in _DISGUISES
+        if is_service and source_ports[0].share >= tuning.REFLECTOR_PORT_SHARE * main.share:
             main = Vector(VectorName.UDP_AMPLIFICATION, f"port {port}", main.share)
     return [main, *others]
 
@@ -185,7 +188,8 @@ def _is_answered(samples: Samples) -> NDArray[np.bool_]:
     """
     flags_in, flows = samples["flags_in"], samples["flow"]
     is_closed = (flags_in | samples["flags_out"]) & (FIN | RST) != 0
-    is_brief = samples["age_seconds"] - samples["idle_seconds"] <= tuning.HELD_CONNECTION_SECONDS
+    lasted = samples["age_seconds"] - samples["idle_seconds"] - samples["answer_seconds"]
+    is_brief = lasted <= tuning.HELD_CONNECTION_SECONDS
     turns = samples["turns"] - _TLS_TURNS * np.isin(flows["destination_port"], _TLS_PORTS)
     has_gone_on = (turns > 2) | (is_closed & is_brief) | (flows["protocol"] == UDP)
     has_both = (samples["payload_in"] > 0) & (samples["payload_out"] > 0)

@@ -14,26 +14,31 @@ from surgewatch.core.addresses import prefix_of, text_of
 from surgewatch.core.errors import InputError
 from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import new_key
-from surgewatch.core.incident import Incident
+from surgewatch.core.incident import Incident, VectorName
+from surgewatch.core.model_file import seal
 from surgewatch.core.progress import Progress
 from surgewatch.core.remarks import Remarks
 from surgewatch.core.wording import some_of
-from surgewatch.detection.classifier import TrafficModel
+from surgewatch.detection.classifier import TRAFFIC_KIND, TrafficModel
 from surgewatch.detection.feature_table import FEATURE_NAMES
 from surgewatch.detector import Detector
 from surgewatch.training.adaptation import Check
-from surgewatch.training.export import to_network
+from surgewatch.training.export import to_graph, to_network
 from surgewatch.training.hyperparameters import REHEARSAL_FAMILY, Hyperparameters
 from surgewatch.training.network import Network
 from surgewatch.training.own_examples import attack_alone, floods_over, own_examples, tagged
-from surgewatch.training.simulation.attacks import LEAST_PPS
+from surgewatch.training.simulation.attacks import LEAST_PPS, STATEFUL, Attack
+from surgewatch.training.simulation.network import FIRST_HOST
+from surgewatch.training.simulation.overlay import attack_in
 from surgewatch.training.simulation.randomness import RandomSource
-from surgewatch.training.simulation.scenarios import random_scenario
+from surgewatch.training.simulation.scenarios import View, after_silence, random_scenario
+from surgewatch.training.simulation.views import START_NS, address_of
 from surgewatch.training.traffic_examples import TrafficExamples, examples_of
 from surgewatch.training.traffic_training import SETTINGS, train_traffic_model
 
 _REHEARSED = range(1400)
 _HELD_OUT = range(1400, 1700)
+_SLOW_FLOODS = 600
 _FLOODS = 240
 _HELD_OUT_FLOODS = 60
 # Beside the rehearsed windows.
@@ -43,7 +48,11 @@ _FLOOD_SHARE = 0.15
 _MOST_REPEATS = 30
 _MOST_LOST_OF_VECTOR = 0.2
 _LOST_BY_CHANCE = 6
-_CHANGES = Hyperparameters(epochs=3, steps_per_epoch=500, learning_rate=4e-4, weight_decay=0.0)
+_SHARES_KEPT = (0.4, 0.5, 0.6, 0.7, 0.85, 1.0)
+_DOUBTFUL_SHARE = 0.05
+"""Of the lessons. So few doubtful windows add up to no incident."""
+_MOST_CHECKED = 4000
+_CHANGES = Hyperparameters(epochs=3, steps_per_epoch=500, learning_rate=2e-4, weight_decay=0.0)
 
 
 def adapt_traffic_model(
@@ -76,6 +85,7 @@ def adapt_traffic_model(
     size = sum(len(each.labels) for each in rehearsed.values())
     parts_to_learn = [
         *rehearsed.values(),
+        _slow_floods(),
         _resized(random, own, _OWN_SHARE * size),
         _resized(random, floods, _FLOOD_SHARE * size),
     ]
@@ -83,8 +93,13 @@ def adapt_traffic_model(
         draft = Path(folder, "model")
         sources = [*base.sources, "adapted"]
         training, settings = TrafficExamples.joined(parts_to_learn), SETTINGS | _CHANGES
+        network = _widened(base)
         train_traffic_model(
-            training, training[:0], draft, sources, seed, settings, _widened(base), progress
+            training, training[:0], draft, sources, seed, settings, network, progress
+        )
+        _step_back(network.cpu(), _widened(base), TrafficExamples.joined([own, floods]))
+        draft.write_bytes(
+            seal(to_graph(network), TRAFFIC_KIND, TrafficModel(draft).file.description)
         )
         model = TrafficModel(draft)
     output.write_bytes(model.file.content)
@@ -105,6 +120,29 @@ def adapt_traffic_model(
         *_checks("simulated", TrafficExamples.joined(list(unseen.values())), base, model),
         _worst_vector(unseen, base, model),
     ]
+
+
+@torch.no_grad()
+def _step_back(network: Network, base: Network, lessons: TrafficExamples) -> None:
+    """Fine-tuning overshoots, and forgets for it. Keep only as much of it as the lessons need."""
+    lessons = lessons[:: len(lessons.labels) // _MOST_CHECKED + 1]
+    windows = torch.from_numpy(lessons.features).float()
+    is_attack = torch.from_numpy(lessons.labels[:, 0] == 1)
+    tuned = {name: weights.clone() for name, weights in network.state_dict().items()}
+
+    def errors_at(share: float) -> int:
+        network.load_state_dict(
+            {name: torch.lerp(old, tuned[name], share) for name, old in base.state_dict().items()}
+        )
+        benign, attack = network.eval()(windows)[:, 0].unbind(dim=1)
+        return int(
+            torch.where(is_attack, attack - benign < tuning.DRIFT_LOG_ODDS, attack > benign).sum()
+        )
+
+    most = errors_at(1) + _DOUBTFUL_SHARE * len(windows)
+    for share in _SHARES_KEPT:
+        if errors_at(share) <= most:
+            break
 
 
 def _incidents(model: TrafficModel, flows: Flows) -> list[Incident]:
@@ -150,6 +188,21 @@ def _simulated(seeds: range) -> dict[str, TrafficExamples]:
             examples_of(random, [scenario.flows], 6, least_pps=least, is_carpet=scenario.is_carpet)
         )
     return {vector: TrafficExamples.joined(some) for vector, some in parts.items()}
+
+
+def _slow_floods() -> TrafficExamples:
+    """They are the most like a service that gets no answers, and so are forgotten first."""
+    parts, vectors = [], [each for each in VectorName if each not in STATEFUL]
+    for seed in range(_SLOW_FLOODS):
+        random = RandomSource([REHEARSAL_FAMILY, 2, seed])
+        vector = random.pick(*vectors, *3 * [VectorName.UDP_FLOOD, VectorName.UDP_AMPLIFICATION])
+        attack = Attack(vector, random.scale(2 * LEAST_PPS[vector], 1500), 0, 5)
+        flows = attack_in(
+            random, View(random.chance(0.3)), attack, address_of(FIRST_HOST, False), START_NS
+        )
+        flows = after_silence(random, flows, random.chance(0.5))
+        parts.append(attack_alone(examples_of(random, [flows], 3, targets=256)))
+    return TrafficExamples.joined(parts)
 
 
 def _resized(random: RandomSource, examples: TrafficExamples, size: float) -> TrafficExamples:

@@ -27,15 +27,15 @@ def _attackers(random: RandomSource, victims: Draw, port: int, few: bool = False
 
 
 def connection_flood(random: RandomSource, victims: Draw, sees_answers: bool) -> Activity:
-    """Connections left empty, requests abandoned, or more requests than the server can serve."""
-    style = random.weighted(
-        {
-            "empty": 2,
-            "abandoned": 3,
-            "reset": 2 * sees_answers,
-            "overload": 5 if sees_answers else 2,
-        }
+    """Connections left empty, or requests abandoned."""
+    return _hasty_connections(
+        random, victims, sees_answers, random.weighted({"empty": 2, "abandoned": 3})
     )
+
+
+def _hasty_connections(
+    random: RandomSource, victims: Draw, sees_answers: bool, style: str
+) -> Activity:
     port = (
         service_port(random, 80, 443, 22, 25)
         if style == "empty"
@@ -100,10 +100,11 @@ def connection_flood(random: RandomSource, victims: Draw, sees_answers: bool) ->
 def request_flood(
     random: RandomSource, victims: Draw, sees_answers: bool, is_sudden: bool
 ) -> Activity:
-    """Requests that are answered: a sudden crowd that acts alike, or costly ones that queue up."""
+    """A sudden crowd that acts alike, or requests that are reset, queue up or overload a server."""
     is_alike = is_sudden and (random.chance(0.6) or not sees_answers)
-    if not is_alike and not sees_answers:
-        return connection_flood(random, victims, sees_answers)
+    if not is_alike and (not sees_answers or random.chance(0.6)):
+        style = random.weighted({"reset": 2 * sees_answers, "overload": 5})
+        return _hasty_connections(random, victims, sees_answers, style)
     port = random.pick(80, 80, *WEB_PORTS)
     begin = _attackers(random, victims, port, few=True)
     if is_alike:

@@ -277,7 +277,8 @@ def udp_flood(random: RandomSource, victims: Draw) -> Activity:
             ports = any_of(random, 1, 65536)
     elif is_one_flow:
         sources = crowd(random, 40, 20_000)
-    ends = _source_ports(random, is_one_flow), ports
+    # From one port of many machines, it would be a reflection.
+    ends = _source_ports(random, is_one_flow and len(np.unique(sources(64))) <= 20), ports
     if not is_one_flow and random.chance(0.1):  # to a port that no client would ask from
         ends = always(random.pick(53, 80, 443, 123)), always(random.pick(80, 22, 21, 0))
     begin = _opening(random, UDP, sources, victims, *ends)
@@ -344,7 +345,8 @@ def lone_flood(random: RandomSource, victims: Draw) -> Activity:
 
 def query_flood(random: RandomSource, victims: Draw) -> Activity:
     """More DNS questions than the server can answer."""
-    begin = _opening(random, UDP, _attackers(random), victims, _source_ports(random, 0), always(53))
+    ends = _attackers(random), victims, _source_ports(random, 0), always(53)
+    begin = Parties(*ends, UDP, Path.random(random), True)
     size, answered = random.between(30, 70), random.scale(0.02, 0.6)
     spread = random.pick(0, 0.03, 0.1, 0.2)
 

@@ -38,8 +38,8 @@ _VECTORS = dict.fromkeys(VectorName, 1.0) | {
     VectorName.UDP_AMPLIFICATION: 3,
     VectorName.UDP_FLOOD: 4,
     VectorName.ICMP_FLOOD: 1.5,
-    VectorName.CONNECTION_FLOOD: 3,
-    VectorName.REQUEST_FLOOD: 3,
+    VectorName.CONNECTION_FLOOD: 1.7,
+    VectorName.REQUEST_FLOOD: 4.3,
     VectorName.SLOW_CONNECTIONS: 3.5,
     VectorName.OTHER: 0.6,
 }
