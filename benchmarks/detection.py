@@ -1,6 +1,6 @@
 """Every figure of `detect`: python -m benchmarks.detection [folds|simulated|speed]...
 
-The folds take about 20 minutes to train, and are kept until their folder is cleared.
+The folds take about 90 minutes to train, and are kept until their folder is cleared.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Four simulated weeks of a provider: python -m benchmarks.four_weeks [SEED]
+"""Four simulated weeks of a provider: python -m benchmarks.four_weeks [SEED [DAYS]]
 
 Its servers' load follows the real series under field/series, flash crowds and all, and its routers
 export one direction at 1:1000. Each has a stretch of simulated traffic of its own, from which the
@@ -85,7 +85,7 @@ def _day_of(random: RandomSource, pool: np.ndarray, pps: np.ndarray, day: int) -
     return flows
 
 
-def report(seed: int) -> None:
+def report(seed: int = 0, days: int = _DAYS) -> None:
     random, loads = RandomSource([_FAMILY, seed]), _loads()
     hosts = [FIRST_HOST + 257 * number + 9 for number in range(len(_ROLES) + 1)]
     pools = [_pool(random, *each) for each in zip((*_ROLES, _BACKUP), hosts, strict=True)]
@@ -96,7 +96,7 @@ def report(seed: int) -> None:
     nightly = attack_in(random, _VIEW, attack, victim, START_NS + 900 * _MINUTE_NS)
     detector = Detector(TrafficModel(), new_key(seed), PrefixSet(["198.18.0.0/20"]), targets=1024)
     events, records = [], 0
-    for day in range(_DAYS):
+    for day in range(days):
         minutes = np.s_[day * _DAY_MINUTES : (day + 1) * _DAY_MINUTES]
         parts = [
             _day_of(random, pool, pps[minutes], day) for pool, pps in zip(pools, rates, strict=True)
@@ -115,9 +115,9 @@ def report(seed: int) -> None:
             false.append(f"day {day:.0f}: {described(incident)}")
     highest, windows = max(each.max() for each in rates[:-1]), detector.counts.windows_judged
     print(f"{records:,} records, up to {highest:,.0f} packets/s to a host, {windows:,} windows.")
-    print(f"The attack was caught on {len(nights)} of {_DAYS} nights.")
+    print(f"The attack was caught on {len(nights)} of {days} nights.")
     print(f"False incidents: {len(false)}", *false, sep="\n")
 
 
 if __name__ == "__main__":
-    report(int(sys.argv[1]) if sys.argv[1:] else 0)
+    report(*map(int, sys.argv[1:]))

@@ -1,7 +1,7 @@
 """Verdicts on real traffic: python -m benchmarks.real_networks [folds | trees | bundled] [PART...]
 
 With "folds", each network is judged by a model that was trained without it, and with "trees" by
-LightGBM on the same windows; `python -m benchmarks.detection train` makes both. The parts are
+LightGBM on the same windows; `python -m benchmarks.detection folds` trains both. The parts are
 networks, recordings and overlays. An incident counts as false unless the labels allow it.
 """
 

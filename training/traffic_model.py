@@ -18,6 +18,7 @@ from surgewatch.detection.classifier import SIMULATION, TrafficModel
 from surgewatch.training.simulation.attacks import LEAST_PPS
 from surgewatch.training.simulation.close_calls import (
     copied_queries,
+    fast_transfers,
     hours_of_records,
     plain_reflection,
     unseen_poll,
@@ -60,6 +61,7 @@ _CLOSE_CALLS = {
     copied_queries: 400,
     unseen_poll: 300,
     hours_of_records: 900,
+    fast_transfers: 1200,
 }
 _REFINING = {"epochs": 7, "learning_rate": 1.2e-3}
 

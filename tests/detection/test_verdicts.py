@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import surgewatch
+from surgewatch.core.aggregates import infer_all
 from tests.packet_builders import ip, pcap, tcp
 from tests.traffic_builders import Traffic, incidents_in
 
@@ -53,6 +54,20 @@ def test_a_page_load_that_ends_in_resets_is_no_attack(traffic):
     for step, (is_server, flags, payload) in enumerate(steps):
         traffic.send(times + 0.02 * step, *ends[:: -1 if is_server else 1], flags, payload)
     assert vectors_in(traffic) == []
+
+
+@pytest.mark.parametrize(
+    ("ports", "size"), [((22, 24_283), 52), ((33_477, 443), 52), ((443, 50_000), 1500)]
+)
+@pytest.mark.parametrize("pps", [500, 40_000, 400_000])
+def test_either_side_of_a_transfer_in_sampled_records_is_no_attack(ports, size, pps):
+    traffic = Traffic()
+    traffic.web(0, 1, 3, HOST + 1)
+    ends = zip((PEER, HOST), ports, strict=True)
+    traffic.records(100, 700, pps, *ends, 60, size, flags="A", sampling_rate=1000)
+    flows = traffic.flows()
+    infer_all(flows[flows["seconds"].argmax() :])
+    assert incidents_in(flows) == []
 
 
 @pytest.mark.parametrize(("samples", "incidents"), [(15, 0), (60, 1)])

@@ -1,6 +1,7 @@
 """Scenarios on both sides of the line, where a model that has learned the rest still errs."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from surgewatch.training.simulation.views import FlowCache, as_packets
 from surgewatch.training.simulation.wire import Activity, Parties, Path, Times, Wire, joined
 
 _PACKET_BUDGET = 25_000
+_FLAGS: dict[Literal["all", "first", "none"], float] = {"all": 8, "first": 1, "none": 1}
 # The reflectors that most attacks use, with their usual payloads.
 _COMMON_ANSWERS = (
     (123, 440),
@@ -167,3 +169,24 @@ def hours_of_records(random: RandomSource) -> Flows:
     clients, servers = (anyone(random), always(host))[:: random.pick(1, -1)]
     stream = replace(load.stream(sessions(random, kind, clients, servers), pps), start=0)
     return _seen(load, view, host, [stream], stretch)
+
+
+def fast_transfers(random: RandomSource) -> Flows:
+    """Either side of a few downloads or uploads, in records that hold thousands of packets."""
+    rate = random.pick(1, 1000, round(random.scale(10, 4096)))
+    cache = FlowCache(
+        15, random.pick(60, 60, random.scale(10, 300)), 1, flags=random.weighted(_FLAGS)
+    )
+    view = View(random.chance(0.85), rate, True, cache=cache, arrival="when due")
+    load, host = Load(random, 30, max(rate / 3, 1)), int(anyone(random)(1)[0])
+    kind = random.pick("download", "download", "upload", "upload", "viewers", "quic")
+    clients, servers = (anyone(random), always(host))[
+        :: -1 if kind == "quic" else random.pick(1, -1)
+    ]
+    transfer = sessions(random, kind, clients, servers, opens=random.chance(0.3))
+    stream = replace(load.stream(transfer, random.scale(150, 600)), start=0.01)
+    flows = _seen(load, view, host, [stream], stretch=random.scale(2, 20))
+    weight = round(random.scale(1, 300 if rate > 1 else 10_000))
+    for name in ("packets", "ip_bytes", "payload_bytes"):
+        flows[name] *= np.where(flows["packets"] > 2, weight, 1)
+    return flows
