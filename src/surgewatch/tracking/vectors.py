@@ -94,21 +94,22 @@ class VectorShares:
 
     def vectors(self, connections_per_second: float) -> list[Vector]:
         """The largest first."""
-        packets: Counter[tuple[VectorName, str | None]] = Counter()
+        by_cause: Counter[_Named] = Counter()
         for named, count in self._packets.items():
-            packets[self._by_outcome(self._cause_of(named) or named, connections_per_second)] += (
-                count
-            )
+            by_cause[self._cause_of(named) or named] += count
+        packets: Counter[tuple[VectorName, str | None]] = Counter()
+        for named, count in by_cause.items():
+            packets[self._by_outcome(named, count, connections_per_second)] += count
         first, *others = (
             Vector(*key, round(count / packets.total(), 3)) for key, count in packets.most_common()
         )
         return [first, *(each for each in others if each.share >= tuning.MIN_VECTOR_SHARE)]
 
     def _by_outcome(
-        self, named: _Named, connections_per_second: float
+        self, named: _Named, packets: float, connections_per_second: float
     ) -> tuple[VectorName, str | None]:
         """What the server has made of connections and of questions tells what they are."""
-        answered = self._answered[named] / self._packets[named]
+        answered = self._answered[named] / packets
         if named.name == VectorName.REQUEST_FLOOD and answered < tuning.ANSWERED_QUERY_SHARE:
             return VectorName.UDP_FLOOD, None
         if named.name != VectorName.CONNECTION_FLOOD:
@@ -189,7 +190,7 @@ def _is_answered(samples: Samples) -> NDArray[np.bool_]:
     flags_in, flows = samples["flags_in"], samples["flow"]
     is_closed = (flags_in | samples["flags_out"]) & (FIN | RST) != 0
     lasted = samples["age_seconds"] - samples["idle_seconds"] - samples["answer_seconds"]
-    is_brief = lasted <= tuning.HELD_CONNECTION_SECONDS
+    is_brief = (lasted <= tuning.HELD_CONNECTION_SECONDS) & (flags_in & SYN != 0)
     turns = samples["turns"] - _TLS_TURNS * np.isin(flows["destination_port"], _TLS_PORTS)
     has_gone_on = (turns > 2) | (is_closed & is_brief) | (flows["protocol"] == UDP)
     has_both = (samples["payload_in"] > 0) & (samples["payload_out"] > 0)
