@@ -15,15 +15,14 @@ from surgewatch.core.errors import InputError
 from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import new_key
 from surgewatch.core.incident import Incident, VectorName
-from surgewatch.core.model_file import seal
 from surgewatch.core.progress import Progress
 from surgewatch.core.remarks import Remarks
 from surgewatch.core.wording import some_of
-from surgewatch.detection.classifier import TRAFFIC_KIND, TrafficModel
+from surgewatch.detection.classifier import TrafficModel
 from surgewatch.detection.feature_table import FEATURE_NAMES
 from surgewatch.detector import Detector
 from surgewatch.training.adaptation import Check
-from surgewatch.training.export import to_graph, to_network
+from surgewatch.training.export import to_network
 from surgewatch.training.hyperparameters import REHEARSAL_FAMILY, Hyperparameters
 from surgewatch.training.network import Network
 from surgewatch.training.own_examples import attack_alone, floods_over, own_examples, tagged
@@ -48,10 +47,6 @@ _FLOOD_SHARE = 0.15
 _MOST_REPEATS = 30
 _MOST_LOST_OF_VECTOR = 0.2
 _LOST_BY_CHANCE = 6
-_SHARES_KEPT = (0.4, 0.5, 0.6, 0.7, 0.85, 1.0)
-_DOUBTFUL_SHARE = 0.05
-"""Of the lessons. So few doubtful windows add up to no incident."""
-_MOST_CHECKED = 4000
 _CHANGES = Hyperparameters(epochs=3, steps_per_epoch=500, learning_rate=2e-4, weight_decay=0.0)
 
 
@@ -93,13 +88,8 @@ def adapt_traffic_model(
         draft = Path(folder, "model")
         sources = [*base.sources, "adapted"]
         training, settings = TrafficExamples.joined(parts_to_learn), SETTINGS | _CHANGES
-        network = _widened(base)
         train_traffic_model(
-            training, training[:0], draft, sources, seed, settings, network, progress
-        )
-        _step_back(network.cpu(), _widened(base), TrafficExamples.joined([own, floods]))
-        draft.write_bytes(
-            seal(to_graph(network), TRAFFIC_KIND, TrafficModel(draft).file.description)
+            training, training[:0], draft, sources, seed, settings, _widened(base), progress
         )
         model = TrafficModel(draft)
     output.write_bytes(model.file.content)
@@ -120,29 +110,6 @@ def adapt_traffic_model(
         *_checks("simulated", TrafficExamples.joined(list(unseen.values())), base, model),
         _worst_vector(unseen, base, model),
     ]
-
-
-@torch.no_grad()
-def _step_back(network: Network, base: Network, lessons: TrafficExamples) -> None:
-    """Fine-tuning overshoots, and forgets for it. Keep only as much of it as the lessons need."""
-    lessons = lessons[:: len(lessons.labels) // _MOST_CHECKED + 1]
-    windows = torch.from_numpy(lessons.features).float()
-    is_attack = torch.from_numpy(lessons.labels[:, 0] == 1)
-    tuned = {name: weights.clone() for name, weights in network.state_dict().items()}
-
-    def errors_at(share: float) -> int:
-        network.load_state_dict(
-            {name: torch.lerp(old, tuned[name], share) for name, old in base.state_dict().items()}
-        )
-        benign, attack = network.eval()(windows)[:, 0].unbind(dim=1)
-        return int(
-            torch.where(is_attack, attack - benign < tuning.DRIFT_LOG_ODDS, attack > benign).sum()
-        )
-
-    most = errors_at(1) + _DOUBTFUL_SHARE * len(windows)
-    for share in _SHARES_KEPT:
-        if errors_at(share) <= most:
-            break
 
 
 def _incidents(model: TrafficModel, flows: Flows) -> list[Incident]:

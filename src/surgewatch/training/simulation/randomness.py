@@ -48,6 +48,8 @@ class RandomSource:
     def which(self, count: int, share: float) -> NDArray[np.bool_]:
         return self.rng.random(count) < share
 
-    def around(self, count: int, median: float, spread: float = 1) -> NDArray[np.float64]:
+    def around(
+        self, count: int, median: float | NDArray[np.float64], spread: float = 1
+    ) -> NDArray[np.float64]:
         deviations = self.rng.standard_normal(count).clip(-2.5, 2.5)
         return np.asarray(median * np.exp(spread * deviations))
