@@ -214,3 +214,9 @@ def test_an_attack_on_top_of_a_backup_has_its_own_incident_and_the_backup_no_bla
     assert (backup.trigger, attack.trigger) == ("limit", "model")
     assert attack.packets == pytest.approx(25_000, rel=0.1)
     assert [len(Policy().rules_for(each, ["rtbh"])) for each in (backup, attack)] == [0, 1]
+
+
+def test_a_record_from_before_the_watch_hides_no_surge_beside_it(traffic):
+    traffic.records(-920, 80, 10, (PEER + 1, 40_000), (HOST, 5004), every=1000)
+    traffic.records(20, 80, 440_000, (PEER, 40_000), (HOST, 9), every=60)
+    assert [each.trigger for each in found_in(traffic.flows())] == ["surge"]

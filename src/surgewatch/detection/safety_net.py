@@ -103,7 +103,9 @@ def _mark_unasked_jumps(
     for sample in samples[:OWN_SLOTS]:
         traffic_class = signed(sample.traffic_class)
         # Without a past nothing is a jump, so the model alone judges what was there from the start.
-        if not sample.is_present or target.window.first_sights >> traffic_class & 1:
+        began_ns = now_ns - sample.age_seconds * NANOSECONDS - state.totals[0].first_record_ns
+        is_old = began_ns < tuning.FIRST_SIGHT_NS
+        if not sample.is_present or (is_old and target.window.first_sights >> traffic_class & 1):
             continue
         counters = state.counters[index, traffic_class]
         pps, byte_rate = _rates_of(state, index, traffic_class, span, now_ns)
