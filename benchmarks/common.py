@@ -1,5 +1,6 @@
 """What the benchmarks share: where data lives, and timing of whole processes."""
 
+import multiprocessing
 import os
 import socket
 import statistics
@@ -47,6 +48,11 @@ def cached(path: Path) -> Path:
     files = list(path.iterdir()) if path.is_dir() else [path]
     subprocess.run(["cat", *files, *files], stdout=subprocess.DEVNULL, check=True)
     return path
+
+
+def in_parallel(function, tasks) -> list:
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        return pool.map(function, tasks, chunksize=1)
 
 
 def row(*cells: object) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import WORK, heading, row
+from benchmarks.real_networks import incidents_in
 from surgewatch.core.hashing import new_key
 from surgewatch.core.model_file import BUNDLED
 from surgewatch.detection.classifier import TrafficModel
@@ -36,11 +37,6 @@ VIEWS = {
 
 def seen(capture: Capture, view: View) -> np.ndarray:
     return view.of(RandomSource(0), capture.flows, capture.inbound())
-
-
-def incidents_in(classifier, flows: np.ndarray) -> list:
-    detector = Detector(classifier, new_key(0))
-    return [e.incident for e in detector.add(flows) + detector.finish() if e.kind == "end"]
 
 
 def _summaries(windows: np.ndarray) -> np.ndarray:
@@ -109,7 +105,8 @@ def train_folds() -> None:
 def score(classifiers: list, captures: list[Capture], view: View) -> tuple[Counter, list[str]]:
     counts, errors = Counter(), []
     for capture in captures:
-        incidents = incidents_in(classifiers[fold_of(capture.network)], seen(capture, view))
+        detector = Detector(classifiers[fold_of(capture.network)], new_key(0))
+        incidents = incidents_in(seen(capture, view), detector)
         on_victim = [each for each in incidents if each.target == capture.victim]
         others = [each for each in incidents if each.target != capture.victim]
         named = any(each.vectors[0].name in capture.vectors for each in on_victim)

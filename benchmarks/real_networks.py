@@ -6,7 +6,6 @@ networks, recordings and overlays. An incident counts as false unless the labels
 """
 
 import math
-import multiprocessing
 import pickle
 import sys
 from collections import Counter
@@ -15,7 +14,7 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.common import WORK, heading, row
+from benchmarks.common import WORK, heading, in_parallel, row
 from surgewatch.core.addresses import PrefixSet, contains, parsed, prefix_of, text_of
 from surgewatch.core.hashing import new_key
 from surgewatch.detection.classifier import TrafficModel
@@ -75,11 +74,6 @@ def described(incident) -> str:
     )
 
 
-def _in_parallel(function, tasks) -> list:
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        return pool.map(function, tasks, chunksize=1)
-
-
 def _applies(network: Network, name: str) -> bool:
     """Records pass through no second flow cache, and samples through no second sampler."""
     if network.recorded.sampling_rate > 1:
@@ -106,7 +100,7 @@ def networks(models: str) -> None:
         for each in product(range(len(NETWORKS)), names)
         if _applies(NETWORKS[each[0]], each[1])
     ]
-    results = dict(zip(tasks, _in_parallel(partial(_network_in_view, models), tasks), strict=True))
+    results = dict(zip(tasks, in_parallel(partial(_network_in_view, models), tasks), strict=True))
     heading("False incidents (windows judged)", *(each.name for each in NETWORKS))
     for name in names:
         cells = [results.get((number, name)) for number in range(len(NETWORKS))]
@@ -145,7 +139,7 @@ def _recording(models: str, number: int) -> tuple[Counter, list[str]]:
 
 
 def recordings(models: str) -> None:
-    results = _in_parallel(partial(_recording, models), range(len(_recordings())))
+    results = in_parallel(partial(_recording, models), range(len(_recordings())))
     totals: dict[str, Counter] = {}
     for capture, (counts, _) in zip(_recordings(), results, strict=True):
         folder = "benign" if "benign" in capture.path.parts else capture.path.parent.name
@@ -209,7 +203,7 @@ def overlays(models: str) -> None:
         for each in product(range(len(NETWORKS)), VIEWS)
         if _applies(NETWORKS[each[0]], each[1])
     ]
-    results = dict(zip(tasks, _in_parallel(partial(_overlays, models), tasks), strict=True))
+    results = dict(zip(tasks, in_parallel(partial(_overlays, models), tasks), strict=True))
     heading("View", "Attacks", "Recall", "Alert within 1 s of the 50th sample")
     for name in VIEWS:
         own = [each for task, some in results.items() if task[1] == name for each in some]

@@ -6,12 +6,11 @@ simulation alone, and both its log and the model file say so.
 
 import argparse
 import logging
-import multiprocessing
 from functools import partial
 from itertools import product
 from pathlib import Path
 
-from benchmarks.common import DATA, WORK
+from benchmarks.common import DATA, WORK, in_parallel
 from surgewatch.core.flow import flows_of
 from surgewatch.core.model_file import BUNDLED
 from surgewatch.detection.classifier import SIMULATION, TrafficModel
@@ -103,11 +102,6 @@ def _busy_network(seed: int, critic: Path) -> TrafficExamples:
     return examples_of(random, batches, 100, critic=classifier, targets=16_384)
 
 
-def _in_parallel(function, tasks) -> list:
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        return pool.map(function, tasks, chunksize=1)
-
-
 def _chunks(seeds: range) -> list[range]:
     return [seeds[at : at + 100] for at in range(0, len(seeds), 100)]
 
@@ -126,12 +120,12 @@ def all_examples(with_captures: bool = True) -> dict[str, TrafficExamples]:
     """By source network. A first model, from simulation alone, picks out the hard windows of more
     scenarios and of the real traffic."""
     critic = WORK / "critic.onnx"
-    simulated = _in_parallel(_simulated, _chunks(_FIRST_SCENARIOS))
-    simulated += _in_parallel(_special, _special_tasks(is_first=True))
+    simulated = in_parallel(_simulated, _chunks(_FIRST_SCENARIOS))
+    simulated += in_parallel(_special, _special_tasks(is_first=True))
     train({SIMULATION: TrafficExamples.joined(simulated)}, critic, epochs=4)
-    simulated += _in_parallel(partial(_simulated, critic=critic), _chunks(_FURTHER_SCENARIOS))
-    simulated += _in_parallel(partial(_special, critic=critic), _special_tasks(is_first=False))
-    simulated += _in_parallel(partial(_busy_network, critic=critic), range(_BUSY_NETWORKS))
+    simulated += in_parallel(partial(_simulated, critic=critic), _chunks(_FURTHER_SCENARIOS))
+    simulated += in_parallel(partial(_special, critic=critic), _special_tasks(is_first=False))
+    simulated += in_parallel(partial(_busy_network, critic=critic), range(_BUSY_NETWORKS))
     return {SIMULATION: TrafficExamples.joined(simulated)} | (
         _real(critic) if with_captures else {}
     )
@@ -142,8 +136,8 @@ def _real(critic: Path) -> dict[str, TrafficExamples]:
         len(network.flows)  # read once, before the workers need them
     tasks = list(product(range(len(NETWORKS)), [*real_examples.PASSES, *real_examples.OVERLAYS]))
     numbers = range(len(real_examples.captures()))
-    parts = _in_parallel(partial(real_examples.of_capture, critic=critic), numbers)
-    parts += _in_parallel(partial(real_examples.of_network, critic=critic), tasks)
+    parts = in_parallel(partial(real_examples.of_capture, critic=critic), numbers)
+    parts += in_parallel(partial(real_examples.of_network, critic=critic), tasks)
     parts.append((CIC_TABLES, real_examples.of_tables(critic)))
     return {
         network: TrafficExamples.joined([part for name, part in parts if name == network])
@@ -158,8 +152,8 @@ def mined_examples(model: Path) -> TrafficExamples:
         for number, count in enumerate(_CLOSE_CALLS.values(), len(_SPECIAL))
         for seeds in _chunks(range(count))
     ]
-    parts = _in_parallel(partial(_special, critic=model), tasks)
-    parts += _in_parallel(partial(_simulated, critic=model), _chunks(_MINED_SCENARIOS))
+    parts = in_parallel(partial(_special, critic=model), tasks)
+    parts += in_parallel(partial(_simulated, critic=model), _chunks(_MINED_SCENARIOS))
     return TrafficExamples.joined(parts)
 
 
