@@ -140,16 +140,21 @@ def _search(ranges: Halves, highs: Halves, lows: Halves, inside: NDArray[np.bool
 @helper
 def is_within(ranges: Halves, high: np.uint64, low: np.uint64) -> bool:
     """Each row is a first and a last address. The rows are in order and do not overlap."""
+    row = last_starting_by(ranges, high, low)
+    return bool(row >= 0 and (high, low) <= (ranges[row, 2], ranges[row, 3]))
+
+
+@helper
+def last_starting_by(ranges: Halves, high: np.uint64, low: np.uint64) -> int:
+    """The last row whose first address is at most this one, or -1."""
     before, after = 0, len(ranges)
     while before < after:
         middle = (before + after) // 2
         if (high, low) < (ranges[middle, 0], ranges[middle, 1]):
             after = middle
-        elif (high, low) > (ranges[middle, 2], ranges[middle, 3]):
-            before = middle + 1
         else:
-            return True
-    return False
+            before = middle + 1
+    return before - 1
 
 
 class Endpoint(NamedTuple):

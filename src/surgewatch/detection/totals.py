@@ -11,9 +11,16 @@ from ipaddress import IPv6Network
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.core.addresses import Halves, PrefixSet, contains, is_within, text_of
+from surgewatch.core.addresses import (
+    Halves,
+    PrefixSet,
+    contains,
+    is_within,
+    last_starting_by,
+    text_of,
+)
 from surgewatch.core.flow import Flows
-from surgewatch.core.jit import helper, kernel
+from surgewatch.core.jit import kernel
 from surgewatch.core.thresholds import WHOLE_LINK, Limit
 
 STAND_INS = "100::/16"
@@ -66,7 +73,7 @@ def _copy(flows: Flows, ranges: Halves, parents: NDArray[np.int64], copies: Flow
     filled = 0
     for index in range(len(flows)):
         high, low = flows[index].destination_high, flows[index].destination_low
-        row = _last_starting_by(ranges, high, low)
+        row = last_starting_by(ranges, high, low)
         while row >= 0:
             if is_within(ranges[row : row + 1], high, low):
                 copies[filled] = flows[index]
@@ -74,15 +81,3 @@ def _copy(flows: Flows, ranges: Halves, parents: NDArray[np.int64], copies: Flow
                 filled += 1
             row = parents[row]
     return filled
-
-
-@helper
-def _last_starting_by(ranges: Halves, high: np.uint64, low: np.uint64) -> int:
-    before, after = 0, len(ranges)
-    while before < after:
-        middle = (before + after) // 2
-        if (high, low) < (ranges[middle, 0], ranges[middle, 1]):
-            after = middle
-        else:
-            before = middle + 1
-    return before - 1

@@ -149,7 +149,7 @@ def _labels(
     labels = np.full(features.shape[:2], UNLABELLED, np.int8)
     labels[:, 0] = 0
     labels[:, 1:][is_present] = is_tagged[is_present]
-    is_unclear = _is_all_openings(windows, features) | is_backscatter(features)
+    is_unclear = _is_all_openings(windows, features) | _is_backscatter(features)
     labels[is_unclear & ~is_tagged.any(axis=1)] = UNLABELLED
     if not is_tagged.any():
         return labels
@@ -202,7 +202,7 @@ def _is_like_visit(
     return np.asarray(is_mostly & is_few & (features[:, 0, COLUMN["merged"]] > 0))
 
 
-def is_backscatter(features: NDArray[np.floating]) -> NDArray[np.bool_]:
+def _is_backscatter(features: NDArray[np.floating]) -> NDArray[np.bool_]:
     """One victim's SYN-ACKs are a flood to the forged address. The tracker knows better."""
     syn, ack, same_source, target_began = (
         features[:, 1 : 1 + tuning.BY_PACKET, COLUMN[name]].mean(axis=1)
