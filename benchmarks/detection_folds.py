@@ -11,7 +11,6 @@ import polars as pl
 from benchmarks.common import WORK, heading, row
 from benchmarks.real_networks import incidents_in
 from surgewatch.core.hashing import new_key
-from surgewatch.core.model_file import BUNDLED
 from surgewatch.detection.classifier import TrafficModel
 from surgewatch.detection.feature_table import COLUMN, FEATURE_NAMES
 from surgewatch.detection.features import has_sample
@@ -79,27 +78,19 @@ class Trees:
         return log_odds
 
 
-def _without(fold: int) -> dict[str, TrafficExamples]:
-    examples = pickle.loads((WORK / "examples.pickle").read_bytes())
-    return {network: part for network, part in examples.items() if network not in FOLDS[fold]}
-
-
-def _train_without(fold: int) -> None:
-    examples, draft = _without(fold), WORK / f"draft-{fold}.onnx"
-    mined = pickle.loads((WORK / "mined.pickle").read_bytes())
-    traffic_model.train(examples, draft)
-    traffic_model.refine(examples, mined, draft, WORK / f"fold-{fold}.onnx")
-    trees = Trees(TrafficExamples.joined([*examples.values(), mined]))
+def train_fold(fold: int) -> None:
+    examples = traffic_model.examples_without(FOLDS[fold])
+    traffic_model.refine(examples, WORK / f"fold-{fold}.onnx")
+    trees = Trees(TrafficExamples.joined(list(examples.values())))
     (WORK / f"fold-{fold}.trees").write_bytes(pickle.dumps(trees))
 
 
 def train_folds() -> None:
-    """The folds share the mined windows, which are simulated and picked by the bundled model."""
-    (WORK / "examples.pickle").write_bytes(pickle.dumps(traffic_model.all_examples(), protocol=5))
-    mined = traffic_model.mined_examples(BUNDLED / "traffic.onnx")
-    (WORK / "mined.pickle").write_bytes(pickle.dumps(mined, protocol=5))
+    """The folds share the draft, which has seen no real traffic."""
+    if not traffic_model.EXAMPLES.exists():
+        traffic_model.prepare(with_captures=True)
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_train_without, range(len(FOLDS))))
+        list(pool.map(train_fold, range(len(FOLDS))))
 
 
 def score(classifiers: list, captures: list[Capture], view: View) -> tuple[Counter, list[str]]:

@@ -9,6 +9,7 @@ import math
 import pickle
 import sys
 from collections import Counter
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 
@@ -40,6 +41,7 @@ VIEWS = {
 _WITH_OUTBOUND = "with --protect"
 _ATTACKS_PER_NETWORK = 40
 _LEAST_PPS = 10_000
+_MOST_UNSAMPLED_PPS, _LEAST_SECONDS = 100_000, 3
 _FAMILY = 7
 """Of seeds. No training uses it."""
 _BATCH = 1 << 16
@@ -165,8 +167,11 @@ def _overlays(models: str, task: tuple[int, str]) -> list[dict]:
         random = RandomSource([_FAMILY, task[0], list(VIEWS).index(task[1]), seed])
         calm, host, start_ns = network.host_in(random, view)
         attack = heavy_attack(random, _LEAST_PPS)
-        records = attack_in(random, network.view_of_attack(view), attack, host, start_ns)
-        flows, target = merged(calm, records), text_of(prefix_of(*host))
+        seen = network.view_of_attack(view)
+        attack = replace(attack, pps=min(attack.pps, _MOST_UNSAMPLED_PPS * seen.sampling_rate**0.5))
+        records = attack_in(random, seen, attack, host, start_ns, _LEAST_SECONDS)
+        # The watch began with the network's recording, and not with this host's traffic.
+        flows, target = merged(network.flows[:1], calm, records), text_of(prefix_of(*host))
         found = incidents_in(flows, Detector(classifier, new_key(0), targets=1024))
         own = [each for each in found if each.target == target]
         tagged = records[records["tag"] > 0]

@@ -2,10 +2,17 @@
 
 With the public captures, it also needs what training/record.py runs. Without them it learns from
 simulation alone, and both its log and the model file say so.
+
+A draft learns from simulation alone, and is then refined on real traffic too. The draft and the
+windows stay in the work folder, so that the benchmarks can refine it without some of the networks.
 """
 
 import argparse
 import logging
+import multiprocessing
+import pickle
+from collections.abc import Collection
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -43,26 +50,31 @@ from training.corpus import (
 from training.networks import NETWORKS
 
 _VALIDATION_SCENARIOS, _FIRST_SCENARIOS = range(300), range(300, 5300)
-_FURTHER_SCENARIOS, _BUSY_NETWORKS = range(5300, 16_300), 50
+_FURTHER_SCENARIOS, _BUSY_NETWORKS = range(5300, 13_300), 40
 _SPECIAL = {
-    flash_crowd: 1200,
+    flash_crowd: 900,
     sudden_flood: 1500,
     unanswered_trickle: 1000,
     minor_floods: 1500,
     heavy_flood: 4000,
-    lookalike: 7000,
+    lookalike: 8000,
     one_sided: 3000,
 }
 _FIRST_SPECIAL_SHARE = 0.2
-_MINED_SCENARIOS = range(16_300, 18_300)
+_MINED_SCENARIOS = range(16_300, 17_500)
 _CLOSE_CALLS = {
     plain_reflection: 1600,
     copied_queries: 400,
     unseen_poll: 300,
     hours_of_records: 900,
     fast_transfers: 1200,
+    heavy_flood: 1000,
+    lookalike: 1500,
 }
-_REFINING = {"epochs": 7, "learning_rate": 1.2e-3}
+_CRITIC = {"window": 12, "batch_size": 85, "epochs": 2}
+_DRAFT = _CRITIC | {"epochs": 19}
+_REFINING = {"window": 22, "batch_size": 48, "epochs": 11, "learning_rate": 2e-3}
+CRITIC, DRAFT, EXAMPLES = WORK / "critic.onnx", WORK / "draft.onnx", WORK / "examples.pickle"
 
 
 def _is_present(now_ns: int) -> bool:
@@ -116,62 +128,68 @@ def _special_tasks(is_first: bool) -> list[tuple[int, range]]:
     return tasks
 
 
-def all_examples(with_captures: bool = True) -> dict[str, TrafficExamples]:
-    """By source network. A first model, from simulation alone, picks out the hard windows of more
-    scenarios and of the real traffic."""
-    critic = WORK / "critic.onnx"
-    simulated = in_parallel(_simulated, _chunks(_FIRST_SCENARIOS))
-    simulated += in_parallel(_special, _special_tasks(is_first=True))
-    train({SIMULATION: TrafficExamples.joined(simulated)}, critic, epochs=4)
-    simulated += in_parallel(partial(_simulated, critic=critic), _chunks(_FURTHER_SCENARIOS))
-    simulated += in_parallel(partial(_special, critic=critic), _special_tasks(is_first=False))
-    simulated += in_parallel(partial(_busy_network, critic=critic), range(_BUSY_NETWORKS))
-    return {SIMULATION: TrafficExamples.joined(simulated)} | (
-        _real(critic) if with_captures else {}
-    )
+def _simulated_examples() -> TrafficExamples:
+    """A first, quick model picks out the hard windows of most scenarios."""
+    parts = in_parallel(_simulated, _chunks(_FIRST_SCENARIOS))
+    parts += in_parallel(_special, _special_tasks(is_first=True))
+    _train({SIMULATION: TrafficExamples.joined(parts)}, CRITIC, **_CRITIC)
+    parts += in_parallel(partial(_simulated, critic=CRITIC), _chunks(_FURTHER_SCENARIOS))
+    parts += in_parallel(partial(_special, critic=CRITIC), _special_tasks(is_first=False))
+    parts += in_parallel(partial(_busy_network, critic=CRITIC), range(_BUSY_NETWORKS))
+    return TrafficExamples.joined(parts)
 
 
-def _real(critic: Path) -> dict[str, TrafficExamples]:
-    for network in NETWORKS:
-        len(network.flows)  # read once, before the workers need them
-    tasks = list(product(range(len(NETWORKS)), [*real_examples.PASSES, *real_examples.OVERLAYS]))
+def _real_examples() -> dict[str, TrafficExamples]:
+    """By source network."""
+    tasks = product(range(len(NETWORKS)), [*real_examples.PASSES, *real_examples.OVERLAYS])
     numbers = range(len(real_examples.captures()))
-    parts = in_parallel(partial(real_examples.of_capture, critic=critic), numbers)
-    parts += in_parallel(partial(real_examples.of_network, critic=critic), tasks)
-    parts.append((CIC_TABLES, real_examples.of_tables(critic)))
+    parts = [real_examples.of_capture(number, CRITIC) for number in numbers]
+    parts += [real_examples.of_network(task, CRITIC) for task in tasks]
+    parts.append((CIC_TABLES, real_examples.of_tables(CRITIC)))
     return {
         network: TrafficExamples.joined([part for name, part in parts if name == network])
         for network in sorted({name for name, _ in parts})
     }
 
 
-def mined_examples(model: Path) -> TrafficExamples:
-    """Further simulated windows, with many of those that a trained model gets wrong."""
+def _mined_examples() -> TrafficExamples:
+    """Further simulated windows, with many of those that the draft gets wrong."""
     tasks = [
         (number, seeds)
         for number, count in enumerate(_CLOSE_CALLS.values(), len(_SPECIAL))
         for seeds in _chunks(range(count))
     ]
-    parts = in_parallel(partial(_special, critic=model), tasks)
-    parts += in_parallel(partial(_simulated, critic=model), _chunks(_MINED_SCENARIOS))
+    parts = in_parallel(partial(_special, critic=DRAFT), tasks)
+    parts += in_parallel(partial(_simulated, critic=DRAFT), _chunks(_MINED_SCENARIOS))
     return TrafficExamples.joined(parts)
 
 
-def refine(
-    examples: dict[str, TrafficExamples], mined: TrafficExamples, draft: Path, output: Path
-) -> None:
+def prepare(with_captures: bool) -> None:
+    """Make the draft and all windows."""
+    simulated = _simulated_examples()
+    logging.info("%d simulated windows; training the draft.", len(simulated.labels))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as beside:
+        making = beside.submit(_real_examples if with_captures else dict)
+        _train({SIMULATION: simulated}, DRAFT, **_DRAFT)
+        real = making.result()
+    mined = _mined_examples()
+    examples = {SIMULATION: TrafficExamples.joined([simulated, mined, mined])} | real
+    with EXAMPLES.open("wb") as file:
+        pickle.dump(examples, file)
+
+
+def examples_without(networks: Collection[str]) -> dict[str, TrafficExamples]:
+    with EXAMPLES.open("rb") as file:
+        return {name: part for name, part in pickle.load(file).items() if name not in networks}
+
+
+def refine(examples: dict[str, TrafficExamples], output: Path) -> None:
     from surgewatch.training.export import to_network
 
-    simulated = TrafficExamples.joined([examples[SIMULATION], mined, mined])
-    train(
-        examples | {SIMULATION: simulated},
-        output,
-        to_network(TrafficModel(draft).file),
-        **_REFINING,
-    )
+    _train(examples, output, to_network(TrafficModel(DRAFT).file), **_REFINING)
 
 
-def train(examples: dict[str, TrafficExamples], output: Path, network=None, **changes) -> None:
+def _train(examples: dict[str, TrafficExamples], output: Path, network=None, **changes) -> None:
     from surgewatch.training.traffic_training import SETTINGS, train_traffic_model
 
     validation = _simulated(_VALIDATION_SCENARIOS)
@@ -186,16 +204,15 @@ def main() -> None:
     parser.add_argument("output", nargs="?", type=Path, default=BUNDLED / "traffic.onnx")
     parser.add_argument("--simulation-only", action="store_true", help="leave the captures out")
     options = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     has_captures = (DATA / "captures").is_dir()
     if not has_captures:
         logging.warning("There are no captures under %s; data/README.md lists their sources.", DATA)
     with_captures = has_captures and not options.simulation_only
     if not with_captures:
         logging.warning("Training from simulation alone. The model will have seen no real traffic.")
-    examples, draft = all_examples(with_captures), WORK / "draft.onnx"
-    train(examples, draft)
-    refine(examples, mined_examples(draft), draft, options.output)
+    prepare(with_captures)
+    refine(examples_without(()), options.output)
 
 
 if __name__ == "__main__":

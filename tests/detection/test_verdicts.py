@@ -167,3 +167,20 @@ def test_a_bots_floods_are_outbound(data):
         each.target: each.origin for each in surgewatch.detect(log, protect=["192.168.1.0/24"])
     }
     assert found["71.61.66.148"] == "192.168.1.195"
+
+
+def test_a_reset_never_opens_the_connection_that_it_refuses(traffic):
+    """A router's record of the resets may start before its record of the SYNs."""
+    times = traffic.times(20, 25, 1000)
+    ends = (PEER, 2000 + np.arange(len(times))), (HOST + 1, 12_345)
+    traffic.send(times, *ends, "S", 44)
+    traffic.send(times + 1e-4, *ends[::-1], "RA")
+    flows = traffic.flows()
+    is_flood = (flows["source_port"] == 12_345) | (flows["destination_port"] == 12_345)
+    for name in ("packets", "ip_bytes"):
+        flows[name][is_flood] *= 2
+    flows["seconds"][is_flood] = np.where(flows["source_port"][is_flood] == 12_345, 13.5, 13.4)
+    records = flows[is_flood]
+    infer_all(records)
+    flows[is_flood] = records
+    assert [each.vectors[0].name for each in incidents_in(flows)] == ["syn_flood"]

@@ -52,6 +52,7 @@ FIN, SYN, RST, PSH, ACK, URG, ECE, CWR = (1 << bit for bit in range(8))
 ICMP = 1
 TCP = 6
 UDP = 17
+ESP = 50
 ICMPV6 = 58
 SCTP = 132
 UDP_LITE = 136

@@ -148,6 +148,16 @@ ANSWERED_SHARE = 0.25
 """A target that sends so many packets for each one of their protocol takes part in them."""
 SILENT_SHARE = 0.02
 """One that is seen to send TCP, but under this share of what it gets, takes no part."""
+SEEN_SENDING_SAMPLES = 20
+"""It is seen to send once so many of its packets have been observed lately."""
+BULK_PAYLOAD_BYTES = 1000
+"""With one direction alone, a flow of such packets is taken for a download,"""
+BULK_SAMPLES = 2
+"""once it has been seen so often, which a forged one never is."""
+LEAST_SURGE_SECONDS = 0.05
+"""A window with less of a surge than this holds only the target's ordinary clients."""
+BYSTANDER_FACTOR = 100
+"""So are flows that are so many times smaller than those of the surge."""
 
 # --- From the model's scores to attack traffic ---
 

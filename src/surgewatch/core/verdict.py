@@ -45,6 +45,8 @@ SAMPLE = record(
     awaits_answer=np.bool_,
     is_beside_session=np.bool_,  # the two addresses have exchanged data over TCP
     was_refused=np.bool_,  # the target's last ICMP error went to this peer
+    is_transfer=np.bool_,  # the target takes part in it
+    is_first_sight=np.bool_,  # it may be older than the watch, so its baseline says nothing
     is_surge=np.bool_,
 )
 Sample = Record

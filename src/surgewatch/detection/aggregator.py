@@ -39,6 +39,15 @@ class Windows:
     samples: Samples
     records: LoggedRecords
 
+    @classmethod
+    def blank(cls, count: int, records: int) -> Windows:
+        return cls(
+            np.empty(count, HEADER),
+            np.empty((count, CLASSES), COUNTERS),
+            np.zeros((count, SLOTS), SAMPLE),
+            np.empty(records, LOGGED),
+        )
+
     def __len__(self) -> int:
         return len(self.headers)
 
@@ -54,6 +63,9 @@ class Windows:
     def class_pps(self) -> NDArray[np.float64]:
         """[windows, traffic classes]"""
         return np.asarray(pps_of(self.counters, self.headers["span_seconds"][:, None]))
+
+
+_NO_WINDOWS = Windows.blank(0, 0)
 
 
 class Aggregator:
@@ -80,17 +92,12 @@ class Aggregator:
         state = self._state
         state.tick_evictions.fill(0)
         due = self._due[: windows.find_due(state, tick.end_ns, tick.is_last, self._due)]
+        if not len(due):
+            return _NO_WINDOWS
         indexes = _rationed(due)["index"].copy()
-        logged = state.targets["window"]["logged"][indexes].sum()
-        closed = Windows(
-            np.empty(len(indexes), HEADER),
-            np.empty((len(indexes), CLASSES), COUNTERS),
-            np.zeros((len(indexes), SLOTS), SAMPLE),
-            np.empty(logged, LOGGED),
-        )
-        if len(closed):
-            arrays = closed.headers, closed.counters, closed.samples, closed.records
-            windows.close_for_judging(state, indexes, tick.end_ns, tick.is_last, *arrays)
+        closed = Windows.blank(len(indexes), state.targets["window"]["logged"][indexes].sum())
+        arrays = closed.headers, closed.counters, closed.samples, closed.records
+        windows.close_for_judging(state, indexes, tick.end_ns, tick.is_last, *arrays)
         return closed
 
     def learn(self, closed: Windows, log_odds: NDArray[np.float32]) -> None:

@@ -17,13 +17,13 @@ from surgewatch.core.evidence import (
 from surgewatch.core.flow import Flow
 from surgewatch.core.jit import helper, signed
 from surgewatch.core.packet import PORTS_UNKNOWN, TCP, UDP
+from surgewatch.core.ports import LOWEST_CLIENT_PORT
 from surgewatch.core.traffic_class import IS_REFLECTOR, TrafficClass, is_icmp
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import Sample
 from surgewatch.detection.state import State
 from surgewatch.detection.targets import ClassCounters, Counters, Target
 
-_LOWEST_CLIENT_PORT = 1024
 _MOST_CLEARED = 16
 
 
@@ -132,11 +132,11 @@ def _service_of(flow: Flow, traffic_class: int) -> tuple[int, int, int]:
     if flow.protocol not in (TCP, UDP) or flow.record_flags & PORTS_UNKNOWN:
         icmp_type = signed(flow.icmp_type) if is_icmp(flow) else 0
         return REMOTE_SERVICE if is_answer else OWN_SERVICE, icmp_type, 0
-    is_from_service = source < _LOWEST_CLIENT_PORT or IS_REFLECTOR[source]
+    is_from_service = source < LOWEST_CLIENT_PORT or IS_REFLECTOR[source]
     if is_answer and not is_from_service:
         return PEERS, 0, 0
     # The target's question may have passed unseen.
-    is_to_client = destination >= _LOWEST_CLIENT_PORT and destination > source
+    is_to_client = destination >= LOWEST_CLIENT_PORT and destination > source
     if is_answer or (is_from_service and is_to_client):
         return REMOTE_SERVICE, int(source), int(destination)
     return OWN_SERVICE, int(destination), int(source)

@@ -139,9 +139,10 @@ def precedes(connection: Connection, flow: Flow, start_ns: int, side: int) -> bo
     if flow.record_flags & FROM_INITIATOR:
         return True
     # Where both directions share their times, the flags may still tell.
-    if flow.flags & (SYN | ACK) == SYN and not connection.flags[1 - side] & SYN:
+    other_flags = connection.flags[1 - side]
+    if flow.flags & (SYN | ACK) == SYN and not other_flags & SYN:
         return True
-    return bool(start_ns < connection.start_ns)
+    return bool(start_ns < connection.start_ns and other_flags & (SYN | ACK) != SYN)
 
 
 @helper

@@ -31,6 +31,7 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
         Feature("udp", "It is UDP.", "flag"),
         Feature("icmp", "It is ICMP or ICMPv6.", "flag"),
         Feature("tunnel", "It is IP in IP, GRE, ESP or AH.", "flag"),
+        Feature("ipsec", "It is ESP.", "flag"),
         Feature("routing", "It is IGMP, EIGRP, OSPF, PIM or VRRP.", "flag"),
         Feature("syn", "It has the TCP flag SYN.", "flag"),
         Feature("ack", "It has ACK.", "flag"),
@@ -76,11 +77,13 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
         Feature("to_high", "The destination port is 32768 or higher.", "flag"),
         Feature("to_https", "The destination port is 443.", "flag"),
         Feature("to_collector", "The destination port takes streams and never answers.", "flag"),
+        Feature("tunnel_port", "It is UDP, and either port is a VPN's or a tunnel's.", "flag"),
         Feature("even_ports", "Both ports are even and from 1024 up, as RTP's are.", "flag"),
         Feature("same_ports", "Both ports are the same.", "flag"),
     ),
     "whether the target asked or answered": (
         Feature("target_began", "The target began the connection.", "flag"),
+        Feature("transfer", "The target takes part in it, or it looks like a download.", "flag"),
         Feature("target_met", "The target began an earlier one with this peer.", "flag"),
         Feature("strangers", "The two had no connection in the last two minutes.", "flag"),
         Feature("beside_session", "It is an unanswered datagram from a TCP peer.", "flag"),
@@ -131,6 +134,7 @@ OF_SAMPLE: dict[str, tuple[Feature, ...]] = {
         Feature("kind_new_peers", "New peers a second of that class.", "log(x)"),
     ),
     "the jump from the target's history": (
+        Feature("first_sight", "It may be older than the watch, and so has no history.", "flag"),
         Feature("kind_jump", "The class's packets a second, against its baseline.", "jump"),
         Feature("kind_flow_jump", "Its new connections a second, against its baseline.", "jump"),
         Feature("kind_unusual", "Its packets a second, against its usual peak.", "long jump"),
@@ -160,6 +164,10 @@ OF_WINDOW: dict[str, tuple[Feature, ...]] = {
         Feature("answers", "Packets in connections that the target began.", "share"),
         Feature("unanswered", "Packets in connections where it had sent no payload.", "share"),
         Feature("jump", "Its packets a second, against its baseline.", "jump"),
+        Feature("unasked_pps", "Packets a second that are no transfer.", "log(x / 100) * 2"),
+        Feature(
+            "new_unasked_pps", "Those beyond twice their class's usual peak.", "log(x / 100) * 2"
+        ),
     ),
     "what the target sends back": (
         Feature("has_sent", "The target has been seen to send.", "flag"),

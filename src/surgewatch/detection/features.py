@@ -7,12 +7,13 @@ resembles it. Every position also carries the target's rates. `feature_table` de
 import numpy as np
 from numpy.typing import NDArray
 
-from surgewatch.core import tuning
+from surgewatch.core import rates, tuning
 from surgewatch.core.addresses import is_ipv4
 from surgewatch.core.flow import IS_AGGREGATE, Flow
 from surgewatch.core.jit import Record, Records, helper, kernel, record, signed
 from surgewatch.core.packet import (
     ACK,
+    ESP,
     FIN,
     FIRST_FRAGMENT,
     FLAGS_UNKNOWN,
@@ -27,7 +28,13 @@ from surgewatch.core.packet import (
     UDP,
     URG,
 )
-from surgewatch.core.ports import COLLECTOR_PORTS, ROUTING_PROTOCOLS, TUNNEL_PROTOCOLS, WEB_PORTS
+from surgewatch.core.ports import (
+    COLLECTOR_PORTS,
+    ROUTING_PROTOCOLS,
+    TUNNEL_PORTS,
+    TUNNEL_PROTOCOLS,
+    WEB_PORTS,
+)
 from surgewatch.core.traffic_class import IS_REFLECTOR, TrafficClass, is_icmp, is_icmp_error
 from surgewatch.core.verdict import HOST, NETWORK, SUBNET, SYNACK, ZERO_WINDOW, Sample, Samples
 from surgewatch.detection.aggregator import Windows
@@ -94,6 +101,7 @@ def _fill(headers: Headers, counters: ClassCounters, samples: Samples, positions
         summary.is_summary = 1
         _observation(summary.context, target, span)
         _rates(summary.context, target, counters[index], span, pps)
+        _unasked(summary.context, target, counters[index], samples[index], span)
         _what_was_sent(summary.context, target, span)
         _backlog(summary.context, target, span)
         for slot in range(SLOTS):
@@ -149,6 +157,31 @@ def _rates(
 
 
 @helper
+def _unasked(
+    context: Context, target: Target, by_class: ClassCounters, samples: Samples, span: float
+) -> None:
+    unasked_pps = new_pps = 0.0
+    # With more records than slots, each sample stands for at least its slot's share of them.
+    is_drawn = target.window.offered_by_packet > tuning.BY_PACKET
+    least = is_drawn * target.window.packets / tuning.BY_PACKET
+    for traffic_class in range(len(by_class)):
+        sampled = unasked = new = 0.0
+        for sample in samples[: tuning.BY_PACKET]:
+            if sample.is_present and sample.traffic_class == traffic_class:
+                weight = max(rates.packets_of(sample.flow), least)
+                sampled += weight
+                unasked += weight * (not sample.is_transfer)
+                new += weight * (not (sample.is_transfer or sample.is_first_sight))
+        if sampled:
+            counters = by_class[traffic_class]
+            pps = pps_of(counters, span)
+            unasked_pps += pps * unasked / sampled
+            new_pps += max(pps * new / sampled - 2 * counters.usual_pps, 0)
+    context.unasked_pps = 2 * _log(unasked_pps / 100)
+    context.new_unasked_pps = 2 * _log(new_pps / 100)
+
+
+@helper
 def _what_was_sent(context: Context, target: Target, span: float) -> None:
     window = target.window
     context.has_sent = target.last_sent_ns > 0
@@ -178,6 +211,7 @@ def _packet(position: Position, flow: Flow) -> None:
     position.udp = flow.protocol == UDP
     position.icmp = is_icmp(flow)
     position.tunnel = flow.protocol in TUNNEL_PROTOCOLS
+    position.ipsec = flow.protocol == ESP
     position.routing = flow.protocol in ROUTING_PROTOCOLS
     position.syn = flags & SYN != 0
     position.ack = flags & ACK != 0
@@ -238,6 +272,8 @@ def _ports(position: Position, flow: Flow) -> None:
     position.to_high = destination >= 32768
     position.to_https = destination == 443
     position.to_collector = destination in COLLECTOR_PORTS
+    if flow.protocol == UDP:
+        position.tunnel_port = source in TUNNEL_PORTS or destination in TUNNEL_PORTS
     position.even_ports = (source | destination) % 2 == 0 and min(source, destination) >= 1024
     position.same_ports = source == destination
 
@@ -245,6 +281,7 @@ def _ports(position: Position, flow: Flow) -> None:
 @helper
 def _connection(position: Position, sample: Sample) -> None:
     position.target_began = sample.target_began
+    position.transfer, position.first_sight = sample.is_transfer, sample.is_first_sight
     position.target_met = sample.target_spoke_first
     position.strangers = sample.is_new_peer
     position.age = _log(20 * min(sample.age_seconds, 120))

@@ -9,7 +9,7 @@ from surgewatch.core import rates, tuning
 from surgewatch.core.flow import Flow
 from surgewatch.core.jit import Record, Records, helper, signed
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.detection.targets import ClassCounters, Counters, Target
+from surgewatch.detection.targets import ClassCounters, Counters, Target, Window
 
 Hold = Record
 Holds = Records
@@ -51,6 +51,21 @@ def rates_of(holds: Holds, now_ns: int) -> tuple[float, float]:
         if each.end_ns > now_ns:
             pps, byte_rate = pps + each.pps, byte_rate + each.byte_rate
     return pps, byte_rate
+
+
+@helper
+def class_rates(
+    by_class: ClassCounters,
+    window: Window,
+    holds: Holds,
+    traffic_class: int,
+    seconds: float,
+    now_ns: int,
+) -> tuple[float, float]:
+    """Those of its holds, with the brief records of a window of so many seconds."""
+    pps, byte_rate = rates_of(holds[traffic_class], now_ns)
+    pps += by_class[traffic_class].brief_packets / seconds
+    return pps, byte_rate + window.brief_bytes[traffic_class] / seconds
 
 
 @helper

@@ -189,7 +189,9 @@ def recall(state: State, index: int, now_ns: int) -> None:
     for traffic_class in range(RATES // 2):
         counters = state.counters[index, traffic_class]
         counters.usual_pps = counters.usual_byte_rate = 0
-        if row >= 0:
+        if target.is_outside:  # it has only the short baseline, which counts no bytes
+            counters.usual_pps, counters.usual_byte_rate = counters.baseline_pps, np.inf
+        elif row >= 0:
             counters.usual_pps = _usual(own, 2 * traffic_class, knows_week)
             counters.usual_byte_rate = _usual(own, 2 * traffic_class + 1, knows_week)
 
@@ -207,12 +209,10 @@ def learn(
     own.busy_until_ns = max(now_ns, held_until_ns)
     first_sights = window.first_sights * (not _is_older_than_watch(state, own))
     for traffic_class in range(len(by_class)):
-        pps = byte_rate = 0.0
-        if held_until_ns > now_ns:
-            pps, byte_rate = holds.rates_of(state.holds[index, traffic_class], now_ns)
-        pps += by_class[traffic_class].brief_packets / seconds
-        byte_rate += window.brief_bytes[traffic_class] / seconds
-        for unit, peak in enumerate((pps, byte_rate)):
+        rates = holds.class_rates(
+            by_class, window, state.holds[index], traffic_class, seconds, now_ns
+        )
+        for unit, peak in enumerate(rates):
             rate = 2 * traffic_class + unit
             own.minute_peak[rate] = max(own.minute_peak[rate], peak)
             if first_sights >> traffic_class & 1:

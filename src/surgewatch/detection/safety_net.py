@@ -9,22 +9,14 @@ import numpy as np
 from surgewatch.core import rates, tuning
 from surgewatch.core.addresses import is_within
 from surgewatch.core.jit import helper, signed
-from surgewatch.core.packet import ACK, FLAGS_UNKNOWN, RST, TCP, UDP
-from surgewatch.core.traffic_class import CLASSES, TrafficClass, is_icmp
+from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.core.verdict import HOST, Sample, Samples
+from surgewatch.core.verdict import HOST, Samples
 from surgewatch.detection import holds
 from surgewatch.detection.state import State
-from surgewatch.detection.targets import OWN_SLOTS, Target, Window, answered_share
+from surgewatch.detection.targets import OWN_SLOTS, Target, Window
 
 _FULLEST = 2
-_QUIC_PORT = 443
-_FULL_PAYLOAD = 1000
-_LOWEST_CLIENT_PORT = 1024
-_DOWNLOAD_PACKETS = 2
-_SEEN_SENDING = 20
-_LEAST_SURGE_SECONDS = 0.05
-_SMALLER_FACTOR = 100
 
 Rates = tuple[float, float]
 """Packets and bytes a second."""
@@ -45,10 +37,8 @@ def set_limits(state: State, target: Target) -> None:
 
 @helper
 def _rates_of(state: State, index: int, traffic_class: int, span: float, now_ns: int) -> Rates:
-    brief_packets = state.counters[index, traffic_class].brief_packets
-    brief_bytes = state.targets[index].window.brief_bytes[traffic_class]
-    pps, byte_rate = holds.rates_of(state.holds[index, traffic_class], now_ns)
-    return pps + brief_packets / span, byte_rate + brief_bytes / span
+    counters, window = state.counters[index], state.targets[index].window
+    return holds.class_rates(counters, window, state.holds[index], traffic_class, span, now_ns)
 
 
 @helper
@@ -78,7 +68,7 @@ def assess(state: State, index: int, samples: Samples, span: float, now_ns: int)
     target.surge_excess = _filled(target.surge_excess, share, pps, packets, window, elapsed)
     if target.surge_excess >= 1:
         target.surging_until_ns = max(now_ns, target.unasked.end_ns) + tuning.SUSPECT_TIMEOUT_NS
-    _spare_bystanders(samples, has_only_those=packets < _LEAST_SURGE_SECONDS * pps)
+    _spare_bystanders(samples, has_only_those=packets < tuning.LEAST_SURGE_SECONDS * pps)
 
 
 @helper
@@ -99,22 +89,14 @@ def _filled(
 def _mark_unasked_jumps(
     state: State, index: int, samples: Samples, factor: float, span: float, now_ns: int
 ) -> None:
-    target = state.targets[index]
     for sample in samples[:OWN_SLOTS]:
-        traffic_class = signed(sample.traffic_class)
         # Without a past nothing is a jump, so the model alone judges what was there from the start.
-        began_ns = now_ns - sample.age_seconds * NANOSECONDS - state.totals[0].first_record_ns
-        is_old = began_ns < tuning.FIRST_SIGHT_NS
-        if not sample.is_present or (is_old and target.window.first_sights >> traffic_class & 1):
-            continue
-        counters = state.counters[index, traffic_class]
-        pps, byte_rate = _rates_of(state, index, traffic_class, span, now_ns)
-        if target.is_outside:  # it has no long baseline
-            has_jumped = pps > factor * counters.baseline_pps
-        else:
-            has_jumped = pps > factor * counters.usual_pps
-            has_jumped |= byte_rate > factor * counters.usual_byte_rate
-        sample.is_surge = has_jumped and not _is_transfer(target, sample)
+        if sample.is_present and not (sample.is_transfer or sample.is_first_sight):
+            usual = state.counters[index, sample.traffic_class]
+            pps, byte_rate = _rates_of(state, index, signed(sample.traffic_class), span, now_ns)
+            sample.is_surge = (
+                pps > factor * usual.usual_pps or byte_rate > factor * usual.usual_byte_rate
+            )
 
 
 @helper
@@ -158,30 +140,6 @@ def _spare_bystanders(samples: Samples, has_only_those: bool) -> None:
             weights += sample.flow.packets
             log_packets += sample.flow.packets * np.log(sample.packets_in)
     has_only_those |= not weights
-    least = np.inf if has_only_those else np.exp(log_packets / weights) / _SMALLER_FACTOR
+    least = np.inf if has_only_those else np.exp(log_packets / weights) / tuning.BYSTANDER_FACTOR
     for sample in samples[:OWN_SLOTS]:
         sample.is_surge = sample.is_surge and sample.packets_in >= least
-
-
-@helper
-def _is_transfer(target: Target, sample: Sample) -> bool:
-    """The target takes part in it, or would be seen to if the feed showed what it sends."""
-    flow, traffic_class = sample.flow, sample.traffic_class
-    if is_icmp(flow) or sample.flags_out & RST:
-        return False
-    if sample.payload_out > 0 or sample.flags_out & ACK or sample.is_beside_session:
-        return True
-    if traffic_class == TrafficClass.ANSWER or answered_share(target, flow) > tuning.ANSWERED_SHARE:
-        return True
-    is_bulk = flow.payload_bytes > _FULL_PAYLOAD * flow.packets
-    is_bulk &= sample.packets_in >= _DOWNLOAD_PACKETS
-    if flow.protocol == UDP:
-        is_quic = flow.source_port == _QUIC_PORT and flow.destination_port >= _LOWEST_CLIENT_PORT
-        return bool(is_quic and is_bulk and not sample.was_refused)
-    is_under_way = traffic_class in (TrafficClass.TCP_SESSION.value, TrafficClass.TCP_STRAY.value)
-    if flow.protocol != TCP or not is_under_way:
-        return False
-    is_seen_sending = target.answered_lately[0] >= _SEEN_SENDING * flow.sampling_rate
-    is_silent = is_seen_sending and answered_share(target, flow) < tuning.SILENT_SHARE
-    has_ack = flow.flags & ACK or flow.record_flags & FLAGS_UNKNOWN
-    return bool(has_ack and (is_bulk or not is_silent))

@@ -15,6 +15,7 @@ from surgewatch.detection.conntrack import NEITHER_SIDE, Connection
 from surgewatch.detection.partitions import fingerprint_in
 from surgewatch.detection.state import State
 from surgewatch.detection.targets import OWN_SLOTS, SLOTS, Slot, Slots, Target, Window
+from surgewatch.detection.transfers import is_transfer
 
 NO_SLOT = -1
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -124,15 +125,21 @@ def look_up(state: State, index: int, now_ns: int, count: int, samples: Samples)
 
 @helper
 def look_beside(state: State, target: Target, now_ns: int, samples: Samples) -> None:
-    """For unanswered datagrams: what else the target has had to do with their senders."""
+    """What the target's other traffic, and the start of the watch, tell of each sample."""
     own = hash_address(target.high, target.low, state.key)
+    watched_ns = now_ns - state.totals[0].first_record_ns
     for sample in samples:
         flow = sample.flow
-        if sample.is_present and flow.protocol != TCP and not sample.payload_out:
+        if not sample.is_present:
+            continue
+        if flow.protocol != TCP and not sample.payload_out:
             pair = mix(hash_address(flow.source_high, flow.source_low, state.key) + own)
             fingerprint = fingerprint_in(target.partition, pair)
             sample.is_beside_session = conntrack.had_session(state.pairs, fingerprint, now_ns)
             sample.was_refused = flow.source_low == target.refused_low
+        sample.is_transfer = is_transfer(target, sample)
+        if watched_ns - sample.age_seconds * NANOSECONDS < tuning.FIRST_SIGHT_NS:
+            sample.is_first_sight = target.window.first_sights >> sample.traffic_class & 1
 
 
 @helper

@@ -47,12 +47,16 @@ def verdicts_of(
     Those are of the suspect windows, and of the clean ones that follow a suspect one.
     """
     scores = with_continuity(windows, log_odds)
+    targets = windows.headers["target"]
+    has_fired = np.maximum(targets["surge_excess"], targets["limit_excess"]) >= 1
+    if not (has_fired | targets["is_suspect"] | (scores[:, 0] > 0)).any():
+        return scores, []
     is_modelled, surges = scores[:, 0] > 0, surge_marks(windows)
-    is_only_over_limit = windows.headers["target"]["limit_excess"] >= 1
+    is_only_over_limit = targets["limit_excess"] >= 1
     is_only_over_limit &= ~is_modelled & ~surges.any(axis=1)
     forced = surges | all_marks(windows) & is_only_over_limit[:, None]
     is_suspect = is_modelled | forced.any(axis=1)
-    is_clean_again = ~is_suspect & windows.headers["target"]["is_suspect"]
+    is_clean_again = ~is_suspect & targets["is_suspect"]
     attacks: dict[int, AttackTraffic | None] = dict.fromkeys(
         np.flatnonzero(is_clean_again).tolist()
     )

@@ -237,8 +237,8 @@ def close_for_judging(
         header.first_record = copied
         holds.release_all(target, state.counters[index], state.holds[index], now_ns)
         sampling.look_up(state, index, now_ns, SLOTS, samples[number])
-        sampling.look_beside(state, target, now_ns, samples[number])
         long_baselines.recall(state, index, now_ns)
+        sampling.look_beside(state, target, now_ns, samples[number])
         safety_net.assess(state, index, samples[number], header.span_seconds, now_ns)
         header.target, header.fingerprint = target, state.fingerprints[index]
         for traffic_class in range(counters.shape[1]):

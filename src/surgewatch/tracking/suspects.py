@@ -32,6 +32,9 @@ class Suspects:
         self.too_thin = 0
         """Those that looked attacked, and were dropped for having too few samples."""
 
+    def __len__(self) -> int:
+        return len(self._by_target)
+
     def __contains__(self, target: Prefix) -> bool:
         return target in self._by_target
 

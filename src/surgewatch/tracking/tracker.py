@@ -40,6 +40,8 @@ class Tracker:
 
     def tick(self, now_ns: int, verdicts: list[WindowVerdict], offset_ns: int = 0) -> list[Change]:
         """`offset_ns` is the detector's time less the input's."""
+        if not (verdicts or self._open or self._suspects):
+            return []
         ended = self._end(self._expired(now_ns))
         self._suspects.expire(now_ns)
         self._as_group.clear()

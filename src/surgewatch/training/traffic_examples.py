@@ -20,10 +20,13 @@ from surgewatch.detection.features import POSITIONS, features_of, has_sample
 from surgewatch.detection.scheduler import Scheduler
 from surgewatch.detection.targets import OWN_SLOTS
 from surgewatch.training.hyperparameters import UNLABELLED
+from surgewatch.training.simulation.attacks import HEAVY_PPS
+from surgewatch.training.simulation.overlay import IF_HEAVY
 from surgewatch.training.simulation.randomness import RandomSource
 
 _MIN_TAGGED = 3
 _FLOOD_PPS = 1000
+_NEARLY_HEAVY_PPS = 0.8 * HEAVY_PPS
 _HARD_MARGIN = -3
 _TICKS_AT_ONCE = 256
 _VISIT_CONNECTIONS = 40
@@ -47,7 +50,9 @@ class TrafficExamples:
             *(np.concatenate([vars(part)[name] for part in parts]) for name in vars(nothing))
         )
 
-    def __getitem__(self, chosen: NDArray[np.intp] | slice) -> TrafficExamples:
+    def __getitem__(
+        self, chosen: NDArray[np.intp] | tuple[NDArray[np.intp], ...] | slice
+    ) -> TrafficExamples:
         return TrafficExamples(self.features[chosen], self.labels[chosen])
 
 
@@ -150,6 +155,7 @@ def _labels(
     labels[:, 0] = 0
     labels[:, 1:][is_present] = is_tagged[is_present]
     is_unclear = _is_all_openings(windows, features) | _is_backscatter(features)
+    is_unclear |= _is_like_heavy_flood(features)
     labels[is_unclear & ~is_tagged.any(axis=1)] = UNLABELLED
     if not is_tagged.any():
         return labels
@@ -162,6 +168,9 @@ def _labels(
     # One exported record can be a whole flood.
     needed = np.where(targets["window"]["aggregates"] > 0, 1, _MIN_TAGGED)
     is_clear = (is_tagged[:, :OWN_SLOTS].sum(axis=1) >= needed) & (pps >= least_pps)
+    is_clear &= (samples["flow"]["tag"] * is_present != IF_HEAVY).all(axis=1) | (
+        pps >= _NEARLY_HEAVY_PPS
+    )
     is_clear &= ~_is_like_page_load(windows, is_tagged) & ~_is_like_visit(features, is_tagged)
     labels[is_tagged.any(axis=1), 0] = UNLABELLED
     labels[is_clear, 0] = 1
@@ -200,6 +209,23 @@ def _is_like_visit(
         amount("pps") < 2000
     )
     return np.asarray(is_mostly & is_few & (features[:, 0, COLUMN["merged"]] > 0))
+
+
+def _is_like_heavy_flood(features: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Where the feed hides what the target sends, nothing tells such traffic from an attack:
+    a few fast flows of no known kind, or many reflectors' answers, that have not come before."""
+
+    def of(name: str) -> NDArray[np.float32]:
+        return features[:, 1 : 1 + tuning.BY_PACKET, COLUMN[name]]
+
+    pps = np.expm1(4 * of("kind_pps"))
+    is_known = of("tunnel_port") + of("ipsec") + of("to_group") + of("video_frames") > 0
+    is_stream = (of("flow_pps") > np.log(_FLOOD_PPS) / 4) & (pps > HEAVY_PPS) & ~is_known
+    is_reflection = (of("from_reflector") > of("from_dns") + of("from_neighbour")) & ~is_known
+    is_reflection &= (of("same_source") < 0.2) & (pps > _FLOOD_PPS)
+    is_new = (of("memory") == 0) | (of("kind_unusual") > np.log(tuning.SURGE_FACTOR) / 4)
+    is_like = (is_stream | is_reflection) & is_new & (of("transfer") == 0)
+    return np.asarray(2 * is_like.sum(axis=1) > of("by_packet").sum(axis=1))
 
 
 def _is_backscatter(features: NDArray[np.floating]) -> NDArray[np.bool_]:

@@ -17,6 +17,7 @@ from surgewatch.core.progress import Progress
 from surgewatch.detection.classifier import TRAFFIC_KIND
 from surgewatch.detection.feature_table import COLUMN, FEATURE_NAMES
 from surgewatch.detection.features import POSITIONS
+from surgewatch.detection.targets import SLOTS
 from surgewatch.training.checkpoint import Checkpoint
 from surgewatch.training.export import to_graph
 from surgewatch.training.fit import Batch, Trainer, best_device
@@ -28,6 +29,7 @@ SETTINGS = resolve(
     "default",
     Hyperparameters(
         window=POSITIONS,
+        positions=False,
         width=48,
         feed_forward=96,
         heads=2,
@@ -44,19 +46,23 @@ SETTINGS = resolve(
 _HARD_SHARE = 0.3
 _SHIFT = 0.03
 _MOST_LOST = 0.3
-_SUMMARY_WEIGHT = 16
+_SUMMARY_SHARE = 0.5
 
 
 class TrafficSampler:
-    """Draws windows evenly, and more often those whose verdict was wrong when last seen."""
+    """Draws windows evenly, and more often those whose verdict was wrong when last seen.
+
+    With a `window` below the full one, it draws only so many of each window's positions. For the
+    same work the network then meets more windows, and learns faster.
+    """
 
     def __init__(
         self, training: TrafficExamples, validation: TrafficExamples, settings: Hyperparameters
     ):
         self.steps = settings["steps_per_epoch"]
         self.state = torch.full([len(training.labels)], 0.05, dtype=torch.float64)
-        self.position_weights = torch.ones(POSITIONS, device=best_device())
-        self.position_weights[0] = _SUMMARY_WEIGHT
+        self.position_weights = torch.ones(settings["window"], device=best_device())
+        self.position_weights[0] = _SUMMARY_SHARE * settings["window"]
         self._training, self._validation = training, validation
         self._batch_size = settings["batch_size"]
         self._drawn = np.empty(0, np.intp)
@@ -66,10 +72,11 @@ class TrafficSampler:
         chances = (1 - _HARD_SHARE) / len(difficulty) + _HARD_SHARE * difficulty / difficulty.sum()
         self._drawn = rng.choice(len(chances), self.steps * self._batch_size, p=chances)
         for chosen in self._drawn.reshape(self.steps, -1):
-            yield _shaken(*_batch(self._training[chosen]))
+            samples = rng.choice(SLOTS, len(self.position_weights) - 1, replace=False)
+            yield _shaken(*_batch(self._training[np.ix_(chosen, [0, *(1 + np.sort(samples))])]))
 
     def learn(self, losses: Tensor) -> None:
-        error = 1 - torch.exp(-losses.view(-1, POSITIONS)[:, 0])
+        error = 1 - torch.exp(-losses.view(-1, len(self.position_weights))[:, 0])
         self.state[torch.from_numpy(self._drawn)] = error.clamp(1e-4, 0.5).double()
 
     def validation_batches(self) -> Iterator[Batch]:
@@ -108,7 +115,7 @@ def train_traffic_model(
 ) -> None:
     """From the weights of `network`, if there is one."""
     torch.manual_seed(seed)
-    network = network or Network(Shape.of(settings, len(FEATURE_NAMES)))
+    network = network or Network(Shape.of({**settings, "window": POSITIONS}, len(FEATURE_NAMES)))
     trainer = Trainer(network, settings, TrafficSampler(training, validation, settings))
     job = hashlib.sha256(repr((settings, seed)).encode() + training.features[::97].tobytes())
     checkpoint = Checkpoint(output.with_name(f"{output.name}.checkpoint"), job.hexdigest())

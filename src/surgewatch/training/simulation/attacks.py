@@ -37,6 +37,7 @@ LEAST_PPS = dict.fromkeys(VectorName, 40.0) | {
     VectorName.SYN_FLOOD: 25,
     VectorName.SYNACK_FLOOD: 20,
     VectorName.UDP_AMPLIFICATION: 15,
+    VectorName.UDP_FLOOD: 120,
     VectorName.ICMP_FLOOD: 100,
     VectorName.CONNECTION_FLOOD: 150,
     VectorName.REQUEST_FLOOD: 150,

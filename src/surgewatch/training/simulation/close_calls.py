@@ -22,7 +22,7 @@ from surgewatch.training.simulation.scenarios import View, after_silence, with_p
 from surgewatch.training.simulation.sessions import sessions
 from surgewatch.training.simulation.stream import Stream, packets_of
 from surgewatch.training.simulation.views import FlowCache, as_packets
-from surgewatch.training.simulation.wire import Activity, Parties, Path, Times, Wire, joined
+from surgewatch.training.simulation.wire import Parties, Path, Times, Wire, joined, single_packets
 
 _PACKET_BUDGET = 25_000
 _FLAGS: dict[Literal["all", "first", "none"], float] = {"all": 8, "first": 1, "none": 1}
@@ -40,17 +40,6 @@ _COMMON_ANSWERS = (
     (3702, 650),
     (19, 1000),
 )
-
-
-def _packets(
-    random: RandomSource, begin: Parties, size: float, spread: float, flags: int = 0
-) -> Activity:
-    def act(wire: Wire, times: Times) -> None:
-        begin(wire, times).send(
-            True, flags, np.minimum(random.around(len(times), size, spread), 1472)
-        )
-
-    return act
 
 
 def _seen(load: Load, view: View, host: int, streams: list[Stream], stretch: float = 1) -> Flows:
@@ -76,10 +65,12 @@ def plain_reflection(random: RandomSource) -> Flows:
     ports = random.pick(any_of(random, 1024, 65536), any_of(random, 1024, 65536), always(80))
     ends = crowd(random, 30, 30_000), always(host), always(port), ports
     begin = Parties(*ends, UDP, Path.random(random), True)
-    flood = _packets(random, begin, size, random.pick(0, 0, 0.1 * (port != 123)))
+    flood = single_packets(random, begin, size, random.pick(0, 0, 0.1 * (port != 123)))
     if random.chance(0.15):  # one server's SYN-ACKs, to requests that were forged
         ends = crowd(random, 1, 3), always(host), always(random.pick(80, 443)), ports
-        flood = _packets(random, Parties(*ends, TCP, Path.random(random), True), 0, 0, SYN | ACK)
+        flood = single_packets(
+            random, Parties(*ends, TCP, Path.random(random), True), 0, 0, SYN | ACK
+        )
     streams = [Stream(flood, pps, 1, random.pick(0, random.between(0, 0.5) * load.seconds))]
     streams += [
         load.role(always(host), random.scale(0.01, 1) * pps) for _ in range(random.pick(0, 0, 1))
@@ -108,7 +99,9 @@ def copied_queries(random: RandomSource) -> Flows:
 
     streams = [Stream(serve, pps, 2)]
     if random.chance(0.7):
-        forged = _packets(random, replace(begin, clients=anyone(random), attack=True), size, spread)
+        forged = single_packets(
+            random, replace(begin, clients=anyone(random), attack=True), size, spread
+        )
         start = random.between(0.4, 0.7) * load.seconds
         streams.append(Stream(forged, pps * random.scale(0.8, 6), 1, start))
     return _seen(load, view, host, streams)
@@ -119,7 +112,7 @@ def unseen_poll(random: RandomSource) -> Flows:
     view = View(is_exported=random.chance(0.3))
     load, host = Load(random, random.scale(8, 40)), int(anyone(random)(1)[0])
     ends = crowd(random, 1, 3), always(host), always(161), always(int(client_ports(random)(1)[0]))
-    answers = _packets(
+    answers = single_packets(
         random,
         Parties(*ends, UDP, Path.random(random)),
         random.scale(30, 130),

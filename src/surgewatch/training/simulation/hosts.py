@@ -69,7 +69,7 @@ class Load:
             ends = ends[::-1]
         ends = (anyone(random), hosts) if kind in CROWDS else ends
         opened_at = random.between(0, self.seconds / 2) if random.chance(0.4) else None
-        activity = sessions(random, kind, *ends, opens=opened_at is not None)
+        activity = sessions(random, kind, *ends, opened_at is not None, pps * self.boost)
         stream = self.stream(activity, pps, SESSION_LIMITS.get(kind, math.inf))
         return replace(stream, start=opened_at or -0.3, paced=random.chance(0.5))
 

@@ -90,7 +90,7 @@ def connections(
     gap, has_tls, has_banner = random.scale(1e-5, 5e-3), random.chance(0.45), random.chance(0.12)
     failing = 0.45 if is_peer_to_peer else 0.06
     unanswered, refused, unused = random.share(failing), random.share(failing), random.share(0.15)
-    reset = random.share(0.25 if port in WEB_PORTS and (brisk or not outbound) else 1)
+    reset = random.share(0.25 if port in WEB_PORTS and brisk else 1)
     client_closes, acknowledges = random.pick(0, 0.5, 1), random.pick(0, 0.5, 1)
 
     def act(wire: Wire, times: Times) -> None:

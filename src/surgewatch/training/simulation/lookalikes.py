@@ -31,22 +31,23 @@ from surgewatch.training.simulation.scenarios import (
 from surgewatch.training.simulation.sessions import sessions
 from surgewatch.training.simulation.stream import Stream, packets_of, pulses
 from surgewatch.training.simulation.views import as_packets
-from surgewatch.training.simulation.wire import Activity, Parties, Path, Times, Wire, joined
+from surgewatch.training.simulation.wire import (
+    Activity,
+    Parties,
+    Path,
+    Times,
+    Wire,
+    joined,
+    single_packets,
+)
 
 _PACKET_BUDGET = 50_000
+_GRE = 47
 Streams = Callable[[Load, int], list[Stream]]
 
 
 def _own_ports(random: RandomSource, count: int = 1) -> Draw:
     return among(random, client_ports(random)(count), 1)
-
-
-def _datagrams(random: RandomSource, begin: Parties, size: float, spread: float) -> Activity:
-    def act(wire: Wire, times: Times) -> None:
-        sizes = np.minimum(random.around(len(times), size, spread), 1472)
-        begin(wire, times).send(True, payload=sizes)
-
-    return act
 
 
 def _burst(load: Load, stream: Stream, starts: float, seconds: float) -> Stream:
@@ -93,10 +94,16 @@ def page_loads(load: Load, host: int) -> list[Stream]:
     """A browser or a script opens dozens of connections at once, and often resets them."""
     random = load.random
     ends = crowd(random, 1, 2), always(host), client_ports(random), always(random.pick(80, 80, 443))
-    begin = Parties(*ends, TCP, Path.random(random))
+    parts = _page_parts(random, Parties(*ends, TCP, Path.random(random)))
+    return [_burst(load, load.stream(parts, 1), random.scale(10, 110), random.scale(0.2, 4))]
+
+
+def _page_parts(random: RandomSource, begin: Parties, is_varied: bool = False) -> Activity:
     request, response = random.scale(100, 1400), random.scale(150, 30_000)
-    spreads, linger = (random.pick(0, 0.05, 0.3), random.pick(0, 0.5, 1.3)), random.scale(1e-3, 20)
-    unused, reset = random.share(0.6), random.pick(0, 0.3, 1, 1)
+    spreads = random.pick(0, 0.05, 0.3), random.pick(0, 0.5, 1.3)
+    spreads = (random.between(0.1, 0.5), random.between(0.5, 1.5)) if is_varied else spreads
+    linger = random.scale(1e-3, 20)
+    unused, reset = random.share(0.2 if is_varied else 0.6), random.pick(0, 0.3, 1, 1)
 
     def act(wire: Wire, times: Times) -> None:
         connections = begin(wire, times)
@@ -111,7 +118,7 @@ def page_loads(load: Load, host: int) -> list[Stream]:
             aborted.send(True, RST | ACK, window=0)
             legitimate.close(closed, by_client=True)
 
-    return [_burst(load, load.stream(act, 1), random.scale(10, 110), random.scale(0.2, 4))]
+    return act
 
 
 def unseen_questions(load: Load, host: int) -> list[Stream]:
@@ -120,7 +127,7 @@ def unseen_questions(load: Load, host: int) -> list[Stream]:
     port = random.pick(161, 161, 161, 3478, 123, 53, 5060, 500, 1194, 137, 623, 47808, 27015)
     own = random.pick(client_ports(random), _own_ports(random, random.pick(1, 4)))
     begin = Parties(crowd(random, 1, 8), always(host), always(port), own, UDP, Path.random(random))
-    answers = _datagrams(random, begin, random.scale(20, 160), random.pick(0, 0.1, 0.4))
+    answers = single_packets(random, begin, random.scale(20, 160), random.pick(0, 0.1, 0.4))
     if random.chance(0.4):
         return [load.varied(load.stream(answers, random.scale(8, 100), 100))]
     return [_burst(load, load.stream(answers, 1), random.scale(30, 1500), random.scale(1, 6))]
@@ -137,7 +144,7 @@ def discovery(load: Load, host: int) -> list[Stream]:
     begin = Parties(
         neighbours, always(host), always(port), _own_ports(random), UDP, Path.random(random)
     )
-    answers = _datagrams(random, begin, random.scale(50, 600), random.pick(0, 0.1, 0.3))
+    answers = single_packets(random, begin, random.scale(50, 600), random.pick(0, 0.1, 0.3))
     return [
         _burst(load, load.stream(answers, 1), count * random.scale(1, 4), random.scale(0.05, 4))
     ]
@@ -151,7 +158,7 @@ def routing(load: Load, host: int) -> list[Stream]:
     )
     ends = crowd(random, 2, 300), always(random.pick(host, 0xE0000005)), always(port), always(port)
     begin = Parties(*ends, protocol, Path.random(random))
-    hellos = _datagrams(random, begin, random.scale(8, 100), random.pick(0, 0.2, 0.8))
+    hellos = single_packets(random, begin, random.scale(8, 100), random.pick(0, 0.2, 0.8))
     return [load.varied(load.stream(hellos, random.scale(6, 400), 400))]
 
 
@@ -169,7 +176,7 @@ def one_way_stream(load: Load, host: int) -> list[Stream]:
     elif kind == "multicast":
         host, most = 0xE0000000 | host & 0xFFFFFFF, 60_000
     ends = crowd(random, 1, 3), always(host), own, always(port)
-    stream = _datagrams(random, Parties(*ends, UDP, Path.random(random)), size, spread)
+    stream = single_packets(random, Parties(*ends, UDP, Path.random(random)), size, spread)
     return [_within_budget(load.varied(load.stream(stream, random.scale(10, most), most)))]
 
 
@@ -197,7 +204,7 @@ def speed_test(load: Load, host: int) -> list[Stream]:
 
     start = random.between(1.5, 4)
     stream = load.stream(
-        _datagrams(random, data, random.scale(100, 1460), 0), random.scale(500, 1e5)
+        single_packets(random, data, random.scale(100, 1460), 0), random.scale(500, 1e5)
     )
     return [
         Stream(set_up, 1, 5, start - 1.5, start - 1, paced=True),
@@ -245,7 +252,83 @@ def busy_service(load: Load, host: int) -> list[Stream]:
     if " " in kind and kind != "voice trunk":
         return [load.role(hosts, pps, kind)]
     clients, servers = (anyone(random), hosts)[:: random.pick(1, 1, -1)]
-    return [replace(load.stream(sessions(random, kind, clients, servers), pps), start=-0.3)]
+    activity = sessions(random, kind, clients, servers, pps=pps * load.boost)
+    return [replace(load.stream(activity, pps), start=-0.3)]
+
+
+def public_resolver(load: Load, host: int) -> list[Stream]:
+    """Everyone asks it, and many ping it to see whether they are online."""
+    random, pps = load.random, load.random.scale(0.03, 1) * _PACKET_BUDGET / load.seconds
+    ends = anyone(random), always(host), client_ports(random), always(53)
+    size, spread = random.between(30, 50), random.between(0.1, 0.3)
+    begin = Parties(*ends, UDP, Path.random(random))
+
+    def ask(wire: Wire, times: Times) -> None:
+        connections = begin(wire, times)
+        connections.turn(True, payload=random.around(len(times), size, spread))
+        connections.send(False, payload=random.around(len(times), 3 * size, 0.5))
+
+    over_tcp = legitimate.connections(random, anyone(random), always(host), largest=500)
+    return [
+        load.stream(ask, pps),
+        load.stream(
+            legitimate.pings(random, anyone(random), always(host)), pps * random.share(1) + 1
+        ),
+        load.stream(over_tcp, pps * random.share(0.5) + 1),
+    ]
+
+
+def behind_proxies(load: Load, host: int) -> list[Stream]:
+    """A web server whose clients all come through the machines of a few subnets."""
+    random = load.random
+    subnets = anyone(random)(random.count(1, 6)) & ~255
+    proxies = among(random, random.rng.choice(subnets, 60) + random.rng.integers(16, size=60))
+    visits = legitimate.connections(random, proxies, always(host), largest=30_000)
+    return [load.stream(visits, random.scale(0.01, 1) * _PACKET_BUDGET / load.seconds)]
+
+
+def hasty_browsers(load: Load, host: int) -> list[Stream]:
+    """Some browsers end every connection with a reset, once they have been served."""
+    random = load.random
+    ends = crowd(random, 25, 3000), always(host), client_ports(random), always(80)
+    visits = _page_parts(random, Parties(*ends, TCP, Path.random(random)), is_varied=True)
+    return [load.varied(load.stream(visits, random.scale(60, _PACKET_BUDGET / load.seconds)))]
+
+
+def calling_peers(load: Load, host: int) -> list[Stream]:
+    """Peers call a file-sharing or telephony client, which may have left."""
+    random = load.random
+    own = random.pick(any_of(random, 1024, 65536), any_of(random, 1024, 65536), always(80))
+    ports = among(random, random.rng.integers(1024, 65536, random.pick(1, 1, 4)))
+    begin = Parties(crowd(random, 5, 2000), always(host), own, ports, UDP, Path.random(random))
+    size, spread = random.scale(15, 200), random.pick(0, 0.1, 0.5)
+    repeats, refused = random.pick(1, 1, 3, 30), random.pick(0, 0, 1)
+
+    def act(wire: Wire, times: Times) -> None:
+        connections = begin(wire, times)
+        connections.send(True, 0, random.around(len(times), size, spread), repeats, 0.15)
+        connections.split(refused)[0].refuse(False)
+
+    return [load.varied(load.stream(act, random.scale(8, 60), 60))]
+
+
+def log_messages(load: Load, host: int) -> list[Stream]:
+    """A logger that opens a socket for each message, or whose collector has been switched off."""
+    random = load.random
+    is_refused = random.chance(0.3)
+    own = random.pick(always(514), _own_ports(random)) if is_refused else client_ports(random)
+    port = random.pick(514, *COLLECTOR_PORTS, *[random.count(1024, 65535)] * 8 * is_refused)
+    ends = crowd(random, 1, 10), always(host), own, always(port)
+    begin = Parties(*ends, UDP, Path.random(random))
+    size, spread = random.scale(40, 800), random.pick(0, 0.02, 0.3, 0.8)
+
+    def act(wire: Wire, times: Times) -> None:
+        connections = begin(wire, times)
+        connections.turn(True, payload=np.minimum(random.around(len(times), size, spread), 1472))
+        connections.split(is_refused)[0].refuse(False)
+
+    most = 60 if is_refused else 1000
+    return [load.varied(load.stream(act, random.scale(8, most), most))]
 
 
 def scheduled_job(load: Load, host: int) -> list[Stream]:
@@ -256,8 +339,10 @@ def scheduled_job(load: Load, host: int) -> list[Stream]:
     own = always(random.pick(161, 161, 123, 623, 47808)) if is_poll else _own_ports(random)
     port = _own_ports(random, random.pick(1, 100) if is_poll else 1)
     begin = Parties(sources, always(host), own, port, UDP, Path.random(random))
+    if not is_poll and random.chance(0.2):
+        begin = replace(begin, client_ports=always(0), server_ports=always(0), protocol=_GRE)
     size = random.scale(40, 700) if is_poll else random.between(900, 1472)
-    job = load.stream(_datagrams(random, begin, size, random.pick(0, 0.3)), 1)
+    job = load.stream(single_packets(random, begin, size, random.pick(0, 0.3)), 1)
     pps = random.scale(30, 5000) if is_poll else random.scale(5000, 100_000)
     start = random.between(0, 3)
     return [
@@ -278,20 +363,26 @@ _KINDS: dict[Streams, float] = {
     outage: 1.5,
     fleet: 1,
     busy_service: 7,
+    public_resolver: 1,
+    behind_proxies: 2,
+    hasty_browsers: 1.5,
+    calling_peers: 2,
+    log_messages: 1.5,
     scheduled_job: 2,
 }
 
 
 def lookalike(random: RandomSource) -> Flows:
     kind, view = random.weighted(_KINDS), View.random(random)
-    if kind is busy_service:
+    is_large = kind in (busy_service, public_resolver, behind_proxies)
+    if is_large:
         rate, inbound_only = round(random.scale(100, 4096)), random.chance(0.7)
         view = replace(view, sampling_rate=rate, inbound_only=inbound_only)
     elif kind in (speed_test, outage):
         view = View(inbound_only=kind is outage and view.inbound_only)
     elif kind not in (one_way_stream, scheduled_job):
         view = replace(view, sampling_rate=min(view.sampling_rate, random.pick(1, 1, 10)))
-    seconds = random.scale(1 if kind is busy_service else 8, 60)
+    seconds = random.scale(1 if is_large else 8, 60)
     load, host = Load(random, seconds, view.boost(random)), int(anyone(random)(1)[0])
     streams = kind(load, host)
     if kind is not scheduled_job:
@@ -300,12 +391,12 @@ def lookalike(random: RandomSource) -> Flows:
         ]
     simulated = joined(list(packets_of(random, streams, seconds)))
     inbound = (simulated["destination"] >> 8 == host >> 8) | (simulated["destination"] >> 28 == 14)
-    if random.chance(0.3) and kind is not busy_service:
+    if random.chance(0.3) and not is_large:
         simulated = on_one_network(simulated, host)
     flows = view.of(
         random, flows_of(as_packets(simulated, random.chance(0.08))), inbound, load.boost
     )
     if kind is scheduled_job or random.chance(0.15):
         return with_past(random, flows)
-    is_sudden = kind not in (fleet, outage) and random.chance(0.6)
+    is_sudden = kind not in (fleet, outage, public_resolver) and random.chance(0.6)
     return after_silence(random, flows, random.chance(0.7)) if is_sudden else flows

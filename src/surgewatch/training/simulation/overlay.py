@@ -18,6 +18,9 @@ from surgewatch.training.simulation.wire import joined
 _VICTIM = 0xC6120007
 _PACKET_BUDGET = 50_000
 _FEW_FLOWS = 300
+IF_HEAVY = 2
+"""The tag of records that are an attack only from `HEAVY_PPS` on."""
+_LIKE_STREAMS = (VectorName.UDP_FLOOD, VectorName.ACK_FLOOD, VectorName.OTHER)
 _HEAVY_VECTORS = {
     VectorName.UDP_FLOOD: 5,
     VectorName.UDP_AMPLIFICATION: 3,
@@ -39,18 +42,24 @@ def heavy_attack(random: RandomSource, least_pps: float = HEAVY_PPS) -> Attack:
 
 
 def attack_in(
-    random: RandomSource, view: View, attack: Attack, victim: Address, start_ns: int
+    random: RandomSource,
+    view: View,
+    attack: Attack,
+    victim: Address,
+    start_ns: int,
+    least_seconds: float = 0,
 ) -> Flows:
     """Its records, tagged, and the victim's answers. A fast attack is cut short to save time."""
     boost, weight = view.boost(random), 1.0
     if view.is_exported and 0 < attack.flows <= _FEW_FLOWS:  # its records can be scaled up instead
         weight = max(attack.pps / boost * attack.end / _PACKET_BUDGET, 1)
     pps = attack.pps / boost / weight
-    attack = replace(attack, pps=pps, end=min(attack.end, _PACKET_BUDGET / pps))
+    attack = replace(attack, pps=pps, end=min(attack.end, max(_PACKET_BUDGET / pps, least_seconds)))
     stream = attack.stream(random, always(_VICTIM), view.shows_answers)
     simulated, ipv6 = joined(list(packets_of(random, [stream], attack.end))), bool(victim[0])
     flows = flows_of(as_packets(simulated, ipv6))
-    flows["tag"] = simulated["attack"]
+    is_like_stream = attack.vector in _LIKE_STREAMS and 0 < attack.flows <= _FEW_FLOWS
+    flows["tag"] = simulated["attack"] * (IF_HEAVY if is_like_stream else 1)
     flows = view.of(random, flows, simulated["destination"] == _VICTIM, boost)
     for name in ("packets", "ip_bytes", "payload_bytes"):
         flows[name] *= round(weight)
@@ -76,7 +85,10 @@ def merged(*parts: Flows) -> Flows:
 def heavy_flood(random: RandomSource) -> Flows:
     """On an idle host or a busy one. Some are a lone flow, which need not be so heavy."""
     view, attack = View.random(random), heavy_attack(random)
-    if random.chance(0.15):
+    if random.chance(0.35):  # as most providers would see it
+        rate = round(random.scale(100, 4096))
+        view = View(random.chance(0.6), rate, is_exported=random.chance(0.7))
+    elif random.chance(0.2):
         view = View(is_exported=random.chance(0.2))
         attack = Attack(VectorName.UDP_FLOOD, random.scale(500, HEAVY_PPS), 0, 12, is_lone=True)
     view = replace(view, arrival=random.pick("when due", "at its end"))

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from surgewatch.core.packet import ACK, PSH, TCP, UDP
-from surgewatch.core.ports import COLLECTOR_PORTS
+from surgewatch.core.packet import ACK, ESP, PSH, TCP, UDP
+from surgewatch.core.ports import COLLECTOR_PORTS, TUNNEL_PORTS
 from surgewatch.training.simulation.parties import (
     Draw,
     always,
@@ -18,7 +18,6 @@ from surgewatch.training.simulation.randomness import RandomSource
 from surgewatch.training.simulation.wire import Activity, Parties, Path, Times, Wire
 
 _GRE = 47
-_ESP = 50
 _FULL_PAYLOAD = 1150
 _FRAGMENTED_PAYLOAD = 2000
 
@@ -39,8 +38,8 @@ _SESSIONS: dict[str, tuple[int, tuple[int, ...], int, Any, Any, Any, Any]] = {
     "call": (UDP, (3478, 8801, 19305, 443), 50, (100, 1200), (100, 1200), (1, 3), (1, 3)),
     "quic": (UDP, (443,), 3000, (25, 90), (1200, 1400), (1, 2), (2, 10)),
     "quic upload": (UDP, (443, 51413), 10, (1200, 1400), (25, 60), (2, 10), (1, 1)),
-    "vpn": (UDP, (1194, 4500, 51820, 443), 300, (60, 1400), (60, 1400), (1, 4), (1, 4)),
-    "tunnel": (_ESP, (0,), 20, (60, 1400), (60, 1400), (1, 4), (1, 4)),
+    "vpn": (UDP, TUNNEL_PORTS, 300, (60, 1400), (60, 1400), (1, 4), (1, 4)),
+    "tunnel": (ESP, (0,), 20, (60, 1400), (60, 1400), (1, 4), (1, 4)),
     "gre": (_GRE, (0,), 4, (60, 1400), (60, 1400), (1, 4), (1, 4)),
     "video feed": (UDP, (5004, 1234, 5001, 5201), 4, (60, 1900), (0, 0), (1, 7), (0, 0)),
     "large datagrams": (UDP, (2049, 5001, 3956), 2, (2000, 9000), (0, 0), (1, 1), (0, 0)),
@@ -52,13 +51,18 @@ _VARIED = ("logs", "vpn", "call", "game", "tunnel", "gre")
 CROWDS = ("heartbeat", "idle crowd")
 """Kinds that are ordinary only among many clients."""
 SESSION_KINDS = tuple(_SESSIONS)
-# Exchanges a second that one member stays under, where it is not a matter of bandwidth.
+# Packets a second that one member stays under. More traffic means more members.
+_MEMBER_LIMITS = {"game": 200, "voice": 120, "voice trunk": 120, "call": 1200, "chat": 200}
+_MEMBER_LIMITS |= {"torrent": 1500, "polling": 3000}
+_MOST_MEMBERS = 20_000
+# Packets a second that all members together stay under.
 SESSION_LIMITS = {
     "audio feed": 200,
     "logs": 3000,
     "video feed": 5000,
     "large datagrams": 5000,
     "quic upload": 7000,
+    "gre": 7000,
     "keep-alive": 8,
     "heartbeat": 2000,
     "idle crowd": 120,
@@ -67,18 +71,28 @@ SESSION_LIMITS = {
 
 
 def sessions(
-    random: RandomSource, kind: str, clients: Draw, servers: Draw, opens: bool = False
+    random: RandomSource,
+    kind: str,
+    clients: Draw,
+    servers: Draw,
+    opens: bool = False,
+    pps: float = 0,
 ) -> Activity:
     """Each start is one exchange, in sessions older than the capture unless it `opens` them."""
     protocol, usual, most, *ranges = _SESSIONS[kind]
     ports = always(random.pick(*usual) if kind == "logs" else service_port(random, *usual))
+    if kind == "vpn":  # on any other port, a fast one is a flood to whoever sees one side
+        ports = always(random.pick(*usual) if pps > 7000 else service_port(random, *usual, 443))
     if kind in ("voice", "call", "audio feed", "video feed") and random.chance(0.5):
         ports = any_of(random, 10_000, 65536)
     own_ports = client_ports(random)
     if protocol not in (TCP, UDP):
         ports = own_ports = always(0)
     begin = Parties(clients, servers, own_ports, ports, protocol, path := Path.random(random))
-    members = begin(Wire(random), np.zeros(random.count(most // 40 if kind in CROWDS else 1, most)))
+    count = random.count(most // 40 if kind in CROWDS else 1, most)
+    if kind in _MEMBER_LIMITS:
+        count = max(count, min(int(random.scale(1, 4) * pps / _MEMBER_LIMITS[kind]), _MOST_MEMBERS))
+    members = begin(Wire(random), np.zeros(count))
     if protocol == UDP and random.chance(0.15):
         members.client_port = members.server_port
     sizes = [random.between(*bounds) for bounds in ranges[:2]]

@@ -196,3 +196,15 @@ class Parties:
         return SimulatedConnections(
             wire, times, *ends, *ports, self.protocol, self.path, self.attack
         )
+
+
+def single_packets(
+    random: RandomSource, begin: Parties, size: float, spread: float, flags: int = 0
+) -> Activity:
+    """One for each start, which gets no answer."""
+
+    def act(wire: Wire, times: Times) -> None:
+        sizes = np.minimum(random.around(len(times), size, spread), _LARGEST_DATAGRAM)
+        begin(wire, times).send(True, flags, sizes)
+
+    return act
