@@ -49,6 +49,11 @@ _VIEWS = {
 }
 
 
+def _rate_of(network: Network) -> int:
+    """FastNetMon takes one rate from its settings, so each rate gets a run of its own."""
+    return max(int(network.recorded.sampling_rate), _RATE)
+
+
 def _background(random: RandomSource, network: Network, kind: str) -> np.ndarray:
     """From `START_NS` on. A network that came as records is only sent as IPFIX."""
     flows = network.seen(random, _VIEWS[kind])
@@ -81,13 +86,14 @@ def _traffic(number: int, kind: str) -> tuple[np.ndarray, set[str], set[str], se
     victims = random.rng.permutation(
         np.union1d(hosts[~must & ~either], first + 0xFF01 + 16 * np.arange(10))
     )
+    view = replace(_VIEWS[kind], sampling_rate=_rate_of(network))
     victims, parts = victims[: _ATTACKS + _DOWNLOADS].tolist(), [flows]
     for victim in victims[:_ATTACKS]:
         attack = replace(heavy_attack(random, 10_000), end=20)
         attack = replace(attack, pps=min(attack.pps, 200_000))
         start_ns = START_NS + int(random.between(10, 60) * NANOSECONDS)
-        parts.append(attack_in(random, _VIEWS[kind], attack, address_of(victim, False), start_ns))
-    parts += [_download(random, _VIEWS[kind], host) for host in victims[_ATTACKS:]]
+        parts.append(attack_in(random, view, attack, address_of(victim, False), start_ns, 20))
+    parts += [_download(random, view, host) for host in victims[_ATTACKS:]]
     groups = [*victims[:_ATTACKS], *hosts[must]], victims[_ATTACKS:], hosts[either]
     return merged(*parts), *({str(IPv4Address(int(each))) for each in group} for group in groups)
 
@@ -111,8 +117,7 @@ def _datagram(flows: np.ndarray, kind: str, sequence: int, later_ns: int) -> byt
             )
         )
         if kind == "IPFIX":
-            # FastNetMon takes one rate from its settings, so the counters are scaled to that.
-            scale, end_ms = flow["sampling_rate"] / _RATE, (flow["end_ns"] + later_ns) // 10**6
+            end_ms = (flow["end_ns"] + later_ns) // 10**6
             fields = {
                 8: (4, source),
                 12: (4, target),
@@ -120,7 +125,7 @@ def _datagram(flows: np.ndarray, kind: str, sequence: int, later_ns: int) -> byt
                 11: (2, port),
                 4: (1, protocol),
             }
-            fields |= {6: (1, flags), 2: (8, packets * scale), 1: (8, size * scale)}
+            fields |= {6: (1, flags), 2: (8, packets), 1: (8, size)}
             records.append(
                 fields | {152: (8, end_ms - int(1000 * flow["seconds"])), 153: (8, end_ms)}
             )
@@ -138,8 +143,8 @@ def _verdicts(kind: str, traffic: dict[int, np.ndarray], models: str) -> tuple[s
     """The targets of surgewatch and of FastNetMon. Each fold's networks go to its own model."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        rate = _RATE if kind == "IPFIX" else 1
-        (folder / "settings.toml").write_text(f'[exporters."127.0.0.1"]\nsampling_rate = {_RATE}\n')
+        rate = _rate_of(NETWORKS[min(traffic)])
+        (folder / "settings.toml").write_text(f'[exporters."127.0.0.1"]\nsampling_rate = {rate}\n')
         watches = {}
         for fold in {fold_of(NETWORKS[number].name) for number in traffic}:
             call = [
@@ -152,7 +157,8 @@ def _verdicts(kind: str, traffic: dict[int, np.ndarray], models: str) -> tuple[s
             ]
             call += ["--model", WORK / f"fold-{fold}.onnx"] * (models == "folds")
             watches[fold] = stack.enter_context(Process(*call))
-        stack.callback(stack.enter_context(fastnetmon.started(folder, [_PROTECTED], rate)).kill)
+        peer = fastnetmon.started(folder, [_PROTECTED], rate if kind == "IPFIX" else 1)
+        stack.callback(stack.enter_context(peer).kill)
         out = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         time.sleep(5)
         peer_port = fastnetmon.SFLOW_PORT if kind == "sFlow" else fastnetmon.NETFLOW_PORT
@@ -195,7 +201,11 @@ def report(models: str) -> None:
         attacked, downloading, either = (
             set().union(*(each[at] for each in made.values())) for at in (1, 2, 3)
         )
-        found = _verdicts(kind, {number: each[0] for number, each in made.items()}, models)
+        found = set(), set()
+        for rate in {_rate_of(NETWORKS[number]) for number in numbers}:
+            traffic = {at: each[0] for at, each in made.items() if _rate_of(NETWORKS[at]) == rate}
+            for targets, more in zip(found, _verdicts(kind, traffic, models), strict=True):
+                targets |= more
         for name, own, other in zip(("surgewatch", "FastNetMon"), found, found[::-1], strict=True):
             caught, false = own & attacked, own - attacked - downloading - either
             alone = len(caught - other)

@@ -1,6 +1,7 @@
 """Every figure of `detect`: python -m benchmarks.detection [folds|simulated|speed]...
 
-The folds take about 90 minutes to train, and are kept until their folder is cleared.
+The folds start from what `python -m training.traffic_model` leaves in the work folder, and are kept
+until that is cleared.
 """
 
 import sys

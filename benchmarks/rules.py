@@ -74,7 +74,7 @@ def _ip_packets(path: Path) -> list[tuple[float, bytes]]:
 
 
 @cache
-def _benign() -> list[Packet]:
+def benign_packets() -> list[Packet]:
     """For each service, the hosts of the benign captures that use it most, as our victim."""
     found = defaultdict(lambda: defaultdict(list))
     for path in sorted(DATA.glob("captures/benign/*/*")):
@@ -153,7 +153,7 @@ def _passed(script: str, packets: list[Packet], cut: float) -> Counter:
 
 
 def _scored(name: str, attack: list[Packet], has_history: bool) -> None:
-    packets = sorted(attack + _benign(), key=lambda each: each.time)
+    packets = sorted(attack + benign_packets(), key=lambda each: each.time)
     counted = [each for each in attack if each.kind == "attack"]
     cut = counted[len(counted) // 3].time
     seen = (p for p in packets if (0 if has_history else _HISTORY_SECONDS) <= p.time <= cut)

@@ -30,8 +30,8 @@ def eventually(find, seconds=60):
 class Process:
     """`surgewatch watch --json`, with its events and its log as they come."""
 
-    def __init__(self, *arguments, prefix=(), stdout=subprocess.PIPE):
-        call = [*map(str, prefix), SURGEWATCH, "watch", "--json", *map(str, arguments)]
+    def __init__(self, *arguments, prefix=(), stdout=subprocess.PIPE, program=(SURGEWATCH,)):
+        call = [*map(str, prefix), *program, "watch", "--json", *map(str, arguments)]
         self.popen = subprocess.Popen(call, stdout=stdout, stderr=subprocess.PIPE, text=True)
         self.events, self.log = [], []
         self._readers = [

@@ -53,6 +53,17 @@ def _prefix(text: object) -> Prefix:
     return parsed(str(text))
 
 
+def _community(text: object) -> str:
+    parts = str(text).split(":")
+    most = {2: 0xFFFF, 3: 0xFFFF_FFFF}.get(len(parts), -1)  # RFC 1997 and RFC 8092
+    if not all(each.isascii() and each.isdigit() and int(each) <= most for each in parts):
+        raise ValueError(
+            f"'{text}' is no community: give two numbers of at most 65535, as in 65535:666, "
+            "or three for a large one"
+        )
+    return str(text)
+
+
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -66,6 +77,8 @@ def _as_table(value: object) -> object:
 Address = Annotated[Endpoint, PlainValidator(_endpoint)]
 PrefixField = Annotated[Prefix, PlainValidator(_prefix)]
 CountingPointField = Annotated[CountingPoint, PlainValidator(CountingPoint.parse)]
+Community = Annotated[str, PlainValidator(_community)]
+InterfaceName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:@-]{1,15}$")]
 Listed = BeforeValidator(_as_list)
 Keyed = BeforeValidator(_as_table)
 
@@ -88,6 +101,7 @@ class Section(BaseModel):
 class PrefixSettings(Section):
     name: str = ""
     alert_from: Severity = "low"
+    black_hole_bps: float | None = Field(default=None, ge=10_000)
 
 
 class ExporterSettings(Section):
@@ -155,7 +169,10 @@ class Response(Section):
     max_rules: int = Field(default=Policy.max_rules, ge=1, le=1000)
     widest_ipv4: int = Field(default=Policy.widest_ipv4, ge=16, le=32)
     widest_ipv6: int = Field(default=Policy.widest_ipv6, ge=48, le=128)
-    rtbh_community: str = Field(default=Policy.rtbh_community, pattern=r"^[0-9]{1,5}:[0-9]{1,5}$")
+    interfaces: Annotated[list[InterfaceName], Listed] = Field(default=[], max_length=64)
+    rtbh_community: Annotated[list[Community], Listed] = Field(
+        default=list(Policy.rtbh_communities), min_length=1, max_length=32
+    )
     rtbh_next_hop_ipv4: IPv4Address = IPv4Address(Policy.rtbh_next_hop_ipv4)
     rtbh_next_hop_ipv6: IPv6Address = IPv6Address(Policy.rtbh_next_hop_ipv6)
 
@@ -165,8 +182,6 @@ class Response(Section):
             raise ValueError("BGP needs routes_file: the file that 'surgewatch exabgp' reads")
         if self.mode != "propose" and not self.via:
             raise ValueError(f"via must name one of {', '.join(get_args(RuleFormat))}")
-        if max(map(int, self.rtbh_community.split(":"))) > 0xFFFF:
-            raise ValueError("each half of rtbh_community is at most 65535")
         return self
 
 
@@ -238,12 +253,14 @@ class Settings(Section):
             response.max_rules,
             response.widest_ipv4,
             response.widest_ipv6,
-            response.rtbh_community,
+            tuple(response.rtbh_community),
             str(response.rtbh_next_hop_ipv4),
             str(ip_address(int(response.rtbh_next_hop_ipv6).to_bytes(16))),
             response.mode,
             tuple(response.via),
             response.severity,
+            tuple((prefix, own.black_hole_bps or math.inf) for prefix, own in self.protect.items()),
+            tuple(dict.fromkeys(response.interfaces)),
         )
 
 

@@ -15,15 +15,17 @@ from numpy.typing import NDArray
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, PrefixSet
 from surgewatch.core.baseline import Baselines, LongBaselines
+from surgewatch.core.clients import Clients
 from surgewatch.core.evidence import Evidence
 from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import Key
 from surgewatch.core.incident import Event, Incident
 from surgewatch.core.jit import joined
 from surgewatch.core.thresholds import DEFAULT_THRESHOLDS, Limit, Surge, Thresholds
+from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import WindowVerdict
 from surgewatch.detection.aggregator import Aggregator, Windows
-from surgewatch.detection.classifier import Classifier
+from surgewatch.detection.classifier import Classifier, FixedVerdict
 from surgewatch.detection.clock import Tick
 from surgewatch.detection.explanation import reasons_for
 from surgewatch.detection.feature_table import FEATURE_NAMES
@@ -125,6 +127,9 @@ class Detector:
         first, *others = (each.baselines(prefix) for each in self._scheduler.aggregators)
         return np.concatenate([first, *others]) if others else first
 
+    def clients(self, target: Prefix) -> Clients:
+        return joined([each.clients(target) for each in self._scheduler.aggregators])
+
     def restore(self, baselines: Baselines) -> None:
         """Call `advance` first, to start the clock."""
         for aggregator in self._scheduler.aggregators:
@@ -193,7 +198,22 @@ class Detector:
             aggregator.learn(windows, log_odds)
             verdicts += found
         self._being_judged = []
-        return self._events_of(self._tracker.tick(tick.end_ns, verdicts, tick.offset_ns), tick)
+        changes = self._tracker.tick(tick.end_ns, verdicts, tick.offset_ns)
+        self._look_after_clients(tick)
+        return self._events_of(changes, tick)
+
+    def _look_after_clients(self, tick: Tick) -> None:
+        """Each second, see whether the targets of young attacks still answer."""
+        now, fraction = divmod(tick.end_ns, NANOSECONDS)
+        for incident in self._tracker.open_incidents:
+            start = (incident.start_ns + tick.offset_ns) // NANOSECONDS
+            is_due = not (fraction or tick.is_last or incident.is_service_down)
+            is_due &= now - start < tuning.OUTAGE_WATCH_SECONDS
+            is_due &= tick.end_ns - incident.last_verdict_ns < tuning.SUSPECT_TIMEOUT_NS
+            if not incident.usage or (is_due and incident.usage.by_service):
+                incident.look_after_clients(self.clients(incident.target), start, now)
+                if incident.is_service_down and self._updates:
+                    self._updates.hurry(incident)
 
     def _events_of(self, changes: list[Change], tick: Tick) -> list[Event]:
         if self._updates:
@@ -214,18 +234,13 @@ class Detector:
             incident.reasons = reasons_for(incident.clearest.features, self._classifier)
             incident.explained_log_odds = incident.clearest_log_odds
         return evidence_of(
+            incident,
             incident.take_attack_samples(tuning.SAMPLE_FADING if self._updates else 1),
             self.baselines(incident.target),
+            self.clients(incident.target),
             incident.start_ns + tick.offset_ns,
             np.stack(incident.windows).view(_NAMED_FEATURES)[..., 0],
         )
-
-
-class _NoAttack:
-    ordinary = np.zeros(len(FEATURE_NAMES), np.float32)
-
-    def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.full(windows.shape[:2], -10, np.float32)
 
 
 class _TotalsDetector:
@@ -234,7 +249,7 @@ class _TotalsDetector:
     def __init__(self, limits: list[Limit], protected: PrefixSet, key: Key, is_live: bool) -> None:
         self._totals = Totals(limits, protected)
         self._detector = Detector(
-            _NoAttack(),
+            FixedVerdict(-10),
             key,
             PrefixSet([STAND_INS]),
             targets=max(2048, 32 << len(limits).bit_length()),

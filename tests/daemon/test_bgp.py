@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 from surgewatch.core.addresses import parsed
-from surgewatch.core.rule import Rule
+from surgewatch.core.rule import Match, Rule
 from surgewatch.mitigation.backends.announcer import Announcer
 from surgewatch.mitigation.backends.bgp import BgpBackend
 from surgewatch.mitigation.backends.routes import text_of_routes
@@ -68,7 +69,9 @@ class Peering:
 def peering(isolated, program, tmp_path):
     (tmp_path / "gobgp.toml").write_text(GOBGP)
     settings = (
-        EXAMPLE.read_text().replace("192.0.2.1", "127.0.0.1").replace("192.0.2.2", "127.0.0.2")
+        EXAMPLE.read_text()
+        .replace("198.51.100.1", "127.0.0.1")
+        .replace("198.51.100.2", "127.0.0.2")
     )
     settings = settings.replace("/opt/surgewatch/bin/surgewatch", str(SURGEWATCH))
     (tmp_path / "exabgp.conf").write_text(settings.replace("/run/surgewatch", str(tmp_path)))
@@ -118,7 +121,7 @@ def test_a_route_outlives_another_with_the_same_match(peering):
 
 def test_a_black_hole_with_new_settings_is_replaced_and_not_withdrawn():
     rules, announcer = {Rule(SERVER, CASES[0][0], None, 0, 1, 1, ("rtbh",)): 100}, Announcer()
-    for policy in (Policy(), Policy(rtbh_community="64496:666")):
+    for policy in (Policy(), Policy(rtbh_communities=("64496:666",))):
         routes = BgpBackend(policy, ["rtbh"], None).routes(rules)
         assert list(announcer.commands(routes, 0, 0)) == [f"announce {each}" for each in routes]
 
@@ -128,7 +131,8 @@ def test_routes_arrive_and_are_withdrawn_after_kill_9(peering, process, save, tm
     response = {"mode": "automatic", "severity": "low", "via": via, "rule_seconds": 8}
     response["routes_file"] = str(peering.routes)
     lines = [f"{key} = {json.dumps(value)}" for key, value in response.items()]
-    settings = save("\n".join([f"protect = {[SERVER, SERVER6]}", "[response]", *lines]).encode())
+    protect = [f'protect."{each}".black_hole_bps = 1e6' for each in (SERVER, SERVER6)]
+    settings = save("\n".join([*protect, "[response]", *lines]).encode())
     rng = np.random.default_rng(0)
     attack = [
         ip(udp(19, int(rng.integers(1024, 65536)), 900), source.format(rng.integers(250)), target)
@@ -150,3 +154,23 @@ def test_routes_arrive_and_are_withdrawn_after_kill_9(peering, process, save, tm
     if via == "rtbh":  # ExaBGP starts its process again, which must clear up after the first
         os.kill(peering.announcer(), 9)
     eventually(lambda: not peering.received())
+
+
+def test_a_route_is_in_force_only_while_exabgp_has_it_and_a_session(peering):
+    policy = Policy(rtbh_communities=("65535:666", "64496:1", "64496:0:666"))
+    backend = BgpBackend(policy, ["flowspec", "rtbh"], peering.routes)
+    hole = Rule(SERVER, Match(), None, 0, 1, 1, ("rtbh",))
+    bad = Rule(SERVER, Match(17, ((70_000, 70_000),)), None, 0, 1, 0, ("flowspec",))
+    rules = dict.fromkeys([hole, bad], 2e9)
+    backend.apply(rules, 0)
+
+    def problems():
+        return [each.problem for each in backend.read_back(rules, time.time()).values()]
+
+    eventually(lambda: problems() == ["", "ExaBGP has refused the route"], 30)
+    (route,) = eventually(peering.received)
+    assert all(each in route for each in ("blackhole", "64496:1", "64496:0:666"))
+    peering.space.run("gobgp", "neighbor", "127.0.0.2", "disable")
+    eventually(lambda: problems()[0] == "no BGP session is established", 30)
+    stale = backend.read_back(rules, time.time() + 60)[hole]
+    assert stale.problem.startswith("ExaBGP is not running")

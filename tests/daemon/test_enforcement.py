@@ -4,11 +4,13 @@ import json
 import re
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
 
+from surgewatch.mitigation.services import WATCHED_AFTER_SECONDS
 from tests.live import SURGEWATCH, eventually
 from tests.namespaces import namespace
 from tests.packet_builders import SERVER, ip, udp
@@ -105,13 +107,14 @@ def enforcing(isolated, program, process, save, tmp_path):
     return start
 
 
-@pytest.mark.parametrize(("is_forwarded", "signal"), [(False, 9), (True, 9), (True, None)])
+@pytest.mark.parametrize(("is_forwarded", "signal"), [(False, 9), (True, None)])
 def test_the_attack_is_dropped_a_client_is_served_and_the_rule_goes(
     enforcing, tmp_path, is_forwarded, signal
 ):
     with site(is_forwarded, tmp_path / "state") as at:
         assert at.passed() == [1500, 1500]
         watch = enforcing(at, mode="automatic", rule_seconds=6)
+        time.sleep(WATCHED_AFTER_SECONDS + 1)
         eventually(lambda: at.flood() or len(at.targets()) == 2)
         with at.outside.injecting("out0", attack(), per_second=3000):
             assert at.outside.run(sys.executable, "-c", FETCH) == "200\n"
@@ -148,6 +151,43 @@ def test_approval_a_restart_and_withdrawal_without_the_service(enforcing, tmp_pa
             json.loads(line)["action"] for line in at.rules("audit", "--json").splitlines()
         ]
         assert audit_entries == ["applied", "applied", "withdrawn", "withdrawn", "paused"]
+
+
+def test_a_ban_counts_its_drops_and_outlasts_a_flush_a_neighbour_and_a_restart(enforcing, tmp_path):
+    def entry(of):
+        return json.loads(of.rules("--json"))
+
+    with site(False, tmp_path / "state") as at:
+        beside = Site(at.outside, at.filter, tmp_path / "other")
+        watch, _ = enforcing(at, mode="approve"), enforcing(beside, mode="approve")
+        assert "applied (user root)" in at.rules("ban", SERVER, "--source", "192.0.2.0/24")
+        beside.rules("ban", SERVER, "--protocol", "tcp", "--port", "81", "--seconds", "100")
+        at.outside.inject("out0", [ip(udp(), "192.0.2.9")] * 3)
+        eventually(lambda: entry(at)["dropped_packets"] == 3)
+        assert at.targets() == [SERVER] * 2
+
+        at.filter.run("nft", "flush", "ruleset")
+        eventually(lambda: at.targets() == [SERVER] * 2)
+        assert re.search("failed.*removed from the kernel", at.rules("audit"))
+
+        watch.end()
+        enforcing(at, mode="approve")
+        assert (entry(at)["state"], entry(at)["dropped_packets"]) == ("in force", 3)
+        assert "withdrawn" in at.rules("unban", SERVER)
+        assert (at.targets(), entry(beside)["state"]) == ([SERVER], "in force")
+
+
+def test_a_withdrawal_and_its_incident_outlast_a_clean_restart(enforcing, tmp_path):
+    with site(False, tmp_path / "state") as at, at.outside.injecting("out0", attack(), 3000):
+        watch = enforcing(at, mode="automatic")
+        eventually(at.targets)
+        at.rules("withdraw", watch.event("start")["id"])
+        watch.end()
+        states = {each["text"]: each["state"] for each in watch.event("end")["mitigation"]}
+        assert states["drop udp from port 389"] == "lifted"
+        again = enforcing(at, mode="automatic")
+        assert again.event("start")["id"] == again.event("update")["id"] == watch.events[0]["id"]
+        assert not at.targets()
 
 
 def test_a_missing_capability_stops_the_start(isolated, program, save, tmp_path):

@@ -3,8 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import surgewatch
 from surgewatch.core.addresses import parsed
 from surgewatch.core.packet import FIRST_FRAGMENT, LATER_FRAGMENT
+from surgewatch.detection.classifier import FixedVerdict
 from surgewatch.mitigation.listing import rules_text
 from surgewatch.mitigation.policy import Policy
 from surgewatch.training.simulation.views import FlowCache
@@ -14,13 +16,8 @@ VICTIM, RESOLVER = 7, 9 << 24 | 9
 both_versions = pytest.mark.parametrize("ipv6", [False, True])
 
 
-class Suspicious:
-    """So that a rule's safety does not rest on the model missing the attack."""
-
-    ordinary = MODEL.ordinary
-
-    def log_odds(self, windows):
-        return np.full(windows.shape[:2], 10, np.float32)
+# So that a rule's safety does not rest on the model missing the attack.
+SUSPICIOUS = FixedVerdict(10)
 
 
 def ruled(traffic, policy=None, cache=None, classifier=MODEL):
@@ -90,15 +87,16 @@ def test_later_fragments_get_a_rule_of_their_own():
     assert sorted(texts(ruled(traffic))) == ["drop udp from port 389", "drop udp later fragments"]
 
 
-def test_a_syn_flood_that_looks_real_is_limited_and_says_so():
+def test_a_syn_flood_that_looks_real_gets_a_proxy_and_a_limit_only_on_approval():
     traffic = Traffic()
     traffic.web(0, 43, 30, VICTIM)
     flood(traffic, None, 443, flags="S", ip_bytes=60)
-    (rule,) = ruled(traffic).rules
-    assert str(rule) == "limit tcp syn to port 443 to 1,000 packets/s"
-    assert rule.collateral == pytest.approx(0.8, abs=0.02)
-    assert rule.needs_approval
-    assert "SYN cookies" in rule.note
+    proxy, limit = ruled(traffic).rules
+    assert str(proxy).startswith("answer tcp syn to port 443 with a SYN proxy, but for 1,0")
+    assert (proxy.formats, proxy.collateral, proxy.needs_approval) == (("nftables",), 0, False)
+    assert str(limit) == "limit tcp syn to port 443 to 1,000 packets/s"
+    assert limit.collateral == pytest.approx(0.8, abs=0.02)
+    assert (limit.formats, limit.needs_approval) == (("flowspec",), True)
 
 
 def test_one_source_is_named():
@@ -139,7 +137,7 @@ def test_fixing_both_ports_does_not_get_a_vital_service_dropped(ports, fields):
     traffic = Traffic()
     times = traffic.times(0, 3, 15_000)
     traffic.send(times, (traffic.outsiders(len(times)), ports[0]), (VICTIM, ports[1]), **fields)
-    for rule in ruled(traffic, classifier=Suspicious()).rules:
+    for rule in ruled(traffic, classifier=SUSPICIOUS).rules:
         assert rule.match.unsolicited
         assert ports[1] == 40123
 
@@ -188,19 +186,82 @@ def test_a_stateful_rule_needs_approval_if_the_feed_shows_one_direction():
     assert (str(rule), rule.needs_approval) == ("drop unsolicited tcp syn+ack", True)
 
 
-@pytest.mark.parametrize("port", [0, 443])
-def test_exported_records_give_no_port_0_flags_or_lengths(port):
+def test_records_of_one_packet_give_its_flags_and_length():
     traffic = Traffic()
-    flood(traffic, None, port, flags="S")
+    flood(traffic, None, 443, flags="S")
     times, reflectors = traffic.amplification(40, 43, 3000, VICTIM, 389, 1472)
     traffic.send(
         times + 1e-5, (reflectors, 0), (VICTIM, 0), payload=900, record_flags=LATER_FRAGMENT
     )
-    incident = ruled(traffic, cache=FlowCache(1, 60, 1))
-    assert {"drop udp from port 389", "drop udp later fragments"} <= set(texts(incident))
-    for match in (rule.match for rule in incident.rules):
-        assert (match.lengths, match.flags_set, match.flags_clear) == ((), 0, 0)
-        assert all(first for first, _ in match.source_ports + match.destination_ports)
+    assert sorted(texts(ruled(traffic, cache=FlowCache(1, 60, 1)), "flowspec")) == [
+        "drop tcp syn to port 443 of length 0-43",
+        "drop udp from port 389",
+        "drop udp later fragments",
+    ]
+
+
+def test_ntp_reflection_in_records_gets_a_length_rule_for_flowspec():
+    traffic = Traffic()
+    asking(traffic, 123, (48, 49))
+    times = traffic.times(40, 50, 3000)
+    traffic.send(times, (traffic.outsiders(len(times), 200), 123), (VICTIM, 80), payload=440)
+    (rule,) = ruled(traffic, cache=FlowCache(1, 5, 1)).rules
+    assert (rule.match.source_ports, rule.coverage) == (((123, 123),), 1)
+    assert "flowspec" in rule.formats
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [("port-0-to-0", "drop udp from port 0 to port 0"), ("any-port-to-0", "to port 0")],
+)
+def test_records_with_port_0_get_rules_that_match(data, name, wanted):
+    (incident,) = surgewatch.detect(data / f"field/faults/{name}.v9.pcap.zst", exports=True)
+    assert wanted in str(incident.rules[0])
+    assert incident.rules[0].coverage > 0.95
+
+
+@pytest.mark.parametrize("has_tunnel", [False, True])
+def test_esp_is_dropped_unless_the_host_has_ipsec(has_tunnel):
+    traffic = Traffic()
+    traffic.web(0, 43, 30, VICTIM)
+    traffic.send(traffic.times(0, 43, 20 * has_tunnel), (RESOLVER, 0), (VICTIM, 0), None, 900, 50)
+    times = traffic.times(40, 43, 20_000)
+    traffic.send(times, (traffic.outsiders(len(times)), 0), (VICTIM, 0), None, 900, 50)
+    assert texts(ruled(traffic)) == ["drop esp"] * (not has_tunnel)
+
+
+def test_a_limit_in_flowspec_leaves_room_for_the_clients_bytes():
+    traffic = Traffic()
+    traffic.udp_service(0, 43, 400, VICTIM, 27_015, (20, 1400), (40, 1200), clients=50)
+    times = traffic.times(40, 43, 60_000)
+    sources = traffic.outsiders(len(times)), traffic.ports(len(times))
+    traffic.send(times, sources, (VICTIM, 27_015), payload=40)
+    (limit,) = [each for each in ruled(traffic).rules if "flowspec" in each.formats]
+    assert limit.limit_pps * limit.mean_length > 4 * 400 * 738
+
+
+@pytest.mark.parametrize("watched_seconds", [0, 40])
+def test_collateral_is_unknown_if_the_target_was_not_watched(watched_seconds):
+    traffic = Traffic()
+    traffic.web(40 - watched_seconds, 43, 1, VICTIM + 1)
+    flood(traffic, None, 443, flags="S")
+    traffic.amplification(40, 43, 3000, VICTIM, 389, 1400)
+    found = {str(each): (each.collateral, each.needs_approval) for each in ruled(traffic).rules}
+    collateral = 0 if watched_seconds else None
+    assert found == {
+        "drop tcp syn to port 443 of length 0-43": (collateral, not watched_seconds),
+        "drop udp from port 389": (collateral, False),
+    }
+
+
+def test_a_false_incident_has_the_collateral_of_what_came_before():
+    traffic = Traffic()
+    traffic.send(traffic.times(0, 43, 20), (RESOLVER, 5000), (VICTIM, 2990), payload=300)
+    traffic.send(traffic.times(40, 43, 200_000), (RESOLVER, 5000), (VICTIM, 2990), payload=300)
+    rules = ruled(traffic).rules
+    assert rules
+    assert all(each.collateral != 0 and each.needs_approval for each in rules)
+    assert not any(each.match.sources for each in rules)
 
 
 def test_rules_that_still_work_are_kept_as_they_are():
@@ -250,4 +311,4 @@ def test_a_vector_that_ends_before_the_other_keeps_its_rule():
     traffic = Traffic()
     traffic.amplification(0, 5, 4000, VICTIM, port=1434)
     traffic.syn_flood(0, 12, 4000, VICTIM)
-    assert "drop udp from port 1434" in texts(ruled(traffic, classifier=Suspicious()))
+    assert "drop udp from port 1434" in texts(ruled(traffic, classifier=SUSPICIOUS))

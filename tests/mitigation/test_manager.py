@@ -1,20 +1,27 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from surgewatch import InputError
 from surgewatch.config import Settings
-from surgewatch.core.incident import Event
+from surgewatch.core.clients import CLIENT
+from surgewatch.core.incident import Event, moment
 from surgewatch.core.rule import Match, Rule
 from surgewatch.mitigation.backends.announcer import Announcer
-from surgewatch.mitigation.manager import EnforcementState, RuleManager
+from surgewatch.mitigation.backends.base import Effect
+from surgewatch.mitigation.bans import Ban
+from surgewatch.mitigation.managed import EnforcementState
+from surgewatch.mitigation.manager import RuleManager
 from surgewatch.mitigation.policy import PENDING
 from tests.traffic_builders import an_incident
 
 
-def manager_of(enforcement=None, now=0, **response):
+def manager_of(enforcement=None, now=0, black_hole_bps=None, **response):
     response = {"mode": "automatic", "routes_file": "routes", **response}
-    settings = Settings(protect=["203.0.113.0/24"], response=response)
+    settings = Settings(
+        protect={"203.0.113.0/24": {"black_hole_bps": black_hole_bps}}, response=response
+    )
     return RuleManager(settings.policy(), enforcement or EnforcementState(), now)
 
 
@@ -68,7 +75,7 @@ def test_a_rule_is_renewed_while_the_attack_lasts():
 
 
 def test_when_traffic_vanishes_the_rule_is_held_and_then_held_longer():
-    manager = manager_of(via=["rtbh"])
+    manager = manager_of(via=["rtbh"], black_hole_bps=1e6)
     manager.enter(event(), 0)
     manager.enter(event("end"), 90)
     manager.tick(599)
@@ -79,16 +86,84 @@ def test_when_traffic_vanishes_the_rule_is_held_and_then_held_longer():
     assert in_force(manager) == [("203.0.113.7", 1810)]
 
 
-@pytest.mark.parametrize(("coverage", "count"), [(0.9, 1), (0.2, 2)])
-def test_a_black_hole_is_the_last_resort(coverage, count):
-    manager = manager_of(via=["flowspec", "rtbh"])
-    manager.enter(event(coverage=coverage), 0)
+@pytest.mark.parametrize(
+    ("coverage", "threshold", "waiting"),
+    [
+        (0.2, None, "its prefix has no black_hole_bps"),
+        (0.2, 1e8, "the attack is below 100 Mbit/s"),
+        (0.9, 1e7, "filters come first"),
+        (0.2, 1e7, ""),
+    ],
+)
+def test_a_black_hole_is_the_last_resort(coverage, threshold, waiting):
+    manager = manager_of(via=["flowspec", "rtbh"], black_hole_bps=threshold)
+    manager.enter(event(coverage=coverage, peak_bps=55e6), 0)
     manager.approve(["a"], "", 0)
-    assert len(in_force(manager)) == count
+    assert [each.waiting for each in manager.entries()] == ["", waiting]
+
+
+def test_a_filter_that_has_failed_does_not_hold_back_the_black_hole():
+    manager = manager_of(via=["flowspec", "rtbh"], black_hole_bps=1e6)
+    manager.enter(started := event(), 0)
+    manager.note_effects({started.incident.rules[0].id: Effect("refused")})
+    manager.enter(event("update"), 1)
+    assert [each.state for each in manager.entries()] == ["failed", "pending"]
+
+
+def test_a_rule_that_matches_nothing_of_a_running_attack_has_failed():
+    manager, start = manager_of(), an_incident().end.timestamp()
+    manager.enter(started := event(), start)
+    name, states = started.incident.rules[0].id, []
+    for seconds, dropped in ((1, 0), (10, 0), (11, 5)):
+        manager.enter(event("update", end=moment((start + seconds) * 1e9)), start + seconds)
+        manager.note_effects({name: Effect(dropped=(dropped, dropped))})
+        states.append(manager.entries()[0].state)
+    assert states == ["in force", "failed", "in force"]
+    assert [each.mitigation.state for each in manager.news] == states
+
+
+@pytest.mark.parametrize(
+    ("unserved", "actions"),
+    [
+        (range(0), ["applied"]),
+        (range(1000, 1006), ["applied", "withdrawn"]),
+        (range(1000, 2000), ["applied", "withdrawn", "applied"]),
+    ],
+)
+def test_a_filter_is_lifted_if_clients_fall_away_and_put_back_if_it_was_not_the_cause(
+    unserved, actions
+):
+    manager, clients = manager_of(), np.zeros(20, CLIENT)
+    for now in range(950, 1045):
+        clients["last_second"] = now
+        clients["served"] = clients["served"] << 1 | (now not in unserved)
+        if now >= 1000:
+            manager.enter(event("update", start=moment(998e9)), now)
+            manager.review("203.0.113.7", clients, now, now)
+    assert [each.action for each in manager.audit_entries] == actions
+    assert all(each.time <= 1006 for each in manager.audit_entries[:2])
+    assert not manager.trials
+
+
+@pytest.mark.parametrize(
+    ("ban", "refusal"),
+    [
+        ({"target": "198.51.100.1", "protocol": "udp"}, "not protected"),
+        ({"source": "192.0.2.53"}, "trusted spares"),
+        ({"source": "192.0.2.0/24", "seconds": 1e9}, "a ban lasts"),
+        ({"source": "2001:db8::1"}, "both be IPv4"),
+        ({"port": 80}, "needs the protocol"),
+        ({}, "is a black hole"),
+    ],
+)
+def test_a_ban_keeps_to_the_policy(ban, refusal):
+    ban = Ban(**{"target": "203.0.113.7", **ban})
+    with pytest.raises(InputError, match=refusal):
+        manager_of(trusted=["192.0.2.53"]).ban(ban.rule(), ban.seconds, "", 0)
 
 
 def test_a_black_hole_waits_for_the_rules_to_be_derived():
-    manager = manager_of(via=["nftables", "rtbh"])
+    manager = manager_of(via=["nftables", "rtbh"], black_hole_bps=1e6)
     manager.enter(event(rules=[], rule_notes=[PENDING]), 0)
     assert [each.waiting for each in manager.entries()] == ["filters come first"]
 

@@ -2,8 +2,11 @@
 that it must spare."""
 
 import re
+import socket
 import struct
 import sys
+from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
@@ -121,3 +124,127 @@ print(rule.target, cause)
 """
     assert link[1].run(sys.executable, "-c", call).startswith("::1 nft failed")
     assert "10.0.0.1 timeout" in link[1].run("nft", "list", "table", "inet", "surgewatch")
+
+
+@pytest.fixture
+def routed(isolated, program):
+    """A client, a router with our rules, and a socket that listens behind it."""
+    for name in ("nft", "conntrack", "ethtool"):
+        program(name)
+    with namespace() as outside, namespace() as router, namespace() as server:
+        outside.join(router, "out0", "in0")
+        router.join(server, "down0", "up0")
+        outside.ip(*(f"addr add 10.0.0.{each}/24 dev out0" for each in (1, 8, 9)))
+        outside.ip("route add default via 10.0.0.2")
+        outside.run("ethtool", "--offload", "out0", "tx", "off")  # or no checksum is checked
+        router.ip("addr add 10.0.0.2/24 dev in0", "addr add 203.0.113.1/24 dev down0")
+        router.run("sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
+        server.ip(f"addr add {SERVER}/24 dev up0", "addr add 203.0.113.8/24 dev up0")
+        server.ip("route add default via 203.0.113.1")
+        with server.entered():
+            listener = socket.create_server(("", 80), backlog=100)
+        with listener, ExitStack() as sockets:
+            listener.settimeout(5)
+
+            def connect(source="10.0.0.1", target=SERVER):
+                """Both ends."""
+                with outside.entered():
+                    near = socket.create_connection((target, 80), 0.5, (source, 0))
+                sockets.enter_context(near).settimeout(5)
+                far = sockets.enter_context(listener.accept()[0])
+                far.settimeout(5)
+                return near, far
+
+            yield outside, router, connect
+
+
+def load(space, match, policy=None, **fields):
+    rule = replace(Rule(SERVER, match, None, 60, 1, 0, ("nftables",)), **fields)
+    backend = NftablesBackend(policy or Policy())
+    with space.entered():
+        assert backend.apply({rule: 60}, 0) == {}
+
+    def dropped():
+        with space.entered():
+            return backend.read_back({rule: 60}, 0)[rule].dropped[0]
+
+    return dropped
+
+
+def talks(near, far):
+    near.sendall(b"?")
+    far.sendall(far.recv(1))
+    return near.recv(1) == b"?"
+
+
+@pytest.mark.parametrize("has_firewall", [False, True])
+def test_a_syn_proxy_serves_old_and_new_connections_and_tracks_the_victim_alone(
+    routed, has_firewall
+):
+    outside, router, connect = routed
+    old = connect()
+    if has_firewall:
+        chain = "chain c { type filter hook forward priority 0; ct state established accept; }"
+        router.run("nft", "-f", "-", input=f"table inet own {{\n{chain}\n}}")
+    answered = load(router, Match(6, (), ((80, 80),), SYN, ACK | RST), tool="syn_proxy")
+    outside.inject("out0", [ip(tcp(5000 + each, 80, "S")) for each in range(50)])
+    assert all(talks(*each) for each in (old, connect(), connect(target="203.0.113.8")))
+    assert answered() == 51
+    tracked = router.run("conntrack", "-L")
+    assert (SERVER in tracked, CLIENT in tracked) == (True, False)
+    assert ("203.0.113.8" in tracked) == has_firewall
+
+
+@pytest.mark.parametrize("speaker", [0, 1])
+def test_a_held_connection_is_reset_on_the_server_when_either_end_speaks(routed, speaker):
+    _, router, connect = routed
+    held, bystander = connect("10.0.0.9"), connect()
+    load(router, Match(6, (), ((80, 80),), sources=("10.0.0.9",)), tool="reset")
+    held[speaker].sendall(b"X")
+    with pytest.raises(ConnectionResetError):
+        held[1].recv(1)
+    with pytest.raises(TimeoutError):
+        connect("10.0.0.9")
+    assert talks(*bystander)
+
+
+def test_each_source_but_a_known_one_has_a_limit_on_its_connections(routed):
+    _, router, connect = routed
+    spared = {"spared": ("10.0.0.8",), "spared_sources": 1}
+    load(router, Match(6, (), ((80, 80),)), tool="source_connections", **spared)
+    for source in ["10.0.0.9"] * 32 + ["10.0.0.8"] * 40:
+        connect(source)
+    with pytest.raises(TimeoutError):
+        connect("10.0.0.9")
+    assert talks(*connect())
+
+
+def test_each_source_has_a_limit_on_its_rate(routed):
+    outside, router, _ = routed
+    dropped = load(router, Match(17), tool="source_rate", limit_pps=40)
+    outside.inject("out0", [ip(udp(), f"192.0.2.{each}") for each in range(200)])
+    assert dropped() == 0
+    outside.inject("out0", [ip(udp())] * 200)
+    assert 100 < dropped() < 200
+
+
+def test_an_outbound_rule_drops_forged_sources_only(routed):
+    outside, router, _ = routed
+    spared = {"spared": ("10.0.0.0/24",), "spared_sources": 1}
+    router.ip("route add default via 10.0.0.1")
+    dropped = load(router, Match(17), is_outbound=True, **spared)
+    outside.inject("out0", [ip(udp(), "10.0.0.9"), ip(udp(), "192.0.2.9")])
+    assert dropped() == 1
+
+
+@pytest.mark.parametrize(("interfaces", "expected"), [((), 0), (("in0",), 1)])
+def test_on_a_bridge_a_rule_works_at_ingress(isolated, program, interfaces, expected):
+    program("nft")
+    with namespace() as sender, namespace() as bridge:
+        sender.join(bridge, "out0", "in0")
+        bridge.run("sh", "-c", "echo 0 > /proc/sys/net/bridge/bridge-nf-call-iptables || true")
+        bridge.ip("link set in0 address 02:00:00:00:00:09", "link add br0 up type bridge")
+        bridge.ip("link set in0 master br0")
+        dropped = load(bridge, Match(17, NTP), Policy(interfaces=interfaces))
+        sender.inject("out0", [ip(udp(123))])
+        assert dropped() == expected

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import StrPath
@@ -51,15 +51,34 @@ class Rules:
 
     def approve(self, names: Sequence[str]) -> list[str]:
         """By the IDs of rules or of incidents."""
-        return self._ask("approve", names)
+        return self._ask(action="approve", names=listed(names))
 
     def resume(self) -> list[str]:
-        return self._ask("resume", [])
+        return self._ask(action="resume")
+
+    def ban(
+        self,
+        target: str,
+        *,
+        seconds: float = 600,
+        source: str | None = None,
+        protocol: Literal["tcp", "udp", "icmp"] | None = None,
+        port: int | None = None,
+        source_port: int | None = None,
+    ) -> list[str]:
+        """Drop that traffic to a protected address or prefix. Without a source or a protocol, it
+        is a black hole."""
+        ban = {"target": target, "seconds": seconds, "source": source, "protocol": protocol}
+        return self._ask(action="ban", ban=ban | {"port": port, "source_port": source_port})
+
+    def unban(self, target: str) -> list[str]:
+        """Lift every rule for this address or prefix."""
+        return self._ask(action="unban", target=target)
 
     def withdraw(self, names: Sequence[str] | None = None) -> list[str]:
         """Given nothing, it withdraws everything, even if the service is dead, and pauses it."""
         if names is not None:
-            return self._ask("withdraw", names) if names else []
+            return self._ask(action="withdraw", names=listed(names)) if names else []
         from surgewatch.mitigation.backends.selection import backend_for_text
         from surgewatch.mitigation.policy import Policy
 
@@ -75,7 +94,7 @@ class Rules:
         with self._store("write") as store, locked(self._folder):
             return withdraw_all(store, user_of(os.getuid()))
 
-    def _ask(self, action: str, names: Sequence[str]) -> list[str]:
-        if (done := ask(self._folder, action=action, names=listed(names))) is None:
+    def _ask(self, **request: object) -> list[str]:
+        if (done := ask(self._folder, **request)) is None:
             raise InputError(f"{self._folder}: no 'surgewatch watch' is running with this state")
         return list(done)

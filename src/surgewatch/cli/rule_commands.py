@@ -2,15 +2,18 @@
 
 from json import dumps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
 import surgewatch
 from surgewatch.cli.options import Json, StateFolder, Switch
 from surgewatch.cli.terminal import print_table
+from surgewatch.core.rule import share_text
 
-rules = App(name="rules", help="List, approve or withdraw the filter rules of watch.")
+rules = App(
+    name="rules", help="List, approve or withdraw the filter rules of watch, or ban by hand."
+)
 Names = Annotated[str, Parameter(name="ID", help="Of a rule, or of an incident for all its rules.")]
 
 
@@ -24,17 +27,25 @@ def list_rules(*, state: StateFolder, json: Json = False) -> None:
         (
             each["id"],
             each["incident"],
-            each["until"] or f"proposed: {each['waiting']}",
+            _state_of(each),
             each["target"],
             f"{each['coverage']:.0%}",
-            f"{each['collateral']:.1%}",
+            share_text(each["collateral"]),
+            "" if each["dropped_packets"] is None else f"{each['dropped_packets']:,}",
             each["text"],
         )
         for each in entries
     ]
     print_table(
-        ("ID", "Incident", "Until", "Target", "Stops", "Collateral", "Rule"), rows, "No rules."
+        ("ID", "Incident", "State", "Target", "Stops", "Collateral", "Dropped", "Rule"),
+        rows,
+        "No rules.",
     )
+
+
+def _state_of(entry: dict[str, Any]) -> str:
+    detail = entry["problem"] or entry["waiting"]
+    return f"{entry['state']}: {detail}" if detail else f"{entry['state']} until {entry['until']}"
 
 
 @rules.command
@@ -61,6 +72,47 @@ def withdraw(
     if everything == bool(names):
         raise surgewatch.InputError("give either IDs or --all")
     print(*surgewatch.Rules(state).withdraw(names or None), sep="\n")
+
+
+@rules.command
+def ban(
+    target: str,
+    /,
+    *,
+    state: StateFolder,
+    seconds: float = 600,
+    source: str | None = None,
+    protocol: Literal["tcp", "udp", "icmp"] | None = None,
+    port: int | None = None,
+    source_port: int | None = None,
+) -> None:
+    """Drop traffic to a protected address or prefix.
+
+    Without --source or --protocol, it is a black hole.
+
+    Args:
+        target: The protected address or prefix.
+        seconds: When it expires; 600 if not given.
+        source: Only from this address or prefix.
+        protocol: Only this protocol.
+        port: Only to this port.
+        source_port: Only from this port.
+    """
+    done = surgewatch.Rules(state).ban(
+        target,
+        seconds=seconds,
+        source=source,
+        protocol=protocol,
+        port=port,
+        source_port=source_port,
+    )
+    print(*done, sep="\n")
+
+
+@rules.command
+def unban(target: str, /, *, state: StateFolder) -> None:
+    """Lift every rule for an address or prefix."""
+    print(*surgewatch.Rules(state).unban(target), sep="\n")
 
 
 @rules.command

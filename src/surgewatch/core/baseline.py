@@ -21,6 +21,7 @@ BASELINE = record(
     level=np.uint8,
     network_slice=np.uint8,
     baseline_pps=_BY_CLASS,
+    baseline_byte_rate=_BY_CLASS,
     baseline_flow_rate=_BY_CLASS,
     service_profile=(PROFILE_ENTRY, tuning.PROFILE_SIZE),
 )

@@ -1,9 +1,12 @@
 """What the detector knows of an incident's traffic, for rules to be derived from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from surgewatch.core.clients import Clients, ServiceUsage
 from surgewatch.core.jit import Record, Records, record
 
 # A packet or an exported record of the attack.
@@ -19,6 +22,7 @@ ATTACK_SAMPLE = record(
     record_flags=np.uint8,
     icmp_type=np.uint8,
     traffic_class=np.uint8,
+    is_single=np.bool_,  # one packet, so its length and flags are exact
     is_marked=np.bool_,  # by the model itself, and not for being like what it marked
 )
 AttackSample = Record
@@ -49,9 +53,15 @@ class Evidence:
     attack: AttackSamples
     service_profile: ProfileEntries
     """Only those that are no part of the attack."""
-    baseline_pps: dict[int, float]
-    """By protocol, of the traffic that the target did not ask for; for TCP, of SYNs."""
+    baseline_pps: NDArray[np.float64]
+    baseline_byte_rate: NDArray[np.float64]
+    """These two are by traffic class."""
     baseline_seconds: float
+    """How long the target was watched before the attack."""
+    clients: Clients
+    """Its peers from before the attack."""
+    usage: Mapping[int, ServiceUsage]
+    """By service, just before the attack."""
     sees_outbound: bool
     is_crowded: bool
     """The target has more services than could be kept."""

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from surgewatch.core.rule import Rule
+from surgewatch.core.rule import Mitigation, Rule
 from surgewatch.core.thresholds import Trigger
 
 if TYPE_CHECKING:
@@ -100,6 +100,10 @@ class Incident:
     direction: Literal["inbound", "outbound"] = "inbound"
     origin: str | None = None
     """Of an outbound one: the protected host, or ROUTER@INTERFACE if its sources are forged."""
+    service_down: bool = False
+    """At some time in the attack, the target stopped answering most of its clients."""
+    mitigation: list[Mitigation] = field(default_factory=list)
+    """What a service that enforces rules has done, or proposes."""
 
     def shifted(self, by_ns: int) -> Incident:
         """As a clock that is so far ahead would have timed it."""
@@ -152,7 +156,7 @@ def iso_time(time: datetime) -> str:
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def severity_of(peak_pps: float, peak_bps: float) -> Severity:
+def severity_of(peak_pps: float, peak_bps: float, is_service_down: bool) -> Severity:
     if peak_pps >= 100_000 or peak_bps >= 1e9:
         return "high"
-    return "medium" if peak_pps >= 10_000 or peak_bps >= 1e8 else "low"
+    return "medium" if peak_pps >= 10_000 or peak_bps >= 1e8 or is_service_down else "low"

@@ -1,15 +1,22 @@
 """A filter rule, whatever it is rendered for."""
 
 import hashlib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import pairwise
 from typing import Any, Literal
+
+from surgewatch.core.wording import counted
 
 RuleFormat = Literal["nftables", "flowspec", "rtbh"]
 STATEFUL_FORMATS: tuple[RuleFormat, ...] = ("nftables",)
 """Filters that track connections, and so can drop only what is unsolicited."""
 STATELESS_FORMATS: tuple[RuleFormat, ...] = ("flowspec",)
 BGP_FORMATS: tuple[RuleFormat, ...] = ("flowspec", "rtbh")
+Tool = Literal["syn_proxy", "reset", "source_rate", "source_connections"]
+"""What only nftables can do. `reset` drops, and also ends the connections on the target."""
+RuleState = Literal["proposed", "pending", "in force", "failed", "lifted"]
+SOURCE_CONNECTIONS = 32
+"""Those that `source_connections` leaves each source. A browser opens six to a server."""
 Ranges = tuple[tuple[int, int], ...]
 """Each from a first value to a last. No range at all matches everything."""
 
@@ -52,10 +59,11 @@ class Match:
         return bool(self.source_ports or self.destination_ports or self.icmp_types or flags)
 
     def __str__(self) -> str:
-        if self.protocol is None:
-            return "all traffic"
         words = ["unsolicited"] * self.unsolicited
-        words.append(PROTOCOL_NAMES.get(self.protocol, f"protocol {self.protocol}"))
+        if self.protocol is None:
+            words.append("all traffic")
+        else:
+            words.append(PROTOCOL_NAMES.get(self.protocol, f"protocol {self.protocol}"))
         words += ["later fragments"] * self.later_fragments
         if self.flags_set | self.flags_clear:
             words.append("+".join(flag_names(self.flags_set)) or "without flags")
@@ -81,37 +89,95 @@ class Rule:
     mean_length: int
     coverage: float
     """The share of the attack's packets that it is expected to drop."""
-    collateral: float
-    """The largest share that it is expected to drop of any one service of the target."""
+    collateral: float | None
+    """The largest share that it would drop of any one service that the target had before the
+    attack. None if the target was not watched then."""
     formats: tuple[RuleFormat, ...]
     note: str = ""
     needs_approval: bool = False
     """It harms a service, or is safe only if something holds that the feed does not show."""
+    tool: Tool | None = None
+    spared: tuple[str, ...] = field(default=(), repr=False)
+    """Sources that it does not apply to. They are the target's clients, so users get only:"""
+    spared_sources: int = 0
+    is_outbound: bool = False
+    """Its target is the victim of a protected host."""
+
+    @property
+    def is_plain(self) -> bool:
+        """A router could do it, with no state and no list of clients."""
+        return not (self.tool or self.spared_sources or self.match.unsolicited)
+
+    @property
+    def is_black_hole(self) -> bool:
+        return "rtbh" in self.formats
 
     @property
     def id(self) -> str:
         """It is stored, and names the rule in the kernel, so every release must give the same."""
         conditions = ", ".join(
-            f"{field.name}={value!r}"
-            for field in fields(self.match)
-            if (value := getattr(self.match, field.name)) != field.default
-            or field.name in _ALWAYS_IN_ID
+            f"{each.name}={value!r}"
+            for each in fields(self.match)
+            if (value := getattr(self.match, each.name)) != each.default
+            or each.name in _ALWAYS_IN_ID
         )
         identity = f"({self.target!r}, Match({conditions}), {self.limit_pps is None})"
+        identity += (self.tool or "") + "spares" * bool(self.spared_sources)
         return hashlib.sha256(identity.encode()).hexdigest()[:10]
 
     def __str__(self) -> str:
+        spared = f", but for {counted(self.spared_sources, 'known source')}"
+        return self._what_it_does() + spared * bool(self.spared_sources)
+
+    def _what_it_does(self) -> str:
+        match self.tool:
+            case "syn_proxy":
+                return f"answer {self.match} with a SYN proxy"
+            case "reset":
+                return f"drop {self.match}, and reset those connections"
+            case "source_rate":
+                return f"limit {self.match} to {self.limit_pps:,} packets/s for each source"
+            case "source_connections":
+                return f"limit {self.match} to {SOURCE_CONNECTIONS} connections for each source"
         if self.limit_pps is None:
             return f"drop {self.match}"
         return f"limit {self.match} to {self.limit_pps:,} packets/s"
 
     @property
     def estimates(self) -> str:
-        return f"stops {self.coverage:.0%} of the attack, collateral {self.collateral:.1%}"
+        return f"stops {self.coverage:.0%} of the attack, collateral {share_text(self.collateral)}"
 
     def as_dict(self) -> dict[str, Any]:
         action = "drop" if self.limit_pps is None else "rate_limit"
-        return {"id": self.id, "text": str(self), "action": action, **asdict(self)}
+        action = action if self.tool in (None, "reset") else self.tool or action
+        own = asdict(replace(self, spared=()))
+        del own["spared"]
+        return {"id": self.id, "text": str(self), "action": action, **own}
+
+
+@dataclass(frozen=True)
+class Mitigation:
+    """What has become of a rule."""
+
+    id: str
+    text: str
+    state: RuleState
+    detail: str = ""
+    """Why it waits, has failed or was lifted."""
+    dropped_packets: int | None = None
+    dropped_bytes: int | None = None
+    """These two are None where the back end does not count."""
+
+    def __str__(self) -> str:
+        detail = f": {self.detail}" if self.detail else ""
+        dropped = (
+            f"; {counted(self.dropped_packets, 'packet')} dropped" if self.dropped_packets else ""
+        )
+        return f"{self.text} ({self.state}{detail}{dropped})"
+
+
+def share_text(share: float | None) -> str:
+    return "unknown" if share is None else f"{share:.1%}"
 
 
 def flag_names(bits: int) -> list[str]:

@@ -37,6 +37,9 @@ CANDIDATES_PER_TARGET = 8
 """Addresses with a few packets, which may become targets."""
 LONG_BASELINES_PER_TARGET = 4
 """Twice the hosts of a /16, so that all of them find room."""
+CLIENTS_PER_TARGET = 8
+"""Peers that are remembered, in regions of the size below."""
+MAX_KNOWN_CLIENTS = 4096
 LOGGED_RECORDS_PER_TARGET = 32
 """Each partition may log so many: a million, or one tick of two million records a second."""
 SUSPECT_ACTIVITY_FACTOR = 4
@@ -135,6 +138,17 @@ DOUBLING_MINUTES = 240
 """A peak that could hide a surge rises no faster, so that a slow ramp is never learned."""
 DAILY_GROWTH = 4
 """Such a peak of one hour may also be so many times that of the day before."""
+
+# --- A target's clients ---
+
+CLIENT_TIMEOUT_SECONDS = 600
+"""A client that has been silent for longer gives way to a new one."""
+USAGE_SECONDS = 8
+"""How much a target serves its clients is measured over so long."""
+OUTAGE_SECONDS = 4
+"""And whether that has fallen, over so long."""
+OUTAGE_WATCH_SECONDS = 300
+"""Later than this in an attack, the old clients may simply have gone."""
 
 # --- The safety net ---
 

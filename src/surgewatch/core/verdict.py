@@ -82,6 +82,7 @@ class AttackTraffic:
     baseline_pps: NDArray[np.float32] | None
     features: NDArray[np.float32]
     """The model's input. The tracker does not read it, but keeps it for reasons and for `adapt`."""
+    baseline_seconds: float = 0
 
     @property
     def observed(self) -> float:

@@ -4,13 +4,14 @@ import hashlib
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from threading import Condition
 from typing import Any
 
 from surgewatch.config import Alert, Settings, Webhook
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity
+from surgewatch.mitigation.managed import RuleNews
 from surgewatch.report.incident_text import headline_of, summary_of
 
 MOST_WAITING = 2000
@@ -38,12 +39,15 @@ class Message:
         event = self.payload["event"]
         if event in ("start", "update"):
             return "failure" if self.payload["severity"] == "high" else "warning"
-        if event in ("exporter_silent", "interface_down") or "interrupted" in self.payload:
+        if (
+            event in ("exporter_silent", "interface_down", "rule_failed")
+            or "interrupted" in self.payload
+        ):
             return "warning"
-        return "info" if event == "test" else "success"
+        return "info" if event == "test" or event.startswith("rule_") else "success"
 
     @classmethod
-    def notice(cls, event: str, text: str, **details: str) -> Message:
+    def notice(cls, event: str, text: str, **details: object) -> Message:
         payload = {"event": event, "message": text, **details}
         return cls(f"{event}-{time.time_ns()}", time.time(), "surgewatch", text, payload)
 
@@ -62,7 +66,18 @@ def message_for(
     title = headline_of(replace(event, kind=kind), name)
     payload = event.as_dict() | {"event": kind} | ({"name": name} if name else {})
     key = f"{incident.id}-{kind}-{incident.severity}"
+    # After a restart, an incident can start and end again.
+    key += f"-{incident.end.timestamp():.0f}"
     return Message(key, time.time(), title, summary_of(incident), payload)
+
+
+def message_on_rule(news: RuleNews) -> Message:
+    rule = news.mitigation
+    event = {"in force": "rule_applied", "failed": "rule_failed", "lifted": "rule_lifted"}[
+        rule.state
+    ]
+    details = {"target": news.target, "incident": news.incident, "rule": asdict(rule)}
+    return Message.notice(event, f"Rule {rule.id} for {news.target}: {rule}.", **details)
 
 
 class DeliveryError(Exception):

@@ -1,4 +1,8 @@
-"""The open incidents as announced. Each has one start and one end, across restarts too."""
+"""The open incidents as announced. Each has one start and one end, also across a crash.
+
+A clean stop ends them, since nobody knows whether it will be a restart. If the attack is then found
+again, its incident starts anew under the same ID.
+"""
 
 import math
 from collections.abc import Iterator
@@ -10,21 +14,24 @@ from surgewatch.mitigation.policy import Policy
 from surgewatch.tracking.tracker import pause_ns
 
 # After a longer stop, an attack on the same target is another one.
-_LONGEST_STOP_SECONDS = 600
+LONGEST_STOP_SECONDS = 600
 
 
 class AnnouncedIncidents:
-    def __init__(self, left_open: list[Incident], now: float, policy: Policy) -> None:
+    def __init__(
+        self, left_open: list[Incident], interrupted: list[Incident], now: float, policy: Policy
+    ) -> None:
         self._policy = policy
         self.open = {incident.id: incident for incident in left_open}
+        self._unclaimed = {incident.id: incident for incident in left_open + interrupted}
         self._deadlines = {
             each.id: now + pause_ns(each.estimated, round(each.peak_seconds * 1e9)) / 1e9
-            if now - each.end.timestamp() < _LONGEST_STOP_SECONDS
+            if now - each.end.timestamp() < LONGEST_STOP_SECONDS
             else 0
-            for each in left_open
+            for each in self._unclaimed.values()
         }
         """Of those left open by the last run, until the detector finds them again."""
-        self._targets = {incident.id: parsed(incident.target) for incident in left_open}
+        self._targets = {name: parsed(each.target) for name, each in self._unclaimed.items()}
         self._earlier: dict[str, Incident] = {}
         """By the detector's ID: what the last run knew of the same incident."""
 
@@ -33,7 +40,7 @@ class AnnouncedIncidents:
         own_id = event.incident.id
         if event.kind == "start" and (earlier := self._claim(event.incident)):
             self._earlier[own_id] = earlier
-            event = replace(event, kind="update")
+            event = replace(event, kind="update" if earlier.id in self.open else "start")
         if own_id in self._earlier:
             event = replace(event, incident=_joined(self._earlier[own_id], event.incident))
         if event.kind == "end":
@@ -50,8 +57,13 @@ class AnnouncedIncidents:
 
     def expire(self, now: float) -> Iterator[tuple[Event, Incident | None]]:
         for name in [name for name, deadline in self._deadlines.items() if deadline <= now]:
-            del self._deadlines[name]
-            yield self._noted(Event("end", self.open[name], interrupted=now == math.inf))
+            del self._deadlines[name], self._unclaimed[name]
+            if name in self.open:
+                yield self._noted(Event("end", self.open[name], interrupted=now == math.inf))
+
+    def amend(self, incident: Incident) -> None:
+        if incident.id in self.open:
+            self.open[incident.id] = incident
 
     def _claim(self, incident: Incident) -> Incident | None:
         """The one left open on the same target, or for a carpet, on a prefix that overlaps it."""
@@ -61,13 +73,13 @@ class AnnouncedIncidents:
             for name, deadline in self._deadlines.items()
             if deadline
             and _is_same_attack(target, self._targets[name])
-            and _kind_of(incident) == _kind_of(self.open[name])
+            and _kind_of(incident) == _kind_of(self._unclaimed[name])
         }
         if not candidates:
             return None
         name = min(candidates, key=candidates.__getitem__)
         del self._deadlines[name]
-        return self.open[name]
+        return self._unclaimed.pop(name)
 
     def _noted(self, event: Event) -> tuple[Event, Incident | None]:
         before = self.open.pop(event.incident.id, None)
@@ -90,7 +102,7 @@ def _is_same_attack(target: Prefix, other: Prefix) -> bool:
 def _joined(earlier: Incident, later: Incident) -> Incident:
     pps, bps = max(earlier.peak_pps, later.peak_pps), max(earlier.peak_bps, later.peak_bps)
     busier = max(later, earlier, key=lambda each: each.peak_pps)
-    ranges = {}
+    is_down, ranges = earlier.service_down or later.service_down, {}
     for name in earlier.ranges | later.ranges:
         join = sum if name in ("packets", "bytes") else max
         ends = (each.ranges.get(name, (getattr(each, name),) * 2) for each in (earlier, later))
@@ -104,7 +116,8 @@ def _joined(earlier: Incident, later: Incident) -> Incident:
         id=earlier.id,
         start=earlier.start,
         detected_at=earlier.detected_at,
-        severity=severity_of(pps, bps),
+        severity=severity_of(pps, bps, is_down),
+        service_down=is_down,
         packets=earlier.packets + later.packets,
         bytes=earlier.bytes + later.bytes,
         peak_pps=pps,

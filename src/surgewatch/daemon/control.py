@@ -14,11 +14,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from surgewatch.core.errors import InputError
+from surgewatch.mitigation.bans import Ban
 
 _LONGEST_REQUEST = 1 << 16
 _REQUEST_SECONDS = 2
 _ANSWER_SECONDS = 60
-Command = Literal["approve", "withdraw", "resume"]
 
 
 class ListRequest(BaseModel, extra="forbid"):
@@ -36,9 +36,18 @@ class ChangeRequest(BaseModel, extra="forbid"):
     """It must be given, since to withdraw with none is to withdraw everything."""
 
 
-ControlRequest = Annotated[
-    ListRequest | ResumeRequest | ChangeRequest, Field(discriminator="action")
-]
+class BanRequest(BaseModel, extra="forbid"):
+    action: Literal["ban"]
+    ban: Ban
+
+
+class UnbanRequest(BaseModel, extra="forbid"):
+    action: Literal["unban"]
+    target: str
+
+
+Command = ResumeRequest | ChangeRequest | BanRequest | UnbanRequest
+ControlRequest = Annotated[ListRequest | Command, Field(discriminator="action")]
 _REQUEST: TypeAdapter[ControlRequest] = TypeAdapter(ControlRequest)
 Handler = Callable[[ControlRequest, str], Any]
 
@@ -91,7 +100,9 @@ def _answer(line: bytes, handle: Handler, user: str) -> dict[str, Any]:
     try:
         request = _REQUEST.validate_json(line, strict=True)
     except ValidationError as error:
-        return {"error": f"the request is refused: {error.errors()[0]['msg']}"}
+        first = error.errors()[0]
+        place = "".join(f"{each}: " for each in first["loc"][2:])
+        return {"error": f"the request is refused: {place}{first['msg']}"}
     try:
         return {"result": handle(request, user)}
     except InputError as error:

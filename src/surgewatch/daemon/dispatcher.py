@@ -4,23 +4,26 @@ An event is stored before it is announced. If the disk fails, it is announced al
 """
 
 import math
+import sqlite3
 import time
 from collections import Counter
 from dataclasses import replace
 from threading import Event as Flag
 
 from surgewatch.config import Settings
-from surgewatch.core.incident import SEVERITIES, Event, Incident
-from surgewatch.daemon.alerts import Message, Receiver, message_for
-from surgewatch.daemon.announced import AnnouncedIncidents
+from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity
+from surgewatch.daemon.alerts import Message, Receiver, message_for, message_on_rule
+from surgewatch.daemon.announced import LONGEST_STOP_SECONDS, AnnouncedIncidents
 from surgewatch.daemon.enforcer import Enforcer
 from surgewatch.daemon.health import Health
 from surgewatch.daemon.queue import DroppingQueue
 from surgewatch.daemon.status import Status
 from surgewatch.daemon.storage.store import MOST_INCIDENTS, Store, StoredIncident
 from surgewatch.daemon.storage.writer import StateWriter
+from surgewatch.mitigation.managed import RuleNews
 
 _WAIT_SECONDS = 0.25
+_MOST_MITIGATIONS = 50
 
 
 class Dispatcher:
@@ -37,12 +40,13 @@ class Dispatcher:
         self._settings = settings
         self._receivers = receivers
         self._health = health
-        self._enforcer = enforcer
+        self.enforcer = enforcer
         self.outbox = outbox
         self.inbox: DroppingQueue[Event | Status] = DroppingQueue()
         self.writer = StateWriter(store, settings.retention_days, outbox.put)
         left_open = [each.incident for each in store.incidents(MOST_INCIDENTS, is_open=True)]
-        self.announced = AnnouncedIncidents(left_open, time.time(), settings.policy())
+        interrupted = store.interrupted_incidents(time.time() - LONGEST_STOP_SECONDS)
+        self.announced = AnnouncedIncidents(left_open, interrupted, time.time(), settings.policy())
         self.started: Counter[str] = Counter()
         """Incidents by their main vector."""
         by_id = {receiver.id: receiver for receiver in receivers}
@@ -60,15 +64,22 @@ class Dispatcher:
     def _step(self, items: list[Event | Status], now: float) -> None:
         changes: list[tuple[Event, Incident | None]] = []
         alerts: list[tuple[Receiver, Message]] = []
+        for news in self.enforcer.take_news():
+            alerts += self._alerts_on_rule(news, self._note(news))
         for item in items:
             if isinstance(item, Event):
                 changes += self.announced.enter(item)
             else:
                 alerts += self._alerts_on_feeds(item)
         changes += self.announced.expire(now)
+        changes = [(self._enforced(event, before), before) for event, before in changes]
         for event, before in changes:
-            self._enforcer.enter(event)
-            stored = StoredIncident(event.incident, event.kind != "end", event.absorbed_by)
+            stored = StoredIncident(
+                event.incident,
+                event.kind != "end",
+                event.absorbed_by,
+                is_interrupted=event.interrupted,
+            )
             self.writer.add_incident(stored, event.evidence.windows if event.evidence else None)
             if event.kind == "start":
                 self.started[event.incident.vectors[0].name] += 1
@@ -79,6 +90,49 @@ class Dispatcher:
         self.outbox.put(*(replace(event, evidence=None) for event, _ in changes))
         for receiver, message in alerts:
             receiver.add(message)
+
+    def _enforced(self, event: Event, before: Incident | None) -> Event:
+        """With what has become of its rules."""
+        lifted = [each for each in (before.mitigation if before else ()) if each.state == "lifted"]
+        present = self.enforcer.enter(event)
+        # A rule that was lifted may be proposed again, which says less.
+        by_id = {each.id: each for each in present + lifted}
+        by_id |= {each.id: each for each in present if each.state != "proposed"}
+        incident = replace(event.incident, mitigation=list(by_id.values())[-_MOST_MITIGATIONS:])
+        self.announced.amend(incident)
+        return replace(event, incident=incident)
+
+    def _note(self, news: RuleNews) -> Incident | None:
+        """Bring its incident up to date, which may be over by now."""
+        try:
+            stored = self.writer.incident(news.incident)
+        except sqlite3.Error:
+            return None
+        if not stored:
+            return None
+        by_id = {each.id: each for each in (*stored.incident.mitigation, news.mitigation)}
+        incident = replace(stored.incident, mitigation=list(by_id.values()))
+        self.announced.amend(incident)
+        self.writer.add_incident(replace(stored, incident=incident), None)
+        return incident
+
+    def _alerts_on_rule(
+        self, news: RuleNews, incident: Incident | None
+    ) -> list[tuple[Receiver, Message]]:
+        """To those who hear of its incident. Everyone hears of a failure, and of a ban by hand."""
+        message, receivers = message_on_rule(news), self._receivers
+        if incident and news.mitigation.state != "failed":
+            rank = SEVERITIES.index(incident.severity)
+            receivers = [
+                each
+                for each in receivers
+                if rank >= SEVERITIES.index(self._least_for(each, incident))
+            ]
+        return [(receiver, message) for receiver in receivers]
+
+    def _least_for(self, receiver: Receiver, incident: Incident) -> Severity:
+        own = self._settings.of_incident(incident)
+        return max(receiver.severity, own.alert_from, key=SEVERITIES.index)
 
     def _alerts_on_feeds(self, status: Status) -> list[tuple[Receiver, Message]]:
         alerts = []
@@ -93,7 +147,7 @@ class Dispatcher:
     ) -> list[tuple[Receiver, Message]]:
         alerts, own = [], self._settings.of_incident(event.incident)
         for receiver in self._receivers:
-            least = max(receiver.severity, own.alert_from, key=SEVERITIES.index)
+            least = self._least_for(receiver, event.incident)
             if message := message_for(event, before, least, own.name):
                 alerts.append((receiver, message))
         return alerts

@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple
 from threading import Event as Flag
 from threading import Lock
 from typing import Any
@@ -12,24 +12,32 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from surgewatch.config import Settings
+from surgewatch.core.addresses import Prefix, parsed, text_of
+from surgewatch.core.clients import Clients
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Event
-from surgewatch.daemon.control import Command, ControlRequest, ListRequest
-from surgewatch.daemon.storage.store import Store
-from surgewatch.mitigation.backends.base import Backend, Expiries
-from surgewatch.mitigation.backends.selection import BackendChoice
-from surgewatch.mitigation.manager import (
-    AuditEntry,
-    EnforcementState,
-    ManagedRule,
-    RuleManager,
-    withdrawal,
+from surgewatch.core.rule import Mitigation, Rule
+from surgewatch.daemon.control import (
+    BanRequest,
+    ChangeRequest,
+    Command,
+    ControlRequest,
+    ListRequest,
+    ResumeRequest,
+    UnbanRequest,
 )
+from surgewatch.daemon.storage.store import Store
+from surgewatch.mitigation.backends.base import Backend, Effect, Expiries
+from surgewatch.mitigation.backends.selection import BackendChoice
+from surgewatch.mitigation.managed import AuditEntry, EnforcementState, ManagedRule, RuleNews
+from surgewatch.mitigation.manager import RuleManager, withdrawal
 from surgewatch.mitigation.policy import Policy
 
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 5
+_READ_BACK_SECONDS = 2
 _MOST_UNSAVED = 10_000
+_Causes = dict[Rule, str]
 
 
 class SavedEnforcement(BaseModel):
@@ -55,27 +63,42 @@ def withdraw_all(store: Store, by: str) -> list[str]:
     return list(map(str, audit_entries))
 
 
-@dataclass
-class _Problems:
-    failures: list[str] = field(default_factory=list)
-    """Of back ends as a whole."""
-    refusals: list[str] = field(default_factory=list)
-    """Of single rules."""
-
-    @property
-    def first(self) -> str:
-        return next(iter(self.failures + self.refusals), "")
-
-
-def _apply(backends: list[Backend], rules: Expiries) -> _Problems:
-    problems = _Problems()
+def _apply(backends: list[Backend], rules: Expiries) -> tuple[list[str], dict[Backend, _Causes]]:
+    """The failures of whole back ends, and the rules that each does not hold."""
+    failures, left_out = [], {}
     for backend in backends:
         try:
-            refused = backend.apply(rules, time.time())
-            problems.refusals += [f"rule {rule.id}: {cause}" for rule, cause in refused.items()]
+            left_out[backend] = backend.apply(rules, time.time())
         except InputError as error:
-            problems.failures.append(str(error))
-    return problems
+            failures.append(str(error))
+            left_out[backend] = dict.fromkeys(filter(backend.can_express, rules), str(error))
+    return failures, left_out
+
+
+def _effects(left_out: dict[Backend, _Causes], rules: Expiries) -> dict[str, Effect]:
+    """By the rules' IDs. A rule is in force only if it is so in all of its back ends."""
+    effects: dict[str, Effect] = {}
+    for backend, causes in left_out.items():
+        try:
+            found = backend.read_back(rules, time.time())
+        except InputError as error:
+            found = dict.fromkeys(filter(backend.can_express, rules), Effect(str(error)))
+        for rule, own in found.items():
+            if rule in causes and (own.problem or own.is_pending):
+                own = Effect(causes[rule])
+            other = effects.get(rule.id, Effect())
+            effects[rule.id] = Effect(
+                other.problem or own.problem,
+                other.is_pending or own.is_pending,
+                other.dropped or own.dropped,
+                other.is_lost or own.is_lost,
+            )
+    return effects
+
+
+def _problem_of(failures: list[str], failed: list[ManagedRule]) -> str:
+    causes = failures + [f"rule {each.rule.id}: {each.problem}" for each in failed]
+    return f"Not all rules are in force: {causes[0]}." if causes else ""
 
 
 class Enforcer:
@@ -84,18 +107,20 @@ class Enforcer:
         policy, saved = settings.policy(), saved_enforcement(store)
         self._store, self._say = store, say
         self._manager = RuleManager(policy, saved.state, time.time())
-        self._choice = BackendChoice.of(policy, settings.response.routes_file)
+        self._choice = BackendChoice.of(policy, settings.response.routes_file, settings.state)
         self._backends = self._choice.backends(policy)
         self._deciding, self._acting = Lock(), Lock()
         self._unsaved: deque[AuditEntry] = deque(maxlen=_MOST_UNSAVED)
-        self.problem, self._tried_at = "", 0.0
+        self.problem, self._tried_at, self._read_at, self._has_lost = "", 0.0, 0.0, False
+        self._failures: list[str] = []
+        self._left_out: dict[Backend, _Causes] = {}
         unused = saved.backends.without(self._choice).backends(policy)
-        for failure in _apply(unused, {}).failures:
+        for failure in _apply(unused, {})[0]:
             text = f"earlier rules are left to expire: {failure}"
             self._manager.audit_entries.append(
                 AuditEntry(time.time(), "failed", "system", text=text)
             )
-        if failures := self._act(is_forced=True).failures:
+        if failures := self._act(is_forced=True):
             raise InputError(f"rules cannot be enforced: {failures[0]}")
 
     @property
@@ -106,68 +131,109 @@ class Enforcer:
         with self._deciding:
             return self._manager.entries()
 
-    def enter(self, event: Event) -> None:
+    def enter(self, event: Event) -> list[Mitigation]:
+        """Returns how the incident's rules stand."""
         with self._deciding:
             self._manager.enter(event, time.time())
+            own = self._manager.entries_of(event.incident) if self._backends else []
+        return [each.mitigation for each in own]
+
+    def take_news(self) -> list[RuleNews]:
+        with self._deciding:
+            news, self._manager.news = self._manager.news, []
+        return news
+
+    def review(self, clients_of: Callable[[Prefix], Clients], second: int) -> None:
+        """`second` is the present one by the clock of the clients."""
+        with self._deciding:
+            for target in list(self._manager.trials):
+                self._manager.review(target, clients_of(parsed(target)), second, time.time())
 
     def answer(self, request: ControlRequest, by: str) -> list[Any]:
         if isinstance(request, ListRequest):
             return [entry.as_dict() for entry in self.entries()]
-        return self.command(request.action, request.names, by)
+        return self.command(request, by)
 
-    def command(self, action: Command, names: list[str], by: str) -> list[str]:
-        """Returns what was done, once it is in force."""
+    def command(self, request: Command, by: str) -> list[str]:
+        """Returns what was done, once the back ends have it."""
         manager = self._manager
         try:
             with self._deciding:
                 now, before = time.time(), len(manager.audit_entries)
-                match action:
-                    case "approve":
-                        manager.approve(names, by, now)
-                    case "withdraw":
-                        manager.withdraw(names, by, now)
-                    case "resume":
+                match request:
+                    case ChangeRequest(action="approve"):
+                        manager.approve(request.names, by, now)
+                    case ChangeRequest():
+                        manager.withdraw(request.names, by, now)
+                    case ResumeRequest():
                         manager.resume(by, now)
-                done = list(map(str, manager.audit_entries[before:]))
+                    case BanRequest(ban=ban):
+                        manager.ban(ban.rule(), ban.seconds, by, now)
+                    case UnbanRequest():
+                        manager.unban(text_of(parsed(request.target)), by, now)
+                done = manager.audit_entries[before:]
         finally:
-            problem = self._act(is_forced=True).first
-        if problem:
-            raise InputError(problem)
-        return done
+            failures = self._act(is_forced=True)
+        changed = {each.rule for each in done}
+        failed = [each for each in self.entries() if each.problem and each.rule.id in changed]
+        if failures or failed:
+            raise InputError(_problem_of(failures, failed))
+        return list(map(str, done))
 
     def run(self, stopping: Flag) -> None:
         """Rules stay when it stops, so that a restart opens no gap. They expire by themselves."""
         while not stopping.wait(_TICK_SECONDS):
             with self._deciding:
                 self._manager.tick(time.time())
-            is_behind = bool(self.problem or self._unsaved)
-            self._act(is_behind and time.monotonic() - self._tried_at > _RETRY_SECONDS)
+            is_behind = bool(self._failures or self._unsaved or any(self._left_out.values()))
+            self._act(
+                self._has_lost or (is_behind and time.monotonic() - self._tried_at > _RETRY_SECONDS)
+            )
 
-    def _act(self, is_forced: bool) -> _Problems:
-        """Carry out what has been decided."""
+    def _act(self, is_forced: bool) -> list[str]:
+        """Carry out what has been decided, and read it back. Returns the back ends' failures."""
         manager = self._manager
         with self._acting:
             with self._deciding:
-                if not manager.audit_entries and not is_forced:
-                    return _Problems()
                 audit_entries, manager.audit_entries = manager.audit_entries, []
-                state = manager.enforcement
-                saved = SavedEnforcement(state=state, backends=self._choice).model_dump_json()
-                rules = {each.rule: each.until or 0 for each in state.in_force.values()}
-            self._tried_at = time.monotonic()
-            self._save(saved, audit_entries)
-            problems = _apply(self._backends, rules)
-            problem = f"Not all rules are in force: {problems.first}." if problems.first else ""
-            if problem != self.problem:
-                action = "failed" if problem else "recovered"
-                audit_entries.append(AuditEntry(time.time(), action, "system", text=problem))
-                self._save(saved, audit_entries[-1:])
-            self.problem = problem
+                in_force = list(manager.enforcement.in_force.values())
+            is_changed = is_forced or bool(audit_entries)
+            is_pending = any(each.state == "pending" for each in in_force)
+            pause = _TICK_SECONDS if is_pending else _READ_BACK_SECONDS
+            if not is_changed and time.monotonic() - self._read_at < pause:
+                return self._failures
+            rules = {each.rule: each.until or 0 for each in in_force}
+            if is_changed:
+                self._tried_at = time.monotonic()
+                self._save(audit_entries)
+                self._failures, self._left_out = _apply(self._backends, rules)
+            audit_entries += self._read_back(rules)
+            # What was lost again at once must not keep us busy.
+            self._has_lost &= not is_changed
             for audit_entry in audit_entries:
                 self._say(audit_entry)
-            return problems
+            return self._failures
 
-    def _save(self, enforcement: str, audit_entries: list[AuditEntry]) -> None:
+    def _read_back(self, rules: Expiries) -> list[AuditEntry]:
+        effects, self._read_at = _effects(self._left_out, rules), time.monotonic()
+        self._has_lost = any(each.is_lost for each in effects.values())
+        with self._deciding:
+            self._manager.note_effects(effects)
+            failed = [each for each in self._manager.enforcement.in_force.values() if each.problem]
+        problem, before = _problem_of(self._failures, failed), self.problem
+        if problem == before:
+            return []
+        self.problem = problem
+        entry = AuditEntry(
+            time.time(), "failed" if problem else "recovered", "system", text=problem
+        )
+        self._save([entry])
+        return [entry]
+
+    def _save(self, audit_entries: list[AuditEntry]) -> None:
+        with self._deciding:
+            saved = SavedEnforcement(state=self._manager.enforcement, backends=self._choice)
+            enforcement = saved.model_dump_json()
         self._unsaved += audit_entries
         try:
             with self._store.transaction():

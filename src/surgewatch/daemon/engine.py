@@ -1,13 +1,12 @@
 """The detection loop."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from threading import Event as Flag
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from surgewatch.config import Settings
 from surgewatch.core.addresses import PrefixSet, longest_match, parsed
@@ -23,7 +22,7 @@ from surgewatch.daemon.link_rates import LinkRates
 from surgewatch.daemon.status import ExporterStatus, FeedStatus, Status
 from surgewatch.daemon.storage.writer import Snapshot
 from surgewatch.daemon.top_targets import TopTargets
-from surgewatch.detection.classifier import TrafficModel
+from surgewatch.detection.classifier import FixedVerdict, TrafficModel
 from surgewatch.detector import Detector
 from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.live.backlog import STALL_NS
@@ -46,7 +45,7 @@ class Engine:
     def __init__(self, settings: Settings, live_input: LiveInput, dispatcher: Dispatcher) -> None:
         self._settings, self._live_input, self._dispatcher = settings, live_input, dispatcher
         model = TrafficModel(settings.model)
-        _compile(model, settings.thresholds(), has_exports=bool(settings.listen))
+        _compile(settings.thresholds(), has_exports=bool(settings.listen))
         protected = PrefixSet([str(prefix) for prefix in settings.protect])
         self._top_targets = TopTargets()
         self._detector = Detector(
@@ -87,6 +86,8 @@ class Engine:
                 self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines, with_long))
                 saved_long = began if with_long else saved_long
                 self._excuse_false_incidents()
+                second = self._detector.clock.now_ns // NANOSECONDS
+                self._dispatcher.enforcer.review(self._detector.clients, second)
                 reported, saved = began, began if with_baselines else saved
         self._cycle()
         self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines=True, with_long=True))
@@ -205,19 +206,9 @@ class Engine:
         self._dispatcher.inbox.put(self.status)
 
 
-@dataclass
-class _Suspicious:
-    """It finds an attack in any window, and so leads through all kernels."""
-
-    ordinary: NDArray[np.float32]
-
-    def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.full(windows.shape[:2], 10, np.float32)
-
-
-def _compile(model: TrafficModel, thresholds: Thresholds, has_exports: bool) -> None:
+def _compile(thresholds: Thresholds, has_exports: bool) -> None:
     """Kernels load at their first call, which must not be in the first attack."""
-    classifier = _Suspicious(model.ordinary)
+    classifier = FixedVerdict(10)  # an attack leads through all of them
     detector = Detector(
         classifier, new_key(), targets=128, on_counters=TopTargets().add, thresholds=thresholds
     )

@@ -33,7 +33,7 @@ from surgewatch.inputs.live.interface import InterfaceRing
 from surgewatch.inputs.live.udp import Listener, bound
 from surgewatch.inputs.netflow.collector import EVERYONE, Collector
 from surgewatch.inputs.pcap.tunnels import new_tunnels
-from surgewatch.mitigation.manager import AuditEntry
+from surgewatch.mitigation.managed import AuditEntry
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix
 from surgewatch.core.baseline import Baselines, LongBaselines
+from surgewatch.core.clients import Clients
 from surgewatch.core.flow import Flows
 from surgewatch.core.forensics import LOGGED, LoggedRecords
 from surgewatch.core.hashing import Key
@@ -17,7 +18,13 @@ from surgewatch.core.incident import Incident
 from surgewatch.core.thresholds import Thresholds
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.verdict import SAMPLE, Samples
-from surgewatch.detection import baseline_records, long_baseline_records, record_log, windows
+from surgewatch.detection import (
+    baseline_records,
+    known_clients,
+    long_baseline_records,
+    record_log,
+    windows,
+)
 from surgewatch.detection.baselines import pps_of
 from surgewatch.detection.clock import Tick
 from surgewatch.detection.counting import count_all
@@ -108,6 +115,9 @@ class Aggregator:
 
     def baselines(self, prefix: Prefix | None = None) -> Baselines:
         return baseline_records.baselines_of(self._state, prefix)
+
+    def clients(self, target: Prefix) -> Clients:
+        return known_clients.clients_of(self._state, target)
 
     def restore(self, baselines: Baselines, now_ns: int) -> None:
         baseline_records.restore(self._state, baselines, now_ns)

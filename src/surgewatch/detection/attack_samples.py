@@ -45,6 +45,7 @@ def _fill(sample: AttackSample, flow: Record, traffic_class: int) -> None:
     sample.source_high, sample.source_low = flow.source_high, flow.source_low
     sample.source_port, sample.destination_port = flow.source_port, flow.destination_port
     sample.length = min(flow.ip_bytes / flow.packets, 0xFFFF)
+    sample.is_single = flow.packets == 1
     sample.protocol = flow.protocol
     sample.flags = flow.flags
     sample.record_flags = flow.record_flags

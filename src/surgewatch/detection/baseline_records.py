@@ -14,7 +14,7 @@ from surgewatch.detection.windows import admit
 
 _LEARNED = ("last_suspect_ns", "crowded_ns", "baseline_seconds", "last_pps")
 _COPIED = ("high", "low", "level", "network_slice", "last_sent_ns", *_LEARNED)
-_BY_CLASS = ("baseline_pps", "baseline_flow_rate")
+_BY_CLASS = ("baseline_pps", "baseline_byte_rate", "baseline_flow_rate")
 
 
 def baselines_of(state: State, prefix: Prefix | None = None) -> Baselines:

@@ -58,6 +58,15 @@ def _extend(target: Target, seconds: float) -> float:
 
 
 @helper
+def _learn_rate(own: Counters, seen: Counters, pps: float, weight: float) -> None:
+    length = own.baseline_byte_rate / max(own.baseline_pps, 1e-9)
+    if seen.packets:
+        length = seen.ip_bytes / seen.packets
+    own.baseline_pps += weight * (pps - own.baseline_pps)
+    own.baseline_byte_rate += weight * (pps * length - own.baseline_byte_rate)
+
+
+@helper
 def learn_pause(state: State, index: int, now_ns: int, covered_seconds: float) -> None:
     """Of the time since the last window, in which only long records were released."""
     target = state.targets[index]
@@ -73,7 +82,7 @@ def learn_pause(state: State, index: int, now_ns: int, covered_seconds: float) -
         if now_ns - target.closed_ns >= tuning.TICK_NS:
             pps = counters.released_packets / seconds if was_calm and weight else 0
             counters.released_packets = 0
-        counters.baseline_pps += weight * (pps - counters.baseline_pps)
+        _learn_rate(counters, counters, pps, weight)
         counters.baseline_flow_rate *= 1 - weight
 
 
@@ -84,7 +93,7 @@ def learn_rates(state: State, index: int, window: ClassCounters, seconds: float)
     for traffic_class in range(len(window)):
         seen, own = window[traffic_class], state.counters[index, traffic_class]
         pps = (seen.brief_packets + seen.released_packets) / seconds
-        own.baseline_pps += weight * (pps - own.baseline_pps)
+        _learn_rate(own, seen, pps, weight)
         own.baseline_flow_rate += weight * (seen.new_flows / seconds - own.baseline_flow_rate)
 
 

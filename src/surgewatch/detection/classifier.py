@@ -32,6 +32,18 @@ class Classifier(Protocol):
         ...
 
 
+class FixedVerdict:
+    """The same log-odds for every window and sample."""
+
+    ordinary = np.zeros(len(FEATURE_NAMES), np.float32)
+
+    def __init__(self, log_odds: float) -> None:
+        self._log_odds = log_odds
+
+    def log_odds(self, windows: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.full(windows.shape[:2], self._log_odds, np.float32)
+
+
 class TrafficModel:
     def __init__(
         self, path: StrPath | None = None, features: Sequence[str] = FEATURE_NAMES

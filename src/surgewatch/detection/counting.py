@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surgewatch.core import rates, tuning
+from surgewatch.core.clients import service_of
 from surgewatch.core.flow import IS_AGGREGATE, Flow, Flows
 from surgewatch.core.jit import helper, kernel, prefetch, signed
 from surgewatch.core.packet import ACK, FIN, RST, SYN, TCP
@@ -17,7 +18,7 @@ from surgewatch.core.timeline import start_of
 from surgewatch.core.traffic_class import TrafficClass, class_of, is_icmp_error, is_synack
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import HOST, NETWORK
-from surgewatch.detection import conntrack, holds, record_log, sampling, targets
+from surgewatch.detection import conntrack, holds, known_clients, record_log, sampling, targets
 from surgewatch.detection.conntrack import NEITHER_SIDE, Connection
 from surgewatch.detection.partitions import Steering, Steerings, fingerprint_in, slice_of, slot_of
 from surgewatch.detection.state import State
@@ -185,9 +186,29 @@ def _sent(
         window.sent_payload += flow.payload_bytes * flow.sampling_rate
         window.sent_synacks += packets * is_synack(flow)
         target.answered_lately[targets.protocol_of(flow)] += packets * (not is_synack(flow))
+    is_answer = connection.initiator != steering.side and flow.payload_bytes > 0
+    is_news = progression.is_first_payload or _is_in_later_second(progression, steering.time_ns)
+    if is_answer and is_news and not target.is_outside:
+        _note_client(state, state.fingerprints[index], flow, steering)
     if connection.initiator != steering.side and connection.flags[connection.initiator] & SYN:
         target.connections_served += progression.is_first_payload
         target.connections_closed += progression.closes
+
+
+@helper
+def _note_client(state: State, target: np.uint64, answer: Flow, steering: Steering) -> None:
+    client = answer.destination_high, answer.destination_low
+    service = service_of(signed(answer.protocol), signed(answer.source_port))
+    # A router reports late and in bursts, which says nothing of when a client was served.
+    is_timely = not answer.record_flags & IS_AGGREGATE
+    known_clients.note(
+        state, target, client, steering.destination, service, steering.time_ns, is_timely
+    )
+
+
+@helper
+def _is_in_later_second(progression: Progression, now_ns: int) -> bool:
+    return 0 < progression.previous_ns < now_ns - now_ns % NANOSECONDS
 
 
 @helper
@@ -262,6 +283,11 @@ def _received(
             open_window(state, index, now_ns, rates.held_seconds(flow))
         window = target.window
         target.last_seen_ns = max(target.last_seen_ns, now_ns)
+
+        is_lasting = rates.held_seconds(flow) > 0 or _is_in_later_second(progression, now_ns)
+        if is_lasting and level == HOST and not (is_outside or target.is_suspect):
+            peer = flow.source_high, flow.source_low
+            known_clients.note(state, fingerprint, peer, steering.source, 0, now_ns, False)
 
         packets = _count_volume(state, index, traffic_class, flow, now_ns)
         window.first_sights |= is_first_sight << traffic_class

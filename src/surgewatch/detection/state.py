@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from surgewatch.core import tuning
 from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.baseline import LONG_BASELINE, LongBaselines
+from surgewatch.core.clients import CLIENT, Clients
 from surgewatch.core.evidence import PROFILE_ENTRY, ProfileEntries
 from surgewatch.core.forensics import LOGGED, LoggedRecords
 from surgewatch.core.hashing import Key
@@ -79,6 +80,7 @@ class State(NamedTuple):
     tick_evictions: NDArray[np.int64]
     """Of each partition's connections, since the last tick."""
     pairs: Pairs
+    clients: Clients
     candidates: Candidates
     fingerprints: Fingerprints
     """Of the targets. This and the next five have one row for each target."""
@@ -115,6 +117,7 @@ def new_state(key: Key, partitions: Collection[int], targets: int, thresholds: T
         stamps=_aligned(connections, np.dtype(np.uint32)),
         tick_evictions=np.zeros(tuning.PARTITIONS, np.int64),
         pairs=_aligned(connections, np.dtype(np.uint64)),
+        clients=np.zeros(tuning.CLIENTS_PER_TARGET * targets, CLIENT),
         candidates=_aligned(tuning.CANDIDATES_PER_TARGET * targets, CANDIDATE),
         fingerprints=_aligned(targets, np.dtype(np.uint64)),
         targets=np.zeros(targets, TARGET),

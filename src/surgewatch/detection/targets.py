@@ -48,6 +48,7 @@ COUNTERS = record(
     new_flows=np.float32,
     new_peers=np.float32,
     baseline_pps=np.float32,
+    baseline_byte_rate=np.float32,
     baseline_flow_rate=np.float32,
     usual_pps=np.float32,  # the peaks of its long baseline, as its window closes
     usual_byte_rate=np.float32,

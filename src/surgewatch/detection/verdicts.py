@@ -136,6 +136,7 @@ def _attacks_in(
             class_pps=windows.class_pps[number].copy(),
             baseline_pps=counters["baseline_pps"].copy() if has_baseline else None,
             features=features[number].copy(),
+            baseline_seconds=float(target["baseline_seconds"]),
         )
     return attacks
 

@@ -91,7 +91,7 @@ def admit(
     # It has been too quiet to be a target since the start, which belongs in its baseline.
     target.closed_ns = totals.started_ns
     for counters in state.counters[index]:
-        counters.baseline_pps = counters.baseline_flow_rate = 0
+        counters.baseline_pps = counters.baseline_byte_rate = counters.baseline_flow_rate = 0
         counters.tick_packets = counters.tick_bytes = counters.released_packets = 0
     for entry in state.service_profiles[index]:
         entry.role = entry.last_ns = entry.first_ns = entry.is_served = 0

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from surgewatch.core.addresses import prefix_of, text_of
 from surgewatch.core.evidence import AttackSamples
 from surgewatch.core.flow import IS_AGGREGATE
 from surgewatch.core.packet import (
@@ -17,7 +16,6 @@ from surgewatch.core.packet import (
     FLAGS_UNKNOWN,
     ICMP,
     ICMPV6,
-    IPV6,
     LATER_FRAGMENT,
     PORTS_UNKNOWN,
     PSH,
@@ -29,6 +27,7 @@ from surgewatch.core.packet import (
 )
 from surgewatch.core.ports import REFLECTORS
 from surgewatch.core.rule import Match, Ranges
+from surgewatch.mitigation.culprits import SOURCE, Source, address_of
 from surgewatch.mitigation.matching import Mask, matching
 from surgewatch.mitigation.services import ANY, HIGH, Service
 
@@ -37,11 +36,12 @@ _FEW_SOURCES = 8
 _LEAST_SHARE = 0.2
 _NEARLY_ALL = 0.99
 _LEAST_OF_FEW = 0.03
-_SOURCE = ["source_high", "source_low"]
 _ALL_FLAGS = FIN | SYN | RST | PSH | ACK | URG
 
 
-def family_of(protocol: int, port: int, flags: int, record_flags: int, icmp_type: int) -> Match:
+def family_of(
+    protocol: int, port: int, flags: int, record_flags: int, icmp_type: int, is_single: bool
+) -> Match:
     """The widest match that makes sense for a packet."""
     if record_flags & LATER_FRAGMENT:
         return Match(protocol, later_fragments=True)
@@ -50,7 +50,8 @@ def family_of(protocol: int, port: int, flags: int, record_flags: int, icmp_type
     if protocol in (ICMP, ICMPV6):
         return Match(protocol, icmp_types=((icmp_type, icmp_type),))
     # A record's flags are those of all its packets together.
-    if protocol != TCP or record_flags & (IS_AGGREGATE | FLAGS_UNKNOWN):
+    is_exact = is_single or flags.bit_count() == 1
+    if protocol != TCP or record_flags & FLAGS_UNKNOWN or not is_exact:
         return Match(protocol)
     if not flags & (SYN | ACK | RST) or (flags & SYN and flags & (FIN | RST)):
         return Match(TCP, flags_set=flags & _ALL_FLAGS, flags_clear=~flags & _ALL_FLAGS)
@@ -59,12 +60,16 @@ def family_of(protocol: int, port: int, flags: int, record_flags: int, icmp_type
 
 
 def candidates(
-    family: Match, samples: AttackSamples, services: list[Service], is_stateful: bool
+    family: Match,
+    samples: AttackSamples,
+    services: list[Service],
+    culprits: set[Source],
+    is_stateful: bool,
 ) -> Iterator[tuple[Match, Mask]]:
     """Each with the samples that it takes."""
     weights = samples["packets"] / samples["packets"].sum()
     choices = []
-    for name, values in _narrowings(family, samples, services).items():
+    for name, values in _narrowings(family, samples, services, culprits).items():
         masks = {value: matching(replace(family, **{name: value}), samples) for value in values}
         useful = [(name, v, mask) for v, mask in masks.items() if weights @ mask >= _LEAST_SHARE]
         # Reflectors answer to whichever port the attacker likes, but a flood keeps to its own.
@@ -81,28 +86,24 @@ def candidates(
 
 
 def _narrowings(
-    family: Match, samples: AttackSamples, services: list[Service]
+    family: Match, samples: AttackSamples, services: list[Service], culprits: set[Source]
 ) -> dict[str, list[Any]]:
-    is_exported = bool((samples["record_flags"] & IS_AGGREGATE).any())
-    # An IPv6 packet can claim a source that looks like IPv4.
-    is_mapped = (samples["source_high"] == 0) & (samples["record_flags"] & IPV6 != 0)
-    marked = set(samples[samples["is_marked"] & ~is_mapped][_SOURCE].tolist())
-    sources = [each for each in _few(samples, _SOURCE, _FEW_SOURCES) if each in marked]
+    sources = [each for each in _few(samples, SOURCE, _FEW_SOURCES) if each in culprits]
     found: dict[str, list[Any]] = {
-        "sources": [tuple(text_of(prefix_of(*each)) for each in sources)] if sources else [],
-        "lengths": [] if is_exported else _lengths(samples, services),
+        "sources": [tuple(map(address_of, sources))] if sources else [],
+        "lengths": _lengths(samples, services),
     }
     has_ports = not (samples["record_flags"] & (LATER_FRAGMENT | PORTS_UNKNOWN)).any()
     if family.protocol in (TCP, UDP) and has_ports:
         in_use = {each.ports[0] for each in services if each.ports[0] == each.ports[1]}
-        unused = _all_but(in_use | {0} if is_exported else in_use)
-        ports = _ports(samples, "destination_port", is_exported)
+        unused = _all_but(in_use)
+        ports = _ports(samples, "destination_port")
         found["destination_ports"] = [*ports, ((1, HIGH[0] - 1),), *[unused] * bool(in_use)]
         if not family.source_ports:
             servers = {first for first, last in (s.source_ports for s in services) if first == last}
             clients = _all_but(servers | set(range(HIGH[0])))
             found["source_ports"] = [
-                *_ports(samples, "source_port", is_exported),
+                *_ports(samples, "source_port"),
                 (HIGH,),
                 clients,
             ]
@@ -119,9 +120,8 @@ def _few(samples: AttackSamples, fields: list[str], most: int) -> list[Any]:
     return sorted(v for v, n in packets.most_common(most) if n >= floor and counts[v] >= least)
 
 
-def _ports(samples: AttackSamples, field: str, is_exported: bool) -> list[Ranges]:
-    # Exporters write port 0 for whatever they do not know.
-    ports = [port for (port,) in _few(samples, [field], _FEW_PORTS) if port or not is_exported]
+def _ports(samples: AttackSamples, field: str) -> list[Ranges]:
+    ports = [port for (port,) in _few(samples, [field], _FEW_PORTS)]
     return [tuple((port, port) for port in ports)] if ports else []
 
 
@@ -133,7 +133,10 @@ def _lengths(samples: AttackSamples, services: list[Service]) -> list[Ranges]:
     above = sorted({each.lengths[1] for each in services if each.lengths[1] < longest})
     below = sorted({each.lengths[0] for each in services if each.lengths[0] > shortest})
     ranges = [(limit + 1, ANY[1]) for limit in above[-3:]] + [(0, limit - 1) for limit in below[:2]]
-    return [(each,) for each in (*ranges, (int(shortest), int(longest)))]
+    # A record gives only a mean, around which its packets may lie far apart.
+    if samples["is_single"].all() or shortest == longest:
+        ranges.append((int(shortest), int(longest)))
+    return [(each,) for each in ranges]
 
 
 def _all_but(ports: Iterable[int]) -> Ranges:

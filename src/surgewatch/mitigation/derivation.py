@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from surgewatch.core.addresses import PrefixSet, number_of, parsed
-from surgewatch.core.evidence import Evidence
+from surgewatch.core.evidence import AttackSamples, Evidence
 from surgewatch.core.flow import IS_AGGREGATE
 from surgewatch.core.incident import Incident, VectorName
-from surgewatch.core.packet import ACK, ICMP, ICMPV6, RST, SYN, TCP, UDP
+from surgewatch.core.packet import ACK, ICMP, ICMPV6, LATER_FRAGMENT, RST, SYN, TCP, UDP
 from surgewatch.core.ports import REFLECTORS
 from surgewatch.core.rule import STATEFUL_FORMATS, STATELESS_FORMATS, Match, Rule
 from surgewatch.mitigation.candidates import candidates, family_of
+from surgewatch.mitigation.culprits import heavy_sources, known_sources
+from surgewatch.mitigation.defences import BOTH_DIRECTIONS, Defences
+from surgewatch.mitigation.limits import safe_limit
 from surgewatch.mitigation.matching import Mask, matching
-from surgewatch.mitigation.services import UNLIKELY, Service, services_of
+from surgewatch.mitigation.services import UNLIKELY, WATCHED_AFTER_SECONDS, Service, services_of
 
 MOST_RULES = 10
 CLEAN = 0.005
@@ -23,12 +26,11 @@ CLEAN = 0.005
 _LEAST_COVERAGE = 0.005
 _WORTH_A_NOTE = 0.03
 _AS_GOOD = 0.97
-_LIMIT_FACTOR = 5
-_LEAST_LIMIT_PPS = 1000
-_LEAST_ICMP_LIMIT_PPS = 100
+_WORTH_A_DEFENCE = 0.2
 _MOST_FAMILIES = 16
 _MOST_SERVICES = 400
 _TRIES = 3
+_FIRST_FRAGMENT_BYTES = 500
 _COMPLETED = (VectorName.CONNECTION_FLOOD, VectorName.REQUEST_FLOOD, VectorName.SLOW_CONNECTIONS)
 
 
@@ -54,7 +56,7 @@ def derive(
     if len(services) > _MOST_SERVICES:  # the hosts of a prefix differ mostly in their peers
         services = list(dict.fromkeys(replace(each, peer=0) for each in services))
     rules, notes = _Cover(incident, evidence, services, is_open, is_stateful=True).rules(kept)
-    if any(rule.match.unsolicited for rule in rules):
+    if any(not rule.is_plain for rule in rules):
         stateless, more = _Cover(incident, evidence, services, is_open, is_stateful=False).rules(
             kept
         )
@@ -91,13 +93,14 @@ class _Cover:
         self._is_completed = any(
             vector.name in _COMPLETED and vector.service != "dns" for vector in incident.vectors
         )
+        heavy = heavy_sources(self._attack, incident.peak_pps, self._is_completed)
+        self._culprits = heavy - known_sources(evidence)
+        self._defences = Defences(incident, evidence, heavy)
 
     def rules(self, kept: Sequence[Rule]) -> tuple[list[Rule], list[str]]:
         for rule in kept:
             if set(self._formats) & set(rule.formats) and rule.target == self._incident.target:
-                old = self._rated(rule.match, 1, self._services)
-                if old.harm <= CLEAN or (rule.limit_pps and not old.touches_vital):
-                    self._take(old)
+                self._keep(rule)
         settled = len(self._rules)
         notes: list[str] = []
         families = self._families()
@@ -106,6 +109,8 @@ class _Cover:
         for family, members in families:
             for _ in range(_TRIES):
                 option = self._best(family, members & self._is_open)
+                if (not option or option.harm > CLEAN) and self._defend(family, members, option):
+                    break
                 if not option or not self._take(option):
                     break
             left = self._weights @ (members & self._is_open)
@@ -113,11 +118,66 @@ class _Cover:
                 notes and self._is_completed and family.protocol == TCP
             ):
                 notes.append(self._why_not(family, left, option))
-        return _largest(self._rules[:settled] + _merged(self._rules[settled:])), notes
+        rules = self._rules[:settled] + _merged(self._rules[settled:])
+        return _largest(_with_port_zero(rules, self._attack)), notes
+
+    def _keep(self, rule: Rule) -> None:
+        """A defence changes what the attack looks like, so it stays while anything meets it."""
+        old = self._rated(rule.match, 1, self._services)
+        if rule.tool in (None, "reset") and not (rule.limit_pps and rule.spared_sources):
+            if old.harm <= CLEAN or (rule.limit_pps and not old.touches_vital):
+                self._take(old)
+        elif rule.needs_approval or rule.collateral is None:
+            return  # it is derived anew, since more may be known by now
+        elif (taken := matching(rule.match, self._attack) & self._is_open).any():
+            self._is_open &= ~taken
+            self._rules.append(rule)
+
+    def _defend(self, family: Match, members: Mask, option: _Option | None) -> bool:
+        members = members & self._is_open
+        if not self._is_stateful or self._weights @ members < _WORTH_A_DEFENCE:
+            return False
+        match = self._at_main_port(family, members)
+        match = option.match if option and family.protocol == UDP else match
+        match = replace(match, sources=(), unsolicited=False)
+        members &= matching(match, self._attack)
+        share = float(self._weights @ members)
+        if share < _WORTH_A_DEFENCE:
+            return False
+        samples, pps, rule = self._attack[members], self._incident.peak_pps * share, None
+        if self._rated(match, 1, self._services).touches_vital:
+            return False
+        if family.protocol == TCP and family.flags_set == SYN and self._has_syn_flood:
+            rule = self._defences.syn_proxy(match, samples)
+        elif family == Match(TCP) and self._is_completed:
+            rule = self._defences.against_connections(match, samples, pps)
+        elif family == Match(UDP):
+            rule = self._defences.against_datagrams(match, samples, pps)
+        if rule:
+            self._is_open &= ~members
+            self._add(replace(rule, coverage=round(rule.coverage * share, 3)))
+        return bool(rule)
+
+    @property
+    def _has_syn_flood(self) -> bool:
+        return any(each.name == VectorName.SYN_FLOOD for each in self._incident.vectors)
+
+    def _at_main_port(self, family: Match, members: Mask) -> Match:
+        if family.protocol not in (TCP, UDP) or family.later_fragments:
+            return family
+        samples = self._attack[members]
+        port = int(np.bincount(samples["destination_port"], samples["packets"], 1).argmax())
+        return replace(family, destination_ports=((port, port),))
+
+    def _add(self, rule: Rule) -> None:
+        if self._evidence.baseline_seconds < WATCHED_AFTER_SECONDS:
+            needs_approval = rule.needs_approval or not _drops_reflectors(rule)
+            rule = replace(rule, collateral=None, needs_approval=needs_approval)
+        self._rules.append(rule)
 
     def _families(self) -> list[tuple[Match, Mask]]:
         """The largest first."""
-        fields = ["protocol", "source_port", "flags", "record_flags", "icmp_type"]
+        fields = ["protocol", "source_port", "flags", "record_flags", "icmp_type", "is_single"]
         places = defaultdict(list)
         for index, (protocol, port, *rest) in enumerate(self._attack[fields].tolist()):
             places[protocol, port * (port in REFLECTORS), *rest].append(index)
@@ -139,7 +199,9 @@ class _Cover:
         needs_marks = family.protocol in (TCP, UDP) and not _is_by_product(family)
         options = [
             self._rated(match, float(weights @ mask), services)
-            for match, mask in candidates(family, samples, services, self._is_stateful)
+            for match, mask in candidates(
+                family, samples, services, self._culprits, self._is_stateful
+            )
             if (samples["is_marked"] @ mask or not needs_marks)
             and (match.sources or not self._has_handshakes(family))
             and not (match.unsolicited and self._has_handshakes(family))
@@ -172,33 +234,42 @@ class _Cover:
     def _take(self, option: _Option) -> bool:
         taken = matching(option.match, self._attack) & self._is_open
         coverage, limit, dropped, note = float(self._weights @ taken), None, 1.0, ""
+        if coverage < _LEAST_COVERAGE:
+            return False
         if option.harm > CLEAN:
             limit = self._limit_for(option.match)
             dropped = 1 - limit / max(self._incident.peak_pps * coverage, limit)
             note = f"It cannot be told from {option.harmed}, so both are limited."
-            if _opens(option.match):
-                note += " SYN cookies or a SYN proxy would spare clients."
         elif option.match.unsolicited:
-            note = "Load it where both directions pass."
+            note = BOTH_DIRECTIONS
             if _cuts_untracked(option.match):
-                note += " Connections older than their tracking will hang."
+                note += " An unknown peer's connection from before the rule may hang."
         if coverage * dropped < _LEAST_COVERAGE:
             return False
         self._is_open &= ~taken
-        length = np.average(self._attack["length"][taken], weights=self._weights[taken])
-        figures = round(length), round(coverage * dropped, 3), round(option.harm * dropped, 4)
+        figures = (
+            round(self._length_of(option.match)),
+            round(coverage * dropped, 3),
+            round(option.harm * dropped, 4),
+        )
         rule = Rule(self._incident.target, option.match, limit, *figures, self._formats, note)
         is_blind = option.match.unsolicited and not self._evidence.sees_outbound
-        is_blind |= _cuts_untracked(option.match)
+        if _cuts_untracked(option.match):
+            rule = self._defences.sparing(rule)
+            is_blind |= not (self._defences.knows_all_clients and option.match.destination_ports)
+        if self._is_stateful and option.match.sources and self._has_handshakes(option.match):
+            rule = replace(rule, tool="reset")
         # Or a small flood could have us deny the very service that it aims at.
         is_harmful = bool(limit) and not option.is_minor
-        self._rules.append(replace(rule, needs_approval=is_blind or is_harmful))
+        self._add(replace(rule, needs_approval=is_blind or is_harmful))
         return True
 
+    def _length_of(self, match: Match) -> float:
+        weights = self._weights * matching(match, self._attack) + 1e-12
+        return max(float(np.average(self._attack["length"], weights=weights)), 1)
+
     def _limit_for(self, match: Match) -> int:
-        least = _LEAST_ICMP_LIMIT_PPS if match.protocol in (ICMP, ICMPV6) else _LEAST_LIMIT_PPS
-        normal = self._evidence.baseline_pps.get(match.protocol or 0, 0)
-        return max(round(float(f"{_LIMIT_FACTOR * normal:.2g}")), least)
+        return safe_limit(match, self._length_of(match), self._evidence)
 
     def _why_not(self, family: Match, share: float, option: _Option | None) -> str:
         what = f"{family} ({share:.0%} of the attack)"
@@ -207,10 +278,7 @@ class _Cover:
                 f"No rule for {what}: it looks like {option.harmed}, and is slower than a safe "
                 f"limit of {self._limit_for(option.match):,} packets/s."
             )
-        if family.protocol in (TCP, UDP) and not family.later_fragments:
-            samples = self._attack[matching(family, self._attack)]
-            port = int(np.bincount(samples["destination_port"], samples["packets"], 1).argmax())
-            family = replace(family, destination_ports=((port, port),))
+        family = self._at_main_port(family, matching(family, self._attack))
         rated = self._rated(family, 1, self._services)
         because = f"it cannot be told from {rated.harmed}" if rated.harm else "too little is known"
         return f"No safe rule for {what}: {because}."
@@ -230,7 +298,8 @@ def _merged(rules: list[Rule]) -> list[Rule]:
                 other,
                 match=replace(match, source_ports=ports, icmp_types=types),
                 coverage=round(other.coverage + rule.coverage, 3),
-                collateral=max(other.collateral, rule.collateral),
+                collateral=max(other.collateral, rule.collateral, key=lambda each: each or 0),
+                needs_approval=other.needs_approval or rule.needs_approval,
             )
         merged[key] = rule
     return list(merged.values())
@@ -249,8 +318,34 @@ def _cuts_untracked(match: Match) -> bool:
     return match.unsolicited and match.protocol == TCP and takes_acks
 
 
-def _opens(match: Match) -> bool:
-    return match.protocol == TCP and match.flags_set in (0, SYN)
+def _drops_reflectors(rule: Rule) -> bool:
+    ports = rule.match.source_ports
+    is_known = all(first == last and first in REFLECTORS for first, last in ports)
+    return rule.match.protocol == UDP and bool(ports) and is_known and not rule.limit_pps
+
+
+def _with_port_zero(rules: list[Rule], attack: AttackSamples) -> list[Rule]:
+    """A record from port 0 to port 0 is a later fragment, or else really has those ports.
+
+    Without first fragments beside it, nothing tells which, so both are dropped.
+    """
+    is_later = attack["record_flags"] & LATER_FRAGMENT != 0
+    is_guess = is_later & (attack["record_flags"] & IS_AGGREGATE != 0)
+    is_first = ~is_later & (attack["length"] >= _FIRST_FRAGMENT_BYTES)
+    if attack["packets"] @ is_first >= _LEAST_COVERAGE * (attack["packets"] @ is_guess):
+        return rules
+    both = []
+    for rule in rules:
+        if rule.match.later_fragments:
+            zero = ((0, 0),)
+            match = replace(
+                rule.match, later_fragments=False, source_ports=zero, destination_ports=zero
+            )
+            note = "Flow records show fragments as port 0, so this may be the rule that matches."
+            both += [replace(rule, match=match), replace(rule, coverage=0, note=note)]
+        else:
+            both.append(rule)
+    return both
 
 
 def _conditions(match: Match) -> int:

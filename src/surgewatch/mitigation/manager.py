@@ -1,12 +1,19 @@
 """Which rules are in force, and why. It decides, and leaves the doing to the enforcer."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 
+from surgewatch.core import tuning
+from surgewatch.core.clients import Clients
 from surgewatch.core.errors import InputError
-from surgewatch.core.incident import SEVERITIES, Event, Incident, iso_time, moment
+from surgewatch.core.incident import SEVERITIES, Event, Incident
 from surgewatch.core.rule import Rule
+from surgewatch.core.wording import scaled
+from surgewatch.mitigation.backends.base import Effect
+from surgewatch.mitigation.managed import AuditEntry, EnforcementState, ManagedRule, RuleNews
 from surgewatch.mitigation.policy import PENDING, Policy
+from surgewatch.mitigation.trials import Trial
 
 AUTOMATIC = "automatic"
 # The detector reports a running attack at least every ten seconds.
@@ -14,55 +21,10 @@ _RUNNING_SECONDS = 12
 _RENEWAL_SECONDS = 60
 _LONGEST_HOLD = 8
 _MOST_VETOES = 1000
-_FILTERED_ENOUGH = 0.5
-
-
-@dataclass(frozen=True)
-class ManagedRule:
-    rule: Rule
-    incident: str
-    peak_pps: int
-    until: float | None = None
-    """None while it is only proposed."""
-    hold_seconds: float = 0
-    by: str = ""
-    waiting: str = ""
-    """Why it is only proposed."""
-
-    def as_dict(self) -> dict[str, Any]:
-        until = iso_time(moment(int(self.until * 1e9))) if self.until else None
-        return self.rule.as_dict() | {
-            "incident": self.incident,
-            "until": until,
-            "by": self.by,
-            "waiting": self.waiting,
-        }
-
-
-@dataclass(frozen=True)
-class AuditEntry:
-    """A line of the audit log."""
-
-    time: float
-    action: str
-    by: str
-    rule: str = ""
-    incident: str = ""
-    text: str = ""
-
-    def __str__(self) -> str:
-        what = f"Rule {self.rule} {self.action}" if self.rule else f"Enforcement {self.action}"
-        return f"{what} ({self.by})" + (f": {self.text}" if self.text else "")
-
-
-@dataclass
-class EnforcementState:
-    """What outlasts a restart."""
-
-    in_force: dict[str, ManagedRule] = field(default_factory=dict)
-    is_paused: bool = False
-    vetoed: list[str] = field(default_factory=list)
-    """Incidents from which someone took a rule away. They get no more by themselves."""
+_IDLE_SECONDS = 8
+_IDLE = "it matches nothing, so the attack does not pass where it is loaded"
+_CUT_OFF = "clients went unanswered after it"
+_LONGEST_BAN_SECONDS = 7 * 86_400
 
 
 class RuleManager:
@@ -70,10 +32,16 @@ class RuleManager:
         self._policy, self.enforcement = policy, enforcement
         self.audit_entries: list[AuditEntry] = []
         """Not yet carried out."""
+        self.news: list[RuleNews] = []
+        self.trials: dict[str, Trial] = {}
+        """By target."""
+        self._lifted_on_trial: dict[str, list[ManagedRule]] = {}
         self._open: dict[str, tuple[Incident, float]] = {}
         self._refused: set[str] = set()
         self._last_holds: dict[str, tuple[float, float]] = {}
         """By target: how long its rules were held, and when they expired."""
+        for name, entry in enforcement.in_force.items():
+            enforcement.in_force[name] = replace(entry, since=now)
         self.tick(now)
         room = policy.max_rules
         for entry in list(enforcement.in_force.values()):
@@ -87,18 +55,27 @@ class RuleManager:
 
     def entries(self) -> list[ManagedRule]:
         """Those in force, and then those proposed."""
-        proposed = [
+        incidents = sorted(
+            (each for each, _ in self._open.values()), key=lambda each: -each.peak_pps
+        )
+        proposed = [each for incident in incidents for each in self._proposed(incident)]
+        return [*self.enforcement.in_force.values(), *proposed]
+
+    def entries_of(self, incident: Incident) -> list[ManagedRule]:
+        own = [each for each in self.enforcement.in_force.values() if each.incident == incident.id]
+        return own + self._proposed(incident) * (incident.id in self._open)
+
+    def _proposed(self, incident: Incident) -> list[ManagedRule]:
+        return [
             ManagedRule(
                 rule,
                 incident.id,
                 incident.peak_pps,
                 waiting=self._why_waiting(rule, incident) or "max_rules is reached",
             )
-            for incident, _ in sorted(self._open.values(), key=lambda each: -each[0].peak_pps)
             for rule in self._policy.rules_for(incident, self._policy.via)
             if rule.id not in self.enforcement.in_force
         ]
-        return [*self.enforcement.in_force.values(), *proposed]
 
     def enter(self, event: Event, now: float) -> None:
         """An end withdraws nothing: the attack may only have vanished behind the rule."""
@@ -121,7 +98,7 @@ class RuleManager:
                 self._refused.add(incident.id)
                 self.audit_entries.append(_audit_entry(entry, "refused", "max_rules", now))
         for entry in list(self.enforcement.in_force.values()):
-            if entry.incident != incident.id and entry.rule.target == incident.target:
+            if entry.incident not in (incident.id, "") and entry.rule.target == incident.target:
                 self.enforcement.in_force[entry.rule.id] = replace(entry, incident=incident.id)
 
     def _why_waiting(self, rule: Rule, incident: Incident) -> str:
@@ -132,28 +109,36 @@ class RuleManager:
         if enforcement.is_paused:
             return "enforcement is paused"
         if incident.id in enforcement.vetoed:
-            return "a rule of this incident was withdrawn"
+            return "a rule of this incident was lifted"
         if SEVERITIES.index(incident.severity) < SEVERITIES.index(policy.automatic_severity):
             return f"the severity is below {policy.automatic_severity}"
         if rule.needs_approval:
+            if rule.collateral is None:
+                return "the target was not watched before, so its collateral is unknown"
             return "it could do harm"
-        if "rtbh" in rule.formats and self._is_filtered(incident):
-            return "filters come first"
-        return ""
+        return self._why_no_black_hole(incident) if rule.is_black_hole else ""
 
-    def _is_filtered(self, incident: Incident) -> bool:
-        """Whether filters stop enough of the attack, or may do so once they are derived."""
+    def _why_no_black_hole(self, incident: Incident) -> str:
+        """It is the last resort: for an attack that is still too large behind the filters."""
+        threshold = self._policy.black_hole_threshold(incident.target)
+        if threshold == math.inf:
+            return "its prefix has no black_hole_bps"
+        if incident.peak_bps < threshold:
+            return f"the attack is below {scaled(threshold, 'bit/s')}"
         formats = [each for each in self._policy.via if each != "rtbh"]
-        rules = self._policy.rules_for(incident, formats)
-        active = (r for r in rules if not r.needs_approval or r.id in self.enforcement.in_force)
+        coverage = 0.0
+        for rule in self._policy.rules_for(incident, formats):
+            entry = self.enforcement.in_force.get(rule.id)
+            coverage += rule.coverage * (not entry.problem if entry else not rule.needs_approval)
         is_pending = bool(formats) and PENDING in incident.rule_notes
-        return is_pending or sum(rule.coverage for rule in active) >= _FILTERED_ENOUGH
+        is_filtered = (1 - coverage) * incident.peak_bps < threshold
+        return "filters come first" if is_pending or is_filtered else ""
 
     def _size_of(self, entry: ManagedRule) -> int:
         return self._policy.size_of(entry.rule, self._policy.via)
 
     def _veto(self, incident: str) -> None:
-        if incident not in self.enforcement.vetoed:
+        if incident and incident not in self.enforcement.vetoed:
             self.enforcement.vetoed = [*self.enforcement.vetoed[1 - _MOST_VETOES :], incident]
 
     def tick(self, now: float) -> None:
@@ -164,7 +149,8 @@ class RuleManager:
             elif left > hold + 1:  # the clock was set back
                 self._put(replace(entry, until=now + hold), "shortened", "clock", now)
             elif left <= 0:
-                self._last_holds[entry.rule.target] = hold, entry.until or now
+                if not entry.is_ban:
+                    self._last_holds[entry.rule.target] = hold, entry.until or now
                 self._remove(entry, "expired", "clock", now)
         self._last_holds = {
             target: (hold, ended)
@@ -176,18 +162,112 @@ class RuleManager:
         incident, heard = self._open.get(entry.incident, (None, 0))
         if not incident or now - heard > _RUNNING_SECONDS:
             return False
-        if "rtbh" in entry.rule.formats and entry.by == AUTOMATIC and self._is_filtered(incident):
+        if entry.rule.is_black_hole and entry.by == AUTOMATIC and self._why_no_black_hole(incident):
             return False
         return entry.rule.id in {r.id for r in self._policy.rules_for(incident, self._policy.via)}
 
-    def approve(self, names: list[str], by: str, now: float) -> None:
+    def note_effects(self, effects: Mapping[str, Effect]) -> None:
+        """What the back ends have found, by the rules' IDs."""
+        for entry in [
+            each for each in self.enforcement.in_force.values() if each.rule.id in effects
+        ]:
+            effect = effects[entry.rule.id]
+            problem = effect.problem or _IDLE * (
+                effect.dropped == (0, 0) and self._is_overdue(entry)
+            )
+            noted = replace(
+                entry,
+                is_confirmed=not effect.is_pending,
+                problem=problem,
+                dropped=effect.dropped or entry.dropped,
+            )
+            self.enforcement.in_force[entry.rule.id] = noted
+            if noted.state != entry.state and noted.state != "pending":
+                self.news.append(RuleNews(entry.rule.target, entry.incident, noted.mitigation))
+
+    def _is_overdue(self, entry: ManagedRule) -> bool:
+        """The attack has gone on for a while, and still calls for this rule."""
+        if entry.incident not in self._open:
+            return entry.problem == _IDLE
+        incident, _ = self._open[entry.incident]
+        is_called_for = any(each.id == entry.rule.id and each.coverage for each in incident.rules)
+        return is_called_for and incident.end.timestamp() > entry.since + _IDLE_SECONDS
+
+    def review(self, target: str, clients: Clients, second: int, now: float) -> None:
+        """`second` is the present one by the clock of the `clients`."""
+        if not (trial := self.trials.get(target)):
+            return
+        finding = trial.review(clients, second, now)
+        if finding == "suspected":
+            own = [
+                each
+                for each in self.enforcement.in_force.values()
+                if each.rule.id in trial.rule_ids
+            ]
+            self._lifted_on_trial[target] = own
+            for entry in own:
+                self._veto(entry.incident)
+                self._remove(entry, "withdrawn", AUTOMATIC, now, _CUT_OFF)
+        elif finding != "undecided":
+            for entry in self._lifted_on_trial.get(target, []) * (finding == "not the cause"):
+                vetoed = self.enforcement.vetoed
+                self.enforcement.vetoed = [each for each in vetoed if each != entry.incident]
+                self._add(entry, entry.by, now)
+            self._end_trial(target)
+
+    def _end_trial(self, target: str) -> None:
+        self.trials.pop(target, None)
+        self._lifted_on_trial.pop(target, None)
+
+    def _put_on_trial(self, entry: ManagedRule, now: float) -> None:
+        """A black hole cuts off all clients, as everyone knows."""
+        rule = entry.rule
+        if entry.incident in self._open and not (rule.is_black_hole or rule.is_outbound):
+            start = self._open[entry.incident][0].start.timestamp()
+            earlier = self.trials.get(rule.target)
+            if not earlier or (
+                earlier.lifted is None and now - earlier.began > tuning.USAGE_SECONDS
+            ):
+                self.trials[rule.target] = Trial(start, now)
+            self.trials[rule.target].rule_ids.add(rule.id)
+
+    def _check_mode(self) -> None:
         if self._policy.mode == "propose":
             raise InputError('enforcement is off: set mode = "approve" under [response]')
+
+    def ban(self, rule: Rule, seconds: float, by: str, now: float) -> None:
+        self._check_mode()
+        if not 1 <= seconds <= _LONGEST_BAN_SECONDS:
+            raise InputError(f"a ban lasts from 1 to {_LONGEST_BAN_SECONDS:,} seconds")
+        if not set(rule.formats) & set(self._policy.via):
+            raise InputError(
+                "a ban on all traffic is a black hole, which needs rtbh under via; "
+                "or name a source or a protocol"
+                if rule.is_black_hole
+                else "a ban on some traffic needs nftables or flowspec under via"
+            )
+        if not self._policy.allows(rule):
+            raise InputError(
+                f"{rule.target} cannot be banned: it is not protected, is too wide, or "
+                "never_mitigate or trusted spares it or the source"
+            )
+        if not self._add(ManagedRule(rule, "", 1 << 62), by, now, seconds):
+            raise InputError("the ban would exceed max_rules")
+
+    def unban(self, target: str, by: str, now: float) -> None:
+        """Lift all that is in force for that address or prefix."""
+        own = [
+            name for name, each in self.enforcement.in_force.items() if each.rule.target == target
+        ]
+        if not own:
+            raise InputError(f"no rule is in force for {target}")
+        self.withdraw(own, by, now)
+
+    def approve(self, names: list[str], by: str, now: float) -> None:
+        self._check_mode()
         named = self._named(names)
         # A black hole is approved by its own ID only.
-        chosen = [
-            each for each in named if each.rule.id in names or "rtbh" not in each.rule.formats
-        ]
+        chosen = [each for each in named if each.rule.id in names or not each.rule.is_black_hole]
         for entry in chosen:
             if not entry.until and not self._add(entry, by, now):
                 raise InputError(f"rule {entry.rule.id} would exceed max_rules")
@@ -196,8 +276,12 @@ class RuleManager:
         """Without names: all rules, and none comes back by itself until `resume`."""
         enforcement = self.enforcement
         if not names:
+            for entry in list(enforcement.in_force.values()):
+                self._remove(entry, "withdrawn", by, now)
             self.audit_entries += withdrawal(enforcement, by, now)
+            self.trials, self._lifted_on_trial = {}, {}
         for entry in self._named(names):
+            self._end_trial(entry.rule.target)
             self._veto(entry.incident)
             if entry.until:
                 self._remove(entry, "withdrawn", by, now)
@@ -210,14 +294,17 @@ class RuleManager:
 
     def _named(self, names: list[str]) -> list[ManagedRule]:
         """By their own IDs or their incidents'."""
-        found = [each for each in self.entries() if {each.rule.id, each.incident} & set(names)]
+        found = [
+            each for each in self.entries() if {each.rule.id, each.incident} & set(names) - {""}
+        ]
         known = {name for each in found for name in (each.rule.id, each.incident)}
         if missing := [name for name in names if name not in known]:
             raise InputError(f"no rule is in force or proposed under the ID '{missing[0]}'")
         return found
 
-    def _add(self, entry: ManagedRule, by: str, now: float) -> bool:
-        policy, others = self._policy, list(self.enforcement.in_force.values())
+    def _add(self, entry: ManagedRule, by: str, now: float, seconds: float = 0) -> bool:
+        policy, in_force = self._policy, self.enforcement.in_force
+        others = [each for name, each in in_force.items() if name != entry.rule.id]
         # Decoys must not use up the room that a much larger attack needs.
         smaller = [
             each for each in others if each.by == AUTOMATIC and each.peak_pps < entry.peak_pps / 2
@@ -232,12 +319,12 @@ class RuleManager:
         # An attack that is back as soon as its rule has gone is held off for longer each time.
         last_hold, _ = self._last_holds.get(entry.rule.target, (0, 0))
         hold = min(max(2 * last_hold, policy.rule_seconds), _LONGEST_HOLD * policy.rule_seconds)
-        self._put(
-            replace(entry, until=now + hold, hold_seconds=hold, by=by, waiting=""),
-            "applied",
-            by,
-            now,
+        hold = seconds or hold
+        added = ManagedRule(
+            entry.rule, entry.incident, entry.peak_pps, now + hold, hold, by, since=now
         )
+        self._put(added, "applied", by, now)
+        self._put_on_trial(added, now)
         return True
 
     def _put(self, entry: ManagedRule, action: str, by: str, now: float) -> None:
@@ -246,9 +333,11 @@ class RuleManager:
             _audit_entry(entry, action, by, now, f", for {entry.hold_seconds:g} s")
         )
 
-    def _remove(self, entry: ManagedRule, action: str, by: str, now: float) -> None:
+    def _remove(self, entry: ManagedRule, action: str, by: str, now: float, why: str = "") -> None:
         del self.enforcement.in_force[entry.rule.id]
-        self.audit_entries.append(_audit_entry(entry, action, by, now))
+        self.audit_entries.append(_audit_entry(entry, action, by, now, why and f"; {why}"))
+        lifted = replace(entry.mitigation, state="lifted", detail=why or f"{action} ({by})")
+        self.news.append(RuleNews(entry.rule.target, entry.incident, lifted))
 
 
 def withdrawal(enforcement: EnforcementState, by: str, now: float) -> list[AuditEntry]:

@@ -19,7 +19,7 @@ RANGED = {
 
 def matching(match: Match, samples: AttackSamples) -> Mask:
     """The attack is taken to be unsolicited."""
-    mask: Mask = samples["protocol"] == match.protocol
+    mask: Mask = (samples["protocol"] == match.protocol) | (match.protocol is None)
     is_later = samples["record_flags"] & LATER_FRAGMENT != 0
     if match.later_fragments:
         mask &= is_later

@@ -1,20 +1,21 @@
 """Where rules may apply, for how long, and on whose word."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from ipaddress import collapse_addresses
 from typing import Any, Literal
 
-from surgewatch.core.addresses import Prefix, PrefixSet, contains, parsed, text_of
+from surgewatch.core.addresses import Prefix, PrefixSet, contains, longest_match, parsed, text_of
 from surgewatch.core.evidence import Evidence
 from surgewatch.core.incident import Incident, Severity
 from surgewatch.core.rule import Match, Rule, RuleFormat
 from surgewatch.mitigation.derivation import derive
+from surgewatch.mitigation.outbound import outbound_rules
 
 Mode = Literal["propose", "approve", "automatic"]
 PENDING = "No rule yet: the incident waits for its turn."
-_OUTBOUND = "No rule: stop an outbound attack at its origin."
 _ONLY_OVER_LIMIT = "No rule: the traffic is over your limit, but may be legitimate."
 
 
@@ -28,13 +29,23 @@ class Policy:
     max_rules: int = 100
     widest_ipv4: int = 22
     widest_ipv6: int = 48
-    rtbh_community: str = "65535:666"  # BLACKHOLE, RFC 7999
+    rtbh_communities: tuple[str, ...] = ("65535:666",)  # BLACKHOLE, RFC 7999
     rtbh_next_hop_ipv4: str = "192.0.2.1"
     rtbh_next_hop_ipv6: str = "100::1"  # RFC 6666
     mode: Mode = "propose"
     via: tuple[RuleFormat, ...] = ("nftables",)
     automatic_severity: Severity = "medium"
     """Below this, rules wait for approval."""
+    black_hole_bps: tuple[tuple[Prefix, float], ...] = ()
+    """For each protected prefix: the rate from which a black hole is automatic."""
+    interfaces: tuple[str, ...] = ()
+    """Where nftables drops at ingress."""
+
+    def black_hole_threshold(self, target: str) -> float:
+        return longest_match(dict(self.black_hole_bps), parsed(target)) or math.inf
+
+    def destinations_of(self, rule: Rule) -> list[Prefix]:
+        return [parsed(rule.target)] if rule.is_outbound else self.pieces_of(rule.target)
 
     def pieces_of(self, target: str) -> list[Prefix]:
         """The parts of a target that may be filtered."""
@@ -69,17 +80,20 @@ class Policy:
         self, incident: Incident, evidence: Evidence | None, before: Incident | None = None
     ) -> Incident:
         """`before` is the same incident as it was last reported."""
-        if incident.direction == "outbound":
-            return replace(incident, rules=[], rule_notes=[_OUTBOUND])
         if incident.trigger == "limit":
             return replace(incident, rules=[], rule_notes=[_ONLY_OVER_LIMIT])
-        if not self.pieces_of(incident.target):
+        if incident.direction == "inbound" and not self.pieces_of(incident.target):
             is_wide = self._is_too_wide(parsed(incident.target))
             why = "is wider than rules may be" if is_wide else "is not to be mitigated"
             return replace(incident, rules=[], rule_notes=[f"No rule: the target {why}."])
         if evidence is None or not len(evidence.attack):
             notes = [PENDING]
             rules, notes = (before.rules, before.rule_notes) if before else ([], notes)
+        elif incident.direction == "outbound":
+            rules = list(
+                filter(self.allows, outbound_rules(incident, evidence.attack, self.protected))
+            )
+            notes = [] if rules else ["No rule: the host or its victim is to be spared."]
         else:
             rules, notes = derive(incident, evidence, self._trusted, before.rules if before else ())
         return replace(incident, rules=rules, rule_notes=notes)
@@ -94,11 +108,14 @@ class Policy:
     def allows(self, rule: Rule) -> bool:
         target, sources = parsed(rule.target), map(parsed, rule.match.sources)
         # A black hole spares no source, so what is trusted must at least not lie in it.
-        if "rtbh" in rule.formats:
+        if rule.is_black_hole:
             sources = map(parsed, [rule.target])
         if any(contains(each, source) for source in sources for each in self.trusted):
             return False
-        is_too_wide = "rtbh" in rule.formats and target.num_addresses > 1
+        if rule.is_outbound:
+            is_spared = any(contains(each, target) for each in self.trusted + self.never_mitigate)
+            return not is_spared and all(map(self.pieces_of, rule.match.sources))
+        is_too_wide = rule.is_black_hole and target.num_addresses > 1
         return bool(self.pieces_of(rule.target)) and not is_too_wide
 
     def size_of(self, rule: Rule, formats: Sequence[RuleFormat]) -> int:
@@ -106,4 +123,4 @@ class Policy:
         if "flowspec" not in formats or "flowspec" not in rule.formats:
             return 1
         sources = max(len(rule.match.sources), 1) + len(self.trusted_for(parsed(rule.target)))
-        return len(self.pieces_of(rule.target)) * sources
+        return len(self.destinations_of(rule)) * sources

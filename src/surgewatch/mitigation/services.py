@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from surgewatch.core.evidence import FRAGMENTS, OWN_SERVICE, PEERS, REMOTE_SERVICE, Evidence
-from surgewatch.core.packet import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
+from surgewatch.core.packet import ACK, ESP, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 from surgewatch.core.rule import PROTOCOL_NAMES, Match, Ranges
 
 Range = tuple[int, int]
 ANY: Range = 0, 0xFFFF
 HIGH: Range = 1024, 0xFFFF
+WATCHED_AFTER_SECONDS = 5
 KNOWN_AFTER_SECONDS = 30
 UNLIKELY = 0.004
 """The weight of a service that a long baseline has not shown."""
@@ -139,14 +140,14 @@ def _presumed(version: int, is_known: bool) -> tuple[Service, ...]:
     udp = Service(unseen, UDP, HIGH, HIGH, (28, 1500), is_guessed=True, is_on_any_port=True)
     services.append(replace(udp, weight=UNLIKELY if is_known else 1))
     if not is_known:
-        services += [Service(unseen, protocol) for protocol in (4, 41, 47, 132)]
+        services += [Service(unseen, protocol) for protocol in (4, 41, 47, ESP, 132)]
     return tuple(services)
 
 
 _VITAL_TCP = [("SSH", 22), ("BGP", 179), ("remote desktop", 3389)]
 _VITAL_UDP = [("DHCP", 68), ("IPsec", 500), ("DHCP", 546), ("OpenVPN", 1194), ("BFD", 3784)]
 _VITAL_UDP += [("IPsec", 4500), ("BFD", 4784), ("WireGuard", 51820)]
-_VITAL_PROTOCOLS = ("IPsec", 50), ("OSPF", 89), ("VRRP", 112)
+_VITAL_PROTOCOLS = ("OSPF", 89), ("VRRP", 112)
 _ICMP = {
     4: [
         ("ping", (8, 8), False),
@@ -199,7 +200,7 @@ def _seen(
     if role == PEERS:
         return [replace(service, name=f"{name} peers", source_ports=HIGH, ports=HIGH, lengths=ANY)]
     if protocol not in (TCP, UDP):
-        return [service]
+        return [replace(service, lengths=ANY, is_vital=protocol == ESP)]
     # Seen from one port only, it may keep to that port or take another the next time.
     others = [HIGH] + [_one(other_port)] * bool(other_port)
     if role == REMOTE_SERVICE:

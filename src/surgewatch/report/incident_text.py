@@ -49,6 +49,7 @@ def facts_of(incident: Incident) -> dict[str, str]:
         "total": f"{about}{counted(incident.packets, 'packet')}{_error(incident, 'packets')}, "
         f"{scaled(incident.bytes, 'B')}, from {_sources(incident)}",
         "vectors": ", ".join(f"{vector_name(each)} {each.share:.0%}" for each in incident.vectors),
+        "service": "most of its clients went unanswered" * incident.service_down,
         "from": _shares(incident.top_sources) or _shares(incident.top_source_prefixes),
         "to ports": _shares(incident.top_destination_ports),
     }
@@ -90,5 +91,6 @@ def summary_of(incident: Incident, in_full: bool = False) -> str:
         )
     lines = [f"  {name:<9}{text}" for name, text in facts.items() if text]
     rules = [f"{rule} ({rule.estimates})" for rule in incident.rules if "nftables" in rule.formats]
+    rules = list(map(str, incident.mitigation)) or rules
     lines += [f"  {'rule':<9}{text}" for text in rules + incident.rule_notes]
     return "\n".join(lines)

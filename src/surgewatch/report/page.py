@@ -6,6 +6,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from surgewatch.core.files import whole_file
+from surgewatch.core.rule import share_text
 from surgewatch.core.wording import duration, scaled
 from surgewatch.report.incident_text import facts_of, subject_of, vector_name
 
@@ -30,6 +31,7 @@ _ENVIRONMENT.globals.update(
     vector_name=vector_name,
     duration=duration,
     scaled=scaled,
+    share_text=share_text,
 )
 
 

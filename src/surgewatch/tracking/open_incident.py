@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, prefix_of, text_of
+from surgewatch.core.clients import Clients, Usage
 from surgewatch.core.evidence import AttackSamples, thinned
 from surgewatch.core.forensics import Forensics
 from surgewatch.core.heavy_hitters import Ranking
@@ -54,6 +55,11 @@ class OpenIncident:
         self.is_sampled = self.has_aggregates = False
         self.clearest, self.clearest_log_odds = attack, first.log_odds
         self.is_outbound = first.is_outside
+        self.watched_seconds = attack.baseline_seconds
+        """Before the attack."""
+        self.usage: Usage | None = None
+        self.is_service_down = False
+        """At some time in the attack, the target stopped answering most of its clients."""
         self.thresholds: set[Trigger] = set()
         """Those that its traffic has been above."""
         self.reasons: list[Reason] = []
@@ -152,6 +158,10 @@ class OpenIncident:
         self._attack_samples[0]["packets"] *= fading
         return samples
 
+    def look_after_clients(self, clients: Clients, start_second: int, now: int) -> None:
+        self.usage = self.usage or Usage.at(start_second, clients, start_second)
+        self.is_service_down |= self.usage.has_fallen(clients, now)
+
     def assign_id(self) -> None:
         self.id = hashlib.sha256(f"{self.target} {self.start_ns}".encode()).hexdigest()[:12]
 
@@ -216,7 +226,8 @@ class OpenIncident:
             start=moment(self.start_ns),
             end=moment(self.end_ns),
             detected_at=moment(self.detected_ns),
-            severity=severity_of(peak.pps, peak.bps),
+            severity=severity_of(peak.pps, peak.bps, self.is_service_down),
+            service_down=self.is_service_down,
             confidence=min(
                 round(1 / (1 + math.exp(-self._log_odds_sum / self._verdicts)), 4), 0.9999
             ),

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -62,6 +63,10 @@ class Tracker:
         started = self._start(self._suspects.take_alarms(now_ns, is_last=True), {}, offset_ns)
         self._suspects.expire(math.inf)
         return started + self._end(list(self._open.values()))
+
+    @property
+    def open_incidents(self) -> Iterable[OpenIncident]:
+        return self._open.values()
 
     @property
     def suspects_too_thin(self) -> int:

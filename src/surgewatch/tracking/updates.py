@@ -53,6 +53,10 @@ class UpdateSchedule:
         turns += ended[: tuning.TURNS_PER_TICK - len(turns)]
         return [(change, change.incident in turns) for change in urgent + paced]
 
+    def hurry(self, incident: OpenIncident) -> None:
+        if own := self._progress.get(incident):
+            own.reported_ns, own.has_grown = 0, True
+
     def _follow(self, changes: list[Change], now_ns: int) -> None:
         for change in changes:
             if change.kind == "start":

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Literal
@@ -40,6 +40,14 @@ class StoredIncident:
     absorbed_by: str | None = None
     is_attack: bool | None = None
     """As someone has marked it."""
+    is_interrupted: bool = False
+
+    def body(self) -> str:
+        """While it is open, its rules may still be applied, and so keep whom they spare."""
+        fields = self.incident.as_dict() | {"interrupted": self.is_interrupted}
+        if self.is_open:
+            fields["rules"] = [asdict(rule) for rule in self.incident.rules]
+        return json.dumps(fields)
 
     def as_dict(self) -> dict[str, Any]:
         return self.incident.as_dict() | {
@@ -127,7 +135,7 @@ class Store:
                 incident.end.timestamp(),
                 each.is_open,
                 each.absorbed_by,
-                json.dumps(incident.as_dict()),
+                each.body(),
                 json.dumps([(time_ns, round(pps, 1)) for time_ns, pps in incident.timeline]),
             )
             for each in list(incidents)
@@ -143,6 +151,11 @@ class Store:
     def incident(self, name: str) -> StoredIncident | None:
         return next(iter(self._incidents("id = ?", name)), None)
 
+    def interrupted_incidents(self, since: float) -> list[Incident]:
+        """Those that were ended by a stop of the service."""
+        stopped = self._incidents("is_open = 0 AND end > ?", since)
+        return [each.incident for each in stopped if each.is_interrupted]
+
     def false_incidents(self) -> list[Incident]:
         marked = self._incidents("id IN (SELECT incident FROM marks WHERE is_attack = 0)")
         return [each.incident for each in marked]
@@ -152,10 +165,13 @@ class Store:
         query += f"LEFT JOIN marks ON incident = id WHERE {condition}"
         return [
             StoredIncident(
-                _INCIDENT.validate_python(json.loads(body) | {"timeline": json.loads(timeline)}),
+                _INCIDENT.validate_python(
+                    (fields := json.loads(body)) | {"timeline": json.loads(timeline)}
+                ),
                 bool(is_open),
                 absorbed_by,
                 None if is_attack is None else bool(is_attack),
+                fields.get("interrupted", False),
             )
             for body, timeline, is_open, absorbed_by, is_attack in self.rows(query, *values)
         ]

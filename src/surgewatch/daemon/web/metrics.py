@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from surgewatch.core.incident import SEVERITIES, VectorName
+from surgewatch.core.rule import RuleState
 from surgewatch.daemon.components import Components
 
 ByLabels = Mapping[Any, float]
@@ -103,8 +104,9 @@ class _Metrics(Collector):
             "receiver outcome",
             {(each.name, what): n for each in receivers for what, n in each.outcomes.items()},
         )
-        states = Counter(bool(entry.until) for entry in self._daemon.enforcer.entries())
-        rules = {("in_force",): states[True], ("proposed",): states[False]}
+        states = Counter(entry.state for entry in self._daemon.enforcer.entries())
+        shown: list[RuleState] = ["in force", "proposed", "pending", "failed"]
+        rules = {(each.replace(" ", "_"),): states[each] for each in shown}
         yield _family("rules", "Filter rules.", "state", rules)
         is_failing = {(): bool(self._daemon.enforcer.problem)}
         yield _family("enforcement_failing", "1 if rules cannot be put in force.", "", is_failing)

@@ -14,9 +14,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import iso_time, moment
 from surgewatch.daemon.components import Components
+from surgewatch.daemon.control import BanRequest, ChangeRequest, Command, UnbanRequest
 from surgewatch.daemon.storage.store import StoredIncident
 from surgewatch.daemon.web.guard import refusal
 from surgewatch.daemon.web.metrics import registry_of
+from surgewatch.mitigation.bans import Ban
 from surgewatch.report.incidents import points_of
 from surgewatch.report.page import render
 
@@ -105,9 +107,20 @@ def _add_api(app: FastAPI, daemon: Components) -> None:
 
     @app.post("/api/rules/{name}/{action}")
     def change(name: str, action: Literal["approve", "withdraw"], request: Request) -> Response:
+        return carry_out(ChangeRequest(action=action, names=[name]), request)
+
+    @app.post("/api/bans")
+    def ban(ban: Ban, request: Request) -> Response:
+        return carry_out(BanRequest(action="ban", ban=ban), request)
+
+    @app.delete("/api/bans/{target:path}")
+    def unban(target: str, request: Request) -> Response:
+        return carry_out(UnbanRequest(action="unban", target=target), request)
+
+    def carry_out(command: Command, request: Request) -> Response:
         by = f"web {request.client.host}" if request.client else "web"
         try:
-            return JSONResponse(daemon.enforcer.command(action, [name], by))
+            return JSONResponse(daemon.enforcer.command(command, by))
         except InputError as error:
             raise HTTPException(409, str(error)) from None
 

@@ -1,6 +1,7 @@
 """What every mitigation back end has in common."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Protocol
 
 from surgewatch.core.rule import Rule
@@ -9,10 +10,23 @@ Expiries = Mapping[Rule, float]
 """Rules, each with the time that it expires, in seconds since 1970."""
 
 
+@dataclass(frozen=True)
+class Effect:
+    """What a back end finds of a rule that it was given."""
+
+    problem: str = ""
+    """Why it is not in force."""
+    is_pending: bool = False
+    dropped: tuple[int, int] | None = None
+    """Packets and bytes, if the back end counts them."""
+    is_lost: bool = False
+    """Someone has removed it, so it helps to apply it again."""
+
+
 class Backend(Protocol):
     """It gets the rules of all formats, and has three duties toward those that it takes.
 
-    A rule applies only to `Policy.pieces_of` its target, and never to `Policy.trusted_for` it.
+    A rule applies only to its `Policy.destinations_of`, and never to what is trusted.
     It must expire on time even if the service has died. And every call must end in bounded time.
     """
 
@@ -29,4 +43,8 @@ class Backend(Protocol):
 
         If it could change nothing, it raises `InputError`, and no other error.
         """
+        ...
+
+    def read_back(self, rules: Expiries, now: float) -> dict[Rule, Effect]:
+        """Of those that it can express. It raises `InputError` if it cannot tell."""
         ...

@@ -9,12 +9,14 @@ from surgewatch.core.errors import InputError
 from surgewatch.core.files import whole_file
 from surgewatch.core.packet import ICMP
 from surgewatch.core.rule import BGP_FORMATS, Match, Ranges, Rule, RuleFormat, flag_names
-from surgewatch.mitigation.backends.base import Expiries
-from surgewatch.mitigation.backends.routes import Routes, routes_in, text_of_routes
+from surgewatch.mitigation.backends.base import Effect, Expiries
+from surgewatch.mitigation.backends.exabgp_status import ExabgpStatus
+from surgewatch.mitigation.backends.routes import Routes, nlri_of, routes_in, text_of_routes
 from surgewatch.mitigation.policy import Policy
 
 _REMEMBERED_SECONDS = 86_400
 _MOST_REMEMBERED = 2000
+_ANSWER_SECONDS = 4
 _FLAG_WORDS = {"psh": "push", "urg": "urgent"}
 
 
@@ -26,6 +28,8 @@ class BgpBackend:
     ) -> None:
         self._policy, self._routes_file = policy, routes_file
         self._formats = [each for each in BGP_FORMATS if each in via]
+        self._written: Routes = {}
+        """When each route first went into the file."""
 
     def can_express(self, rule: Rule) -> bool:
         return bool(self._routes_of(rule))
@@ -43,7 +47,7 @@ class BgpBackend:
     def _routes_of(self, rule: Rule) -> list[str]:
         formats = set(self._formats) & set(rule.formats)
         # FlowSpec keeps no state, and a black hole takes everything.
-        if "flowspec" in formats and rule.match.protocol is not None and not rule.match.unsolicited:
+        if "flowspec" in formats and rule.match != Match() and rule.is_plain:
             return list(_flowspec(rule, self._policy))
         if "rtbh" in formats and rule.match == Match():
             return list(_black_hole(rule, self._policy))
@@ -56,7 +60,36 @@ class BgpBackend:
             _write_routes(self._routes_file, self.routes(rules), now)
         except (OSError, ValueError) as error:
             raise InputError(str(error)) from error
+        self._written = {route: self._written.get(route, now) for route in self.routes(rules)}
         return {}
+
+    def read_back(self, rules: Expiries, now: float) -> dict[Rule, Effect]:
+        own = {rule: routes for rule in rules if (routes := self._routes_of(rule))}
+        if not own or self._routes_file is None:
+            return {}
+        try:
+            listed = routes_in(self._routes_file.read_text("ascii", "replace"))
+        except OSError, ValueError:
+            listed = {}
+        status = ExabgpStatus.read(self._routes_file, now)
+        return {rule: self._effect_of(routes, listed, status, now) for rule, routes in own.items()}
+
+    def _effect_of(
+        self, routes: list[str], listed: Routes, status: ExabgpStatus | None, now: float
+    ) -> Effect:
+        if any(listed.get(route, 0) < now - 1 for route in routes):
+            return Effect("it has been removed from the routes file", is_lost=True)
+        nlris = set(map(nlri_of, routes))
+        if status is None:
+            problem = "ExaBGP is not running, or 'surgewatch exabgp' cannot write its status"
+        elif nlris & set(status.refused):
+            return Effect("ExaBGP has refused the route")
+        elif not status.established:
+            problem = "no BGP session is established"
+        else:
+            problem = "" if nlris <= set(status.accepted) else "ExaBGP has not taken the route"
+        is_new = now - max(self._written.get(route, 0) for route in routes) < _ANSWER_SECONDS
+        return Effect(is_pending=True) if problem and is_new else Effect(problem)
 
 
 def _write_routes(path: Path, routes: Routes, now: float) -> None:
@@ -69,6 +102,7 @@ def _write_routes(path: Path, routes: Routes, now: float) -> None:
         with whole_file(path) as scratch:
             scratch.write_text(text_of_routes(routes | remembered))
             scratch.chmod(0o644)
+        ExabgpStatus.make_room(path)
     except InputError:
         if not routes and before:  # withdrawing must work on a full disk
             path.unlink()
@@ -78,12 +112,16 @@ def _write_routes(path: Path, routes: Routes, now: float) -> None:
 def _black_hole(rule: Rule, policy: Policy) -> Iterator[str]:
     target = parsed(rule.target)
     next_hop = policy.rtbh_next_hop_ipv4 if target.version == 4 else policy.rtbh_next_hop_ipv6
-    yield f"route {target} next-hop {next_hop} community [ {policy.rtbh_community} ]"
+    route = f"route {target} next-hop {next_hop}"
+    for colons, attribute in ((1, "community"), (2, "large-community")):
+        if own := [each for each in policy.rtbh_communities if each.count(":") == colons]:
+            route += f" {attribute} [ {' '.join(own)} ]"
+    yield route
 
 
 def _flowspec(rule: Rule, policy: Policy) -> Iterator[str]:
     """FlowSpec cannot exclude a source. A route that names one comes first (RFC 8955, 5.1)."""
-    pieces, match = policy.pieces_of(rule.target), rule.match
+    pieces, match = policy.destinations_of(rule), rule.match
     for piece, source in product(pieces, policy.trusted_for(pieces[0])):
         yield _flow([f"destination {piece}", f"source {source}"], "accept")
     # Routers limit bytes, not packets.
@@ -103,7 +141,8 @@ def _numbers(ranges: Ranges) -> str:
 
 
 def _components(match: Match, target: Prefix) -> Iterator[str]:
-    yield f"{'protocol' if target.version == 4 else 'next-header'} [ ={match.protocol} ]"
+    if match.protocol is not None:
+        yield f"{'protocol' if target.version == 4 else 'next-header'} [ ={match.protocol} ]"
     for name, ranges in (
         ("destination-port", match.destination_ports),
         ("source-port", match.source_ports),

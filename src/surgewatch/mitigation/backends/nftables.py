@@ -1,66 +1,169 @@
-"""The back end for nftables: a script for `nft -f` replaces one table of ours in a single step.
+"""The back end for nftables: one table in the kernel, and what it has dropped."""
 
-nft has time-outs on set elements only, so each rule finds its target in a set of its own.
-"""
-
-import math
+import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from surgewatch.core.addresses import Prefix, parsed, text_of
 from surgewatch.core.errors import InputError
-from surgewatch.core.packet import ICMP
-from surgewatch.core.rule import PROTOCOL_NAMES, Match, Rule, flag_names, range_texts
-from surgewatch.mitigation.backends.base import Expiries
+from surgewatch.core.rule import Match, Rule
+from surgewatch.mitigation.backends.base import Effect, Expiries
+from surgewatch.mitigation.backends.nftables_script import Script, needs_tracking
 from surgewatch.mitigation.policy import Policy
 
 LIVE_TABLE = "surgewatch"
 MANUAL_TABLE = "surgewatch_manual"
 _NFT_SECONDS = 20
-# Connection tracking puts fragments together at -400, and knows a packet's state from -200 on.
-_CHAINS = {"early": -450, "stateful": -190}
+_TRACKING_WORDS = (
+    "ct",
+    "ct count",
+    "ct helper",
+    "snat",
+    "dnat",
+    "masquerade",
+    "redirect",
+    "flow",
+    "xt",
+    "synproxy",
+)
+_OTHER_TRACKERS = ("ip_tables_names", "ip6_tables_names", "ip_vs")
 
 
 class NftablesBackend:
-    def __init__(self, policy: Policy, table: str = LIVE_TABLE) -> None:
-        self._policy, self._table = policy, table
+    def __init__(self, policy: Policy, table: str = LIVE_TABLE, owner: str = "") -> None:
+        """If the table is another `owner`'s, it takes one with its own name added."""
+        self._policy, self._table, self._owner = policy, table, owner
+        self._dropped: dict[str, tuple[int, int]] = {}
+        self._tracks_targets_alone = False
 
     def can_express(self, rule: Rule) -> bool:
-        return "nftables" in rule.formats and rule.match.protocol is not None
+        return "nftables" in rule.formats and rule.match != Match()
 
     def render(self, rules: Expiries, now: float) -> str:
+        return str(self._script(rules, now, self._table))
+
+    def _script(self, rules: Expiries, now: float, table: str) -> Script:
+        script = Script(self._policy, table, self._owner)
         own = {rule: until - now for rule, until in rules.items() if self.can_express(rule)}
-        return _script(own, self._policy, self._table)
+        for rule, seconds in own.items():
+            script.add(rule, seconds, self._dropped.get(rule.id, (0, 0)))
+        tracking = {rule: seconds for rule, seconds in own.items() if needs_tracking(rule)}
+        if tracking and self._tracks_targets_alone:
+            script.track_only(tracking)
+        return script
 
     def apply(self, rules: Expiries, now: float) -> dict[Rule, str]:
         """nft takes all or nothing, and a rule that the kernel refuses must not cost the others."""
+        ruleset = _Ruleset()
+        table = ruleset.table_for(self._owner, self._table)
+        self._tracks_targets_alone = not ruleset.is_tracking_beside(table)
+        dropped = self._dropped | ruleset.dropped(table, self._owner)
+        self._dropped = {rule.id: dropped[rule.id] for rule in rules if rule.id in dropped}
+
+        def load(some: Expiries, *options: str) -> None:
+            _nft(*options, "-f", "-", script=str(self._script(some, now, table)))
+
         with suppress(InputError):
-            _load(self.render(rules, now))
+            load(rules)
             return {}
-        _load(self.render({}, now), "--check")
+        load({}, "--check")
         refused = {}
         for rule, until in rules.items():
             try:
-                _load(self.render({rule: until}, now), "--check")
+                load({rule: until}, "--check")
             except InputError as error:
                 refused[rule] = str(error)
-        _load(self.render({rule: rules[rule] for rule in rules if rule not in refused}, now))
+        load({rule: rules[rule] for rule in rules if rule not in refused})
         return refused
 
+    def read_back(self, rules: Expiries, now: float) -> dict[Rule, Effect]:
+        if not (own := list(filter(self.can_express, rules))):
+            return {}
+        ruleset = _Ruleset()
+        table = ruleset.table_for(self._owner, self._table)
+        has_changed = self._tracks_targets_alone == ruleset.is_tracking_beside(table)
+        if has_changed and any(map(needs_tracking, own)):  # as when a firewall has been loaded
+            self.apply(rules, now)
+        found = ruleset.dropped(table, self._owner)
+        self._dropped |= found
+        return {
+            rule: Effect(dropped=found[rule.id])
+            if rule.id in found
+            else Effect("it has been removed from the kernel", is_lost=True)
+            for rule in own
+        }
 
-def _load(script: str, *options: str) -> None:
+
+class _Ruleset:
+    """The kernel's rules, of all tables."""
+
+    def __init__(self) -> None:
+        try:
+            listed = json.loads(_nft("--json", "--terse", "list", "ruleset"), strict=False)
+        except ValueError as error:
+            raise InputError(f"nft gave no valid JSON: {error}") from None
+        self._rules = [each["rule"] for each in listed["nftables"] if "rule" in each]
+
+    def _counted(self, table: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        """The ID, the owner and the rule itself."""
+        for rule in self._rules:
+            if (rule["family"], rule["table"]) == ("inet", table) and "comment" in rule:
+                name, _, owner = rule["comment"].partition(" ")
+                yield name, owner, rule
+
+    def table_for(self, owner: str, usual: str) -> str:
+        own = f"{usual}_{owner}"
+        is_taken = any(other not in (owner, "") for _, other, _ in self._counted(usual))
+        return own if is_taken or any(self._counted(own)) else usual
+
+    def dropped(self, table: str, owner: str) -> dict[str, tuple[int, int]]:
+        return {
+            name: (part["counter"]["packets"], part["counter"]["bytes"])
+            for name, own, rule in self._counted(table)
+            for part in rule["expr"]
+            if own == owner and "counter" in part
+        }
+
+    def is_tracking_beside(self, table: str) -> bool:
+        """Then traffic must stay tracked, or the machine's own firewall and NAT would break."""
+        others = (
+            each for each in self._rules if (each["family"], each["table"]) != ("inet", table)
+        )
+        text = json.dumps([each["expr"] for each in others])
+        if (
+            any(f'"{word}":' in text for word in _TRACKING_WORDS)
+            or Path("/sys/module/openvswitch").exists()
+        ):
+            return True
+        for name in _OTHER_TRACKERS:
+            try:
+                lines = Path("/proc/thread-self/net", name).read_text().splitlines()
+            except FileNotFoundError:
+                continue
+            except OSError:
+                return True
+            if any(
+                line[:3] in ("TCP", "UDP", "FWM") if name == "ip_vs" else line for line in lines
+            ):
+                return True
+        return False
+
+
+def _nft(*arguments: str, script: str = "") -> str:
     nft = shutil.which("nft", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
     if not nft:
         raise InputError("nft is not installed")
     try:
         done = subprocess.run(
-            [nft, *options, "-f", "-"],
+            [nft, *arguments],
             input=script,
             capture_output=True,
             text=True,
+            errors="replace",
             timeout=_NFT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -69,77 +172,4 @@ def _load(script: str, *options: str) -> None:
         raise InputError("nft needs the capability CAP_NET_ADMIN")
     if done.returncode:
         raise InputError(f"nft failed: {done.stderr.strip().partition(chr(10))[0]}")
-
-
-def _script(seconds_left: Mapping[Rule, float], policy: Policy, table: str) -> str:
-    sets: list[str] = []
-    chains: dict[str, list[str]] = {}
-    for rule, seconds in seconds_left.items():
-        pieces, name = policy.pieces_of(rule.target), f"rule_{rule.id}"
-        sets += _set(name, pieces, f" timeout {max(math.ceil(round(seconds, 3)), 1)}s")
-        chain = chains.setdefault("stateful" if rule.match.unsolicited else "early", [])
-        chain += [
-            f"# {rule.target}: {rule}; {rule.estimates}. {rule.note}".strip(),
-            _statement(rule, name, policy),
-        ]
-    for version in {parsed(rule.target).version for rule in seconds_left}:
-        if trusted := policy.trusted_for(parsed("0.0.0.0" if version == 4 else "::")):
-            sets += _set(f"trusted_{version}", trusted, "")
-    lines = [f"table inet {table}", f"delete table inet {table}"]
-    if seconds_left:
-        lines += [f"table inet {table} {{", *(f"    {line}" for line in sets)]
-        for name, statements in chains.items():
-            hook = f"type filter hook prerouting priority {_CHAINS[name]}; policy accept;"
-            body = [f"        {line}" for line in (hook, *statements)]
-            lines += [f"    chain {name} {{", *body, "    }"]
-        lines.append("}")
-    return "\n".join(lines) + "\n"
-
-
-def _set(name: str, networks: list[Prefix], timeout: str) -> list[str]:
-    flags = "interval, timeout" if timeout else "interval"
-    elements = ", ".join(text_of(each) + timeout for each in networks)
-    kind = f"ipv{networks[0].version}_addr"
-    return [f"set {name} {{ type {kind}; flags {flags}; elements = {{ {elements} }}; }}"]
-
-
-def _any_of(values: Iterable[str]) -> str:
-    values = list(values)
-    return values[0] if len(values) == 1 else f"{{ {', '.join(values)} }}"
-
-
-def _statement(rule: Rule, name: str, policy: Policy) -> str:
-    target = parsed(rule.target)
-    family = "ip" if target.version == 4 else "ip6"
-    words = [f"{family} daddr @{name}"]
-    if policy.trusted_for(target):
-        words.append(f"{family} saddr != @trusted_{target.version}")
-    words += _conditions(rule.match, family)
-    if rule.limit_pps:
-        words.append(f"limit rate over {rule.limit_pps}/second burst {rule.limit_pps // 4} packets")
-    return " ".join([*words, "counter drop"])
-
-
-def _conditions(match: Match, family: str) -> list[str]:
-    name = PROTOCOL_NAMES.get(match.protocol or 0)
-    words = [f"{family} saddr {_any_of(match.sources)}"] if match.sources else []
-    if match.later_fragments and family == "ip":
-        words.append(f"ip protocol {match.protocol} ip frag-off & 0x1fff != 0")
-    elif match.later_fragments:
-        words.append(f"frag nexthdr {match.protocol} frag frag-off != 0")
-    elif not match.reads_transport:
-        words.append(f"meta l4proto {match.protocol}")
-    for field, ranges in (
-        (f"{name} sport", match.source_ports),
-        (f"{name} dport", match.destination_ports),
-        (f"{name} type", match.icmp_types),
-        ("meta length", match.lengths),
-    ):
-        if ranges:
-            words.append(f"{field} {_any_of(range_texts(ranges))}")
-    if match.protocol == ICMP and (3, 3) in match.icmp_types:
-        words.append("icmp code != 4")
-    if checked := match.flags_set | match.flags_clear:
-        wanted = " | ".join(flag_names(match.flags_set)) or "0"
-        words.append(f"tcp flags & ({' | '.join(flag_names(checked))}) == {wanted}")
-    return words + ["ct state new,invalid"] * match.unsolicited
+    return done.stdout

@@ -1,5 +1,6 @@
 """The back ends for the formats that the user has chosen."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import assert_never
@@ -21,21 +22,25 @@ class BackendChoice:
 
     via: tuple[RuleFormat, ...] = ()
     routes_file: str | None = None
+    owner: str = ""
+    """It tells this service's rules from those of another on the same machine."""
 
     @classmethod
-    def of(cls, policy: Policy, routes_file: Path | None) -> BackendChoice:
+    def of(cls, policy: Policy, routes_file: Path | None, state: Path | None) -> BackendChoice:
         if policy.mode == "propose":
             return cls()
-        return cls(policy.via, str(routes_file) if set(policy.via) & set(BGP_FORMATS) else None)
+        has_bgp = set(policy.via) & set(BGP_FORMATS)
+        owner = hashlib.sha256(bytes((state or Path()).resolve())).hexdigest()[:8]
+        return cls(policy.via, str(routes_file) if has_bgp else None, owner)
 
     def without(self, other: BackendChoice) -> BackendChoice:
         routes_file = None if self.routes_file == other.routes_file else self.routes_file
-        return BackendChoice(tuple(set(self.via) - set(other.via)), routes_file)
+        return BackendChoice(tuple(set(self.via) - set(other.via)), routes_file, self.owner)
 
     def backends(self, policy: Policy) -> list[Backend]:
         backends: list[Backend] = []
         if "nftables" in self.via:
-            backends.append(NftablesBackend(policy))
+            backends.append(NftablesBackend(policy, owner=self.owner))
         if self.routes_file:
             backends.append(BgpBackend(policy, self.via, Path(self.routes_file)))
         return backends
