@@ -53,7 +53,9 @@ def test_a_flood_in_a_players_name_does_not_get_the_player_named():
     traffic = Traffic()
     playing(traffic)
     traffic.send(traffic.times(40, 43, 200_000), (PLAYERS[3], 999), (VICTIM, 27_015), payload=100)
-    assert not any(each.match.sources for each in ruled(traffic).rules)
+    for rule in ruled(traffic).rules:
+        assert not rule.match.sources
+        assert not rule.spared or traffic.address(PLAYERS[3]) in rule.spared
 
 
 def test_many_heavy_bots_are_each_limited():

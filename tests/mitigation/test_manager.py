@@ -116,10 +116,29 @@ def test_a_rule_that_matches_nothing_of_a_running_attack_has_failed():
     name, states = started.incident.rules[0].id, []
     for seconds, dropped in ((1, 0), (10, 0), (11, 5)):
         manager.enter(event("update", end=moment((start + seconds) * 1e9)), start + seconds)
-        manager.note_effects({name: Effect(dropped=(dropped, dropped))})
-        states.append(manager.entries()[0].state)
+        (news,) = manager.note_effects({name: Effect(dropped=(dropped, dropped))})
+        states.append(news.mitigation.state)
     assert states == ["in force", "failed", "in force"]
-    assert [each.mitigation.state for each in manager.news] == states
+
+
+@pytest.mark.parametrize("effect", [Effect(dropped=(0, 0)), Effect("no status", is_unknown=True)])
+def test_a_filter_that_may_work_upstream_holds_back_the_black_hole(effect):
+    manager = manager_of(via=["nftables", "flowspec", "rtbh"], black_hole_bps=1e6)
+    manager.enter(started := event(), 0)
+    manager.note_effects({started.incident.rules[0].id: effect})
+    manager.enter(event("update"), 20)
+    assert manager.entries()[1].waiting == "filters come first"
+
+
+def test_the_formats_filters_do_not_add_up():
+    manager = manager_of(via=["nftables", "flowspec", "rtbh"], black_hole_bps=1e6)
+    rule = event(coverage=0.55).incident.rules[0]
+    rules = [
+        replace(rule, formats=("flowspec",)),
+        replace(rule, formats=("nftables",), tool="reset"),
+    ]
+    manager.enter(event(rules=rules), 0)
+    assert len(in_force(manager)) == 3
 
 
 @pytest.mark.parametrize(
@@ -130,19 +149,41 @@ def test_a_rule_that_matches_nothing_of_a_running_attack_has_failed():
         (range(1000, 2000), ["applied", "withdrawn", "applied"]),
     ],
 )
+@pytest.mark.parametrize("attack_start", [998, 800])
 def test_a_filter_is_lifted_if_clients_fall_away_and_put_back_if_it_was_not_the_cause(
-    unserved, actions
+    unserved, actions, attack_start
 ):
-    manager, clients = manager_of(), np.zeros(20, CLIENT)
+    manager = manager_of()
+    for _ in on_trial(manager, unserved, attack_start):
+        pass
+    assert [each.action for each in manager.audit_entries] == actions
+    assert all(each.time <= 1006 for each in manager.audit_entries[:2])
+    assert not manager.trials
+
+
+def on_trial(manager, unserved, attack_start=998):
+    """Yields each second from 1000 on, when the rule goes in."""
+    clients = np.zeros(20, CLIENT)
     for now in range(950, 1045):
         clients["last_second"] = now
         clients["served"] = clients["served"] << 1 | (now not in unserved)
         if now >= 1000:
-            manager.enter(event("update", start=moment(998e9)), now)
+            manager.enter(event("update", start=moment(attack_start * 1e9)), now)
             manager.review("203.0.113.7", clients, now, now)
-    assert [each.action for each in manager.audit_entries] == actions
-    assert all(each.time <= 1006 for each in manager.audit_entries[:2])
-    assert not manager.trials
+            yield now
+
+
+def test_a_trial_neither_lifts_a_ban_nor_undoes_an_unban():
+    banned, unbanned = manager_of(), manager_of()
+    ban = Ban(target="203.0.113.7", protocol="udp", source_port=19).rule()
+    for now, _ in zip(
+        *(on_trial(each, range(1000, 2000)) for each in (banned, unbanned)), strict=True
+    ):
+        if now == 1001:
+            banned.ban(ban, 86_400, "user root", now)
+        if now == 1008:
+            unbanned.unban("203.0.113.7", "user root", now)
+    assert (in_force(banned), in_force(unbanned)) == ([("203.0.113.7", 87_401)], [])
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ Times are whole seconds by the detector's clock.
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,9 +66,11 @@ class Usage:
     @classmethod
     def at(cls, second: int, clients: Clients, attack_second: int) -> Usage:
         known, span = known_at(clients, attack_second), tuning.USAGE_SECONDS
-        calm = _served_between(known, attack_second - 1 - span, attack_second - 1)
+        # Late in an attack, the time before it is forgotten. Clients that are still there stay.
+        end = attack_second - 1 if second - attack_second < REMEMBERED_SECONDS / 2 else second
+        calm = _served_between(known, end - span, end)
         lately = _served_between(known, second - span, second)
-        is_new = known["first_second"] >= attack_second - 1 - span
+        is_new = known["first_second"] >= end - span
         by_service = {}
         for service, _ in Counter(known["service"][calm > 0].tolist()).most_common(_MOST_SERVICES):
             own = known["service"] == service
@@ -75,17 +78,23 @@ class Usage:
             by_service[service] = ServiceUsage(float(lately[own].sum() / span), float(newcomers))
         return cls(attack_second, second, by_service)
 
-    def has_fallen(self, clients: Clients, now: int) -> bool:
-        """For any service, to under half and by more than chance."""
-        first = now - tuning.OUTAGE_SECONDS
-        if first <= self.second:
-            return False
-        known = known_at(clients, self.attack_second)
+    def fallen(self, clients: Clients, now: int) -> set[int]:
+        """The services that answer under half of their clients, by more than chance."""
+        return {
+            service
+            for service, served, expected in self._compared(clients, now)
+            if served < expected / 2 - math.sqrt(expected)
+        }
+
+    def working(self, clients: Clients, now: int) -> set[int]:
+        compared = self._compared(clients, now)
+        return {service for service, served, expected in compared if served > expected / 2}
+
+    def _compared(self, clients: Clients, now: int) -> Iterator[tuple[int, float, float]]:
+        first, known = now - tuning.OUTAGE_SECONDS, known_at(clients, self.attack_second)
         served = _served_between(known, first, now)
-        for service, usage in self.by_service.items():
+        for service, usage in self.by_service.items() if first > self.second else ():
             # Old clients leave as fast as new ones came.
             staying = (1 - usage.newcomers) ** ((now - self.second) / tuning.USAGE_SECONDS)
             expected = usage.clients_per_second * tuning.OUTAGE_SECONDS * staying
-            if served[known["service"] == service].sum() < expected / 2 - math.sqrt(expected):
-                return True
-        return False
+            yield service, served[known["service"] == service].sum(), expected

@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from threading import Event as Flag
 from threading import Lock
 from typing import Any
@@ -26,7 +26,7 @@ from surgewatch.daemon.control import (
     ResumeRequest,
     UnbanRequest,
 )
-from surgewatch.daemon.storage.store import Store
+from surgewatch.daemon.storage.store import Store, StoredIncident
 from surgewatch.mitigation.backends.base import Backend, Effect, Expiries
 from surgewatch.mitigation.backends.selection import BackendChoice
 from surgewatch.mitigation.managed import AuditEntry, EnforcementState, ManagedRule, RuleNews
@@ -52,15 +52,29 @@ def saved_enforcement(store: Store) -> SavedEnforcement:
 def withdraw_all(store: Store, by: str) -> list[str]:
     """When no service is running."""
     saved = saved_enforcement(store)
+    incidents = [
+        store.incident(name) for name in {e.incident for e in saved.state.in_force.values()}
+    ]
     audit_entries = withdrawal(saved.state, by, time.time())
     for backend in saved.backends.backends(Policy()):
         backend.apply({}, time.time())
     try:
         with store.transaction():
             store.put_enforcement(saved.model_dump_json(), map(astuple, audit_entries))
+            store.put_incidents(_without_rules(each, by) for each in incidents if each)
     except sqlite3.Error as error:
         raise InputError(f"the rules are withdrawn, but that was not saved ({error})") from None
     return list(map(str, audit_entries))
+
+
+def _without_rules(stored: StoredIncident, by: str) -> StoredIncident:
+    mitigation = [
+        replace(each, state="lifted", detail=f"withdrawn ({by})")
+        if each.state not in ("proposed", "lifted")
+        else each
+        for each in stored.incident.mitigation
+    ]
+    return replace(stored, incident=replace(stored.incident, mitigation=mitigation))
 
 
 def _apply(backends: list[Backend], rules: Expiries) -> tuple[list[str], dict[Backend, _Causes]]:
@@ -82,16 +96,19 @@ def _effects(left_out: dict[Backend, _Causes], rules: Expiries) -> dict[str, Eff
         try:
             found = backend.read_back(rules, time.time())
         except InputError as error:
-            found = dict.fromkeys(filter(backend.can_express, rules), Effect(str(error)))
+            found = dict.fromkeys(
+                filter(backend.can_express, rules), Effect(str(error), is_unknown=True)
+            )
         for rule, own in found.items():
-            if rule in causes and (own.problem or own.is_pending):
-                own = Effect(causes[rule])
+            if rule in causes:  # an earlier version of it may still be there, until it expires
+                own = Effect(causes[rule], is_unknown=not (own.problem or own.is_pending))
             other = effects.get(rule.id, Effect())
             effects[rule.id] = Effect(
-                other.problem or own.problem,
-                other.is_pending or own.is_pending,
-                other.dropped or own.dropped,
-                other.is_lost or own.is_lost,
+                problem=other.problem or own.problem,
+                is_pending=other.is_pending or own.is_pending,
+                is_unknown=other.is_unknown or own.is_unknown,
+                dropped=other.dropped or own.dropped,
+                is_lost=other.is_lost or own.is_lost,
             )
     return effects
 
@@ -112,6 +129,8 @@ class Enforcer:
         self._deciding, self._acting = Lock(), Lock()
         self._unsaved: deque[AuditEntry] = deque(maxlen=_MOST_UNSAVED)
         self.problem, self._tried_at, self._read_at, self._has_lost = "", 0.0, 0.0, False
+        self._news: deque[RuleNews] = deque(maxlen=_MOST_UNSAVED)
+        self._lifts: deque[RuleNews] = deque(maxlen=_MOST_UNSAVED)
         self._failures: list[str] = []
         self._left_out: dict[Backend, _Causes] = {}
         unused = saved.backends.without(self._choice).backends(policy)
@@ -139,9 +158,7 @@ class Enforcer:
         return [each.mitigation for each in own]
 
     def take_news(self) -> list[RuleNews]:
-        with self._deciding:
-            news, self._manager.news = self._manager.news, []
-        return news
+        return [self._news.popleft() for _ in range(len(self._news))]
 
     def review(self, clients_of: Callable[[Prefix], Clients], second: int) -> None:
         """`second` is the present one by the clock of the clients."""
@@ -196,6 +213,7 @@ class Enforcer:
         with self._acting:
             with self._deciding:
                 audit_entries, manager.audit_entries = manager.audit_entries, []
+                self._lifts += manager.take_lifts()
                 in_force = list(manager.enforcement.in_force.values())
             is_changed = is_forced or bool(audit_entries)
             is_pending = any(each.state == "pending" for each in in_force)
@@ -207,6 +225,9 @@ class Enforcer:
                 self._tried_at = time.monotonic()
                 self._save(audit_entries)
                 self._failures, self._left_out = _apply(self._backends, rules)
+            if not self._failures:  # only now are they really gone
+                self._news += self._lifts
+                self._lifts.clear()
             audit_entries += self._read_back(rules)
             # What was lost again at once must not keep us busy.
             self._has_lost &= not is_changed
@@ -218,7 +239,7 @@ class Enforcer:
         effects, self._read_at = _effects(self._left_out, rules), time.monotonic()
         self._has_lost = any(each.is_lost for each in effects.values())
         with self._deciding:
-            self._manager.note_effects(effects)
+            self._news += self._manager.note_effects(effects)
             failed = [each for each in self._manager.enforcement.in_force.values() if each.problem]
         problem, before = _problem_of(self._failures, failed), self.problem
         if problem == before:
@@ -232,8 +253,9 @@ class Enforcer:
 
     def _save(self, audit_entries: list[AuditEntry]) -> None:
         with self._deciding:
-            saved = SavedEnforcement(state=self._manager.enforcement, backends=self._choice)
-            enforcement = saved.model_dump_json()
+            state = self._manager.enforcement
+            state = replace(state, in_force=state.in_force.copy())
+        enforcement = SavedEnforcement(state=state, backends=self._choice).model_dump_json()
         self._unsaved += audit_entries
         try:
             with self._store.transaction():

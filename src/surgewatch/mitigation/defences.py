@@ -19,6 +19,7 @@ from surgewatch.mitigation.culprits import (
     known_sources,
 )
 from surgewatch.mitigation.limits import normal_rates
+from surgewatch.mitigation.matching import Mask
 
 BOTH_DIRECTIONS = "Load it where both directions pass."
 _FEW_NEWCOMERS = 0.02
@@ -30,9 +31,14 @@ _ENOUGH_COVERAGE = 0.5
 class Defences:
     """Each gives a rule whose coverage is of the samples that it was given."""
 
-    def __init__(self, incident: Incident, evidence: Evidence, heavy: set[Source]) -> None:
+    def __init__(self, incident: Incident, evidence: Evidence, proven: set[Source]) -> None:
+        """`proven` attackers have finished handshakes, so nobody has forged their addresses."""
         self._incident, self._evidence = incident, evidence
-        self._spared = tuple(sorted(map(address_of, known_sources(evidence) - heavy)))
+        self._known = known_sources(evidence) - proven
+        self._spared = tuple(sorted(map(address_of, self._known)))
+
+    def would_spare(self, samples: AttackSamples) -> Mask:
+        return np.array([each in self._known for each in samples[SOURCE].tolist()], bool)
 
     @property
     def knows_all_clients(self) -> bool:
@@ -84,8 +90,9 @@ class Defences:
             self._rule(Match(TCP, (), match.destination_ports), samples),
             tool="source_connections",
             coverage=coverage,
-            note=BOTH_DIRECTIONS,
-            needs_approval=not self._evidence.sees_outbound,
+            note=f"A source with more loses them all. {BOTH_DIRECTIONS}",
+            # That source may be a new office behind NAT.
+            needs_approval=not self._incident.service_down,
         )
 
     def known_first(self, match: Match, samples: AttackSamples, pps: float) -> Rule | None:

@@ -95,7 +95,7 @@ class _Cover:
         )
         heavy = heavy_sources(self._attack, incident.peak_pps, self._is_completed)
         self._culprits = heavy - known_sources(evidence)
-        self._defences = Defences(incident, evidence, heavy)
+        self._defences = Defences(incident, evidence, heavy if self._is_completed else set())
 
     def rules(self, kept: Sequence[Rule]) -> tuple[list[Rule], list[str]]:
         for rule in kept:
@@ -140,7 +140,7 @@ class _Cover:
         match = self._at_main_port(family, members)
         match = option.match if option and family.protocol == UDP else match
         match = replace(match, sources=(), unsolicited=False)
-        members &= matching(match, self._attack)
+        members &= matching(match, self._attack) & ~self._defences.would_spare(self._attack)
         share = float(self._weights @ members)
         if share < _WORTH_A_DEFENCE:
             return False
@@ -170,6 +170,8 @@ class _Cover:
         return replace(family, destination_ports=((port, port),))
 
     def _add(self, rule: Rule) -> None:
+        if parsed(rule.target).num_addresses > 1 and (rule.tool or rule.match.sources):
+            rule = replace(rule, needs_approval=True)  # the clients of a prefix are not known
         if self._evidence.baseline_seconds < WATCHED_AFTER_SECONDS:
             needs_approval = rule.needs_approval or not _drops_reflectors(rule)
             rule = replace(rule, collateral=None, needs_approval=needs_approval)
@@ -257,12 +259,19 @@ class _Cover:
         if _cuts_untracked(option.match):
             rule = self._defences.sparing(rule)
             is_blind |= not (self._defences.knows_all_clients and option.match.destination_ports)
-        if self._is_stateful and option.match.sources and self._has_handshakes(option.match):
+        if self._may_reset(option.match):
             rule = replace(rule, tool="reset")
         # Or a small flood could have us deny the very service that it aims at.
         is_harmful = bool(limit) and not option.is_minor
         self._add(replace(rule, needs_approval=is_blind or is_harmful))
         return True
+
+    def _may_reset(self, match: Match) -> bool:
+        """It ends whole connections, whichever of their packets the match takes."""
+        if not (self._is_stateful and match.sources and self._has_handshakes(match)):
+            return False
+        whole = Match(TCP, destination_ports=match.destination_ports, sources=match.sources)
+        return self._rated(whole, 1, self._services).harm <= CLEAN
 
     def _length_of(self, match: Match) -> float:
         weights = self._weights * matching(match, self._attack) + 1e-12

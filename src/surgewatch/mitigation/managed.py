@@ -23,6 +23,7 @@ class ManagedRule:
     """By its back ends."""
     problem: str = ""
     """Why it is not in force, though it should be."""
+    is_surely_out: bool = False
     dropped: tuple[int, int] | None = None
     """Packets and bytes."""
 

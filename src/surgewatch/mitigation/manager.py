@@ -8,7 +8,7 @@ from surgewatch.core import tuning
 from surgewatch.core.clients import Clients
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import SEVERITIES, Event, Incident
-from surgewatch.core.rule import Rule
+from surgewatch.core.rule import Rule, RuleFormat
 from surgewatch.core.wording import scaled
 from surgewatch.mitigation.backends.base import Effect
 from surgewatch.mitigation.managed import AuditEntry, EnforcementState, ManagedRule, RuleNews
@@ -32,7 +32,7 @@ class RuleManager:
         self._policy, self.enforcement = policy, enforcement
         self.audit_entries: list[AuditEntry] = []
         """Not yet carried out."""
-        self.news: list[RuleNews] = []
+        self._lifts: list[RuleNews] = []
         self.trials: dict[str, Trial] = {}
         """By target."""
         self._lifted_on_trial: dict[str, list[ManagedRule]] = {}
@@ -108,7 +108,7 @@ class RuleManager:
             return f"the mode is {policy.mode}"
         if enforcement.is_paused:
             return "enforcement is paused"
-        if incident.id in enforcement.vetoed:
+        if incident.id in enforcement.vetoed or incident.target in self._lifted_on_trial:
             return "a rule of this incident was lifted"
         if SEVERITIES.index(incident.severity) < SEVERITIES.index(policy.automatic_severity):
             return f"the severity is below {policy.automatic_severity}"
@@ -126,13 +126,20 @@ class RuleManager:
         if incident.peak_bps < threshold:
             return f"the attack is below {scaled(threshold, 'bit/s')}"
         formats = [each for each in self._policy.via if each != "rtbh"]
-        coverage = 0.0
-        for rule in self._policy.rules_for(incident, formats):
-            entry = self.enforcement.in_force.get(rule.id)
-            coverage += rule.coverage * (not entry.problem if entry else not rule.needs_approval)
+        # Each format has its own rules for the same packets.
+        coverage = max((self._coverage_in(each, incident) for each in formats), default=0)
         is_pending = bool(formats) and PENDING in incident.rule_notes
         is_filtered = (1 - coverage) * incident.peak_bps < threshold
         return "filters come first" if is_pending or is_filtered else ""
+
+    def _coverage_in(self, format: RuleFormat, incident: Incident) -> float:
+        coverage = 0.0
+        for rule in self._policy.rules_for(incident, [format]):
+            entry = self.enforcement.in_force.get(rule.id)
+            coverage += rule.coverage * (
+                not entry.is_surely_out if entry else not rule.needs_approval
+            )
+        return coverage
 
     def _size_of(self, entry: ManagedRule) -> int:
         return self._policy.size_of(entry.rule, self._policy.via)
@@ -166,8 +173,9 @@ class RuleManager:
             return False
         return entry.rule.id in {r.id for r in self._policy.rules_for(incident, self._policy.via)}
 
-    def note_effects(self, effects: Mapping[str, Effect]) -> None:
-        """What the back ends have found, by the rules' IDs."""
+    def note_effects(self, effects: Mapping[str, Effect]) -> list[RuleNews]:
+        """What the back ends have found, by the rules' IDs. Returns the changes of state."""
+        news = []
         for entry in [
             each for each in self.enforcement.in_force.values() if each.rule.id in effects
         ]:
@@ -179,14 +187,25 @@ class RuleManager:
                 entry,
                 is_confirmed=not effect.is_pending,
                 problem=problem,
+                is_surely_out=bool(problem) and not effect.is_unknown,
                 dropped=effect.dropped or entry.dropped,
             )
             self.enforcement.in_force[entry.rule.id] = noted
             if noted.state != entry.state and noted.state != "pending":
-                self.news.append(RuleNews(entry.rule.target, entry.incident, noted.mitigation))
+                news.append(RuleNews(entry.rule.target, entry.incident, noted.mitigation))
+        return news
+
+    def take_lifts(self) -> list[RuleNews]:
+        lifts, self._lifts = self._lifts, []
+        return lifts
 
     def _is_overdue(self, entry: ManagedRule) -> bool:
-        """The attack has gone on for a while, and still calls for this rule."""
+        """The attack has gone on for a while and still calls for it, and nothing else drops it."""
+        for other in self.enforcement.in_force.values():
+            is_upstream = set(other.rule.formats) & set(self._policy.via) - {"nftables"}
+            has_dropped = other.rule.id != entry.rule.id and any(other.dropped or ())
+            if other.rule.target == entry.rule.target and (is_upstream or has_dropped):
+                return False
         if entry.incident not in self._open:
             return entry.problem == _IDLE
         incident, _ = self._open[entry.incident]
@@ -199,20 +218,17 @@ class RuleManager:
             return
         finding = trial.review(clients, second, now)
         if finding == "suspected":
-            own = [
-                each
-                for each in self.enforcement.in_force.values()
-                if each.rule.id in trial.rule_ids
-            ]
-            self._lifted_on_trial[target] = own
-            for entry in own:
-                self._veto(entry.incident)
+            in_force = self.enforcement.in_force
+            own = [in_force[name] for name in sorted(trial.rule_ids & in_force.keys())]
+            self._lifted_on_trial[target] = [each for each in own if not each.is_ban]
+            for entry in self._lifted_on_trial[target]:
                 self._remove(entry, "withdrawn", AUTOMATIC, now, _CUT_OFF)
         elif finding != "undecided":
-            for entry in self._lifted_on_trial.get(target, []) * (finding == "not the cause"):
-                vetoed = self.enforcement.vetoed
-                self.enforcement.vetoed = [each for each in vetoed if each != entry.incident]
-                self._add(entry, entry.by, now)
+            for entry in self._lifted_on_trial.get(target, []):
+                if finding == "harmful":
+                    self._veto(entry.incident)
+                elif entry.rule.id not in self.enforcement.in_force:
+                    self._add(entry, entry.by, now)
             self._end_trial(target)
 
     def _end_trial(self, target: str) -> None:
@@ -259,9 +275,15 @@ class RuleManager:
         own = [
             name for name, each in self.enforcement.in_force.items() if each.rule.target == target
         ]
-        if not own:
+        paused = self._lifted_on_trial.get(target, [])
+        if not own and not paused:
             raise InputError(f"no rule is in force for {target}")
-        self.withdraw(own, by, now)
+        for entry in paused:
+            self._veto(entry.incident)
+            self.audit_entries.append(_audit_entry(entry, "vetoed", by, now))
+        self._end_trial(target)
+        if own:
+            self.withdraw(own, by, now)
 
     def approve(self, names: list[str], by: str, now: float) -> None:
         self._check_mode()
@@ -337,7 +359,7 @@ class RuleManager:
         del self.enforcement.in_force[entry.rule.id]
         self.audit_entries.append(_audit_entry(entry, action, by, now, why and f"; {why}"))
         lifted = replace(entry.mitigation, state="lifted", detail=why or f"{action} ({by})")
-        self.news.append(RuleNews(entry.rule.target, entry.incident, lifted))
+        self._lifts.append(RuleNews(entry.rule.target, entry.incident, lifted))
 
 
 def withdrawal(enforcement: EnforcementState, by: str, now: float) -> list[AuditEntry]:

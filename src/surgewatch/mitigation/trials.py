@@ -25,18 +25,19 @@ class Trial:
     rule_ids: set[str] = field(default_factory=set)
     lifted: float | None = None
     _before: Usage | None = None
+    _fallen: set[int] = field(default_factory=set)
 
     def review(self, clients: Clients, second: int, now: float) -> Finding:
         """`second` is the present one by the clock of the `clients`."""
         if self._before is None:
             began, start = (second - round(now - each) for each in (self.began, self.attack_start))
             self._before = Usage.at(began, clients, start)
-        has_fallen = self._before.has_fallen(clients, second)
         if self.lifted is None:
-            if has_fallen:
-                self.lifted = now
+            if fallen := self._before.fallen(clients, second):
+                self.lifted, self._fallen = now, fallen
                 return "suspected"
             return "harmless" if now - self.began > _WATCH_SECONDS else "undecided"
         if now - self.lifted < _RECOVERY_SECONDS:
             return "undecided"
-        return "not the cause" if has_fallen else "harmful"
+        is_back = self._fallen & self._before.working(clients, second)
+        return "harmful" if is_back else "not the cause"

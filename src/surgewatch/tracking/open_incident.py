@@ -160,7 +160,7 @@ class OpenIncident:
 
     def look_after_clients(self, clients: Clients, start_second: int, now: int) -> None:
         self.usage = self.usage or Usage.at(start_second, clients, start_second)
-        self.is_service_down |= self.usage.has_fallen(clients, now)
+        self.is_service_down |= bool(self.usage.fallen(clients, now))
 
     def assign_id(self) -> None:
         self.id = hashlib.sha256(f"{self.target} {self.start_ns}".encode()).hexdigest()[:12]

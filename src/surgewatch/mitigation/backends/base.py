@@ -17,6 +17,8 @@ class Effect:
     problem: str = ""
     """Why it is not in force."""
     is_pending: bool = False
+    is_unknown: bool = False
+    """It has a problem, but may be in force all the same."""
     dropped: tuple[int, int] | None = None
     """Packets and bytes, if the back end counts them."""
     is_lost: bool = False

@@ -89,7 +89,9 @@ class BgpBackend:
         else:
             problem = "" if nlris <= set(status.accepted) else "ExaBGP has not taken the route"
         is_new = now - max(self._written.get(route, 0) for route in routes) < _ANSWER_SECONDS
-        return Effect(is_pending=True) if problem and is_new else Effect(problem)
+        if problem and is_new:
+            return Effect(is_pending=True)
+        return Effect(problem, is_unknown=status is None)
 
 
 def _write_routes(path: Path, routes: Routes, now: float) -> None:

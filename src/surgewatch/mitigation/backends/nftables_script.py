@@ -6,10 +6,11 @@ nft has time-outs on set elements only, so each rule finds its target in a set o
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from ipaddress import collapse_addresses
 from typing import Any
 
-from surgewatch.core.addresses import Prefix, parsed, text_of
+from surgewatch.core.addresses import parsed, text_of
 from surgewatch.core.packet import ICMP
 from surgewatch.core.rule import (
     PROTOCOL_NAMES,
@@ -78,13 +79,12 @@ class Script:
             for number, hook in enumerate(hooks):
                 yield f"chain {name}_{number} {{ type filter hook {hook}; jump {name}; }}"
 
-    def _set(self, name: str, networks: Iterable[Any], seconds: float | None = None) -> str:
-        merged: list[Prefix] = list(collapse_addresses(networks))
+    def _set(self, name: str, prefixes: Iterable[object], seconds: float | None = None) -> str:
+        version, merged = _merged(tuple(map(str, prefixes)))
         timeout = "" if seconds is None else f" timeout {max(math.ceil(round(seconds, 3)), 1)}s"
-        elements = ", ".join(text_of(each) + timeout for each in merged)
+        elements = ", ".join(each + timeout for each in merged)
         flags = "interval, timeout" if timeout else "interval"
-        kind = f"ipv{merged[0].version}_addr"
-        self._sets[name] = f"type {kind}; flags {flags}; elements = {{ {elements} }};"
+        self._sets[name] = f"type ipv{version}_addr; flags {flags}; elements = {{ {elements} }};"
         return f"@{name}"
 
     def add(self, rule: Rule, seconds: float, dropped: tuple[int, int] = (0, 0)) -> None:
@@ -95,7 +95,7 @@ class Script:
         scope = f"{family} daddr {destinations}"
         if trusted := self._policy.trusted_for(target):
             scope += f" {family} saddr != {self._set(f'trusted_{target.version}', trusted)}"
-        if spared := [each for each in map(parsed, rule.spared) if each.version == target.version]:
+        if spared := [each for each in rule.spared if (":" in each) == (target.version == 6)]:
             scope += f" {family} saddr != {self._set(f'spared_{rule.id}', spared)}"
         head = " ".join([scope, *_conditions(rule.match, family)])
         chain = "outbound" if rule.is_outbound else "stateful" if needs_tracking(rule) else "early"
@@ -146,6 +146,13 @@ class Script:
                 tracked = self._set(f"tracked_{family}", own)
                 words += [f"{family} {end} != {tracked}" for end in ("saddr", "daddr")]
             self._chains["untracked"].append(" ".join([*words, "notrack"]))
+
+
+@lru_cache(512)
+def _merged(prefixes: tuple[str, ...]) -> tuple[int, list[str]]:
+    """With their IP version. Each change loads all rules again, with thousands of clients each."""
+    networks: list[Any] = list(map(parsed, prefixes))
+    return networks[0].version, list(map(text_of, collapse_addresses(networks)))
 
 
 def _any_of(values: Iterable[str]) -> str:
