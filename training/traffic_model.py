@@ -26,6 +26,7 @@ from surgewatch.training.simulation.close_calls import (
     copied_queries,
     fast_transfers,
     hours_of_records,
+    parting_crowd,
     plain_reflection,
     unseen_poll,
 )
@@ -70,6 +71,7 @@ _CLOSE_CALLS = {
     fast_transfers: 1200,
     heavy_flood: 1000,
     lookalike: 1500,
+    parting_crowd: 600,
 }
 _CRITIC = {"window": 12, "batch_size": 85, "epochs": 2}
 _DRAFT = _CRITIC | {"epochs": 19}

@@ -7,6 +7,7 @@ import pytest
 
 import surgewatch
 from surgewatch.core.aggregates import infer_all
+from surgewatch.detection.classifier import FixedVerdict
 from tests.packet_builders import ip, pcap, tcp
 from tests.traffic_builders import Traffic, incidents_in
 
@@ -184,3 +185,26 @@ def test_a_reset_never_opens_the_connection_that_it_refuses(traffic):
     infer_all(records)
     flows[is_flood] = records
     assert [each.vectors[0].name for each in incidents_in(flows)] == ["syn_flood"]
+
+
+def test_a_syn_flood_in_one_flow_is_found_though_its_answer_was_sampled_first(traffic):
+    ends, times = ((PEER, 61_571), (HOST + 1, 55_340)), traffic.times(10, 20, 35)
+    traffic.send(times, *ends, "S", sampling_rate=1000)
+    traffic.send(times - 1e-3, *ends[::-1], "SA", sampling_rate=1000)
+    assert vectors_in(traffic) == [("syn_flood", None)]
+
+
+@pytest.mark.parametrize(("seconds", "incidents"), [(20, 1), (3000, 0)])
+def test_samples_that_took_an_hour_to_add_up_are_no_incident(traffic, seconds, incidents):
+    ends = (PEER, 0), (HOST + 1, 0)
+    traffic.records(3000 - seconds, 3000, 120_000 / seconds, *ends, seconds, sampling_rate=3000)
+    flows = traffic.flows()[[0, -1]]
+    assert len(incidents_in(flows, classifier=FixedVerdict(10))) == incidents
+
+
+@pytest.mark.parametrize(("pps", "incidents"), [(1000, 0), (20_000, 1)])
+def test_one_likely_record_is_enough_only_if_it_is_heavy(traffic, pps, incidents):
+    traffic.records(0, 20, pps, (PEER, 5000), (HOST + 1, 22), 20, sampling_rate=100)
+    traffic.web(100, 101, 1, HOST)
+    found = incidents_in(traffic.flows(), classifier=FixedVerdict(4))
+    assert sum(each.target == traffic.address(HOST + 1) for each in found) == incidents

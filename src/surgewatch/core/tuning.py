@@ -225,6 +225,10 @@ ALARM_PACKETS = 80
 """Fewer attack packets harm nobody, whatever the score."""
 ALARM_SAMPLES = 25
 """Nor does an incident rest on fewer observed ones, however many each stands for."""
+ALARM_SAMPLES_PER_SECOND = 0.2
+"""They must also come at this pace in some window. Over hours, any trickle adds up to 25."""
+HEAVY_WINDOW_PPS = 4000
+"""A window counts once for each such rate of its attack, as a miss costs more with each."""
 LIKELY_SCORE = 1.0
 """It is enough where no more windows can come, as at the end of the input."""
 LIKELY_PACKETS = 400
@@ -237,8 +241,8 @@ BURST_WINDOW_SECONDS = 4
 """A router's burst of records counts as one window for each such span, as the next is far off."""
 BURST_WINDOW_SOURCES = 500
 """Each of those windows also needs so many new sources."""
-MAX_BURST_WINDOWS = 3
-"""One burst is still one verdict, so it counts as no more."""
+MAX_WINDOW_WEIGHT = 3
+"""A burst or a heavy window is still one verdict, so it counts as no more."""
 SLICE_WEIGHT = 0.25
 """What the verdict on one slice counts toward its network's score: four must agree."""
 

@@ -133,14 +133,15 @@ def initiator_by(flow: Flow, side: int) -> int:
 
 @helper
 def precedes(connection: Connection, flow: Flow, start_ns: int, side: int) -> bool:
-    """Routers export the two directions in any order, so the opening may come second."""
-    if not flow.record_flags & IS_AGGREGATE or flow.record_flags & FROM_RESPONDER:
+    """The opening may come second, as routers export in any order and samplers miss packets."""
+    if flow.record_flags & FROM_RESPONDER:
         return False
-    if flow.record_flags & FROM_INITIATOR:
-        return True
-    # Where both directions share their times, the flags may still tell.
     other_flags = connection.flags[1 - side]
     if flow.flags & (SYN | ACK) == SYN and not other_flags & SYN:
+        return True
+    if not flow.record_flags & IS_AGGREGATE:
+        return False
+    if flow.record_flags & FROM_INITIATOR:
         return True
     return bool(start_ns < connection.start_ns and other_flags & (SYN | ACK) != SYN)
 

@@ -76,7 +76,7 @@ class Suspects:
         likely = Counter(each.subnet for each in self._by_target.values() if _is_likely(each))
         for target, suspect in self._by_target.items():
             is_cut_short = is_last and now_ns - suspect.incident.last_verdict_ns <= tuning.TICK_NS
-            is_cut_short = is_cut_short and suspect.incident.volume.observed >= tuning.ALARM_SAMPLES
+            is_cut_short = is_cut_short and _has_enough_samples(suspect.incident)
             is_confirmed = is_cut_short or likely[suspect.subnet] >= tuning.NEIGHBOURING_SUSPECTS
             if not (_is_clear(suspect) or (is_confirmed and _is_likely(suspect))):
                 continue
@@ -99,17 +99,24 @@ class Suspects:
 
 
 def _score_of(verdict: WindowVerdict) -> float:
-    weight = tuning.SLICE_WEIGHT if verdict.level == NETWORK else 1
-    return weight * (verdict.log_odds - tuning.DRIFT_LOG_ODDS)
+    score = verdict.log_odds - tuning.DRIFT_LOG_ODDS
+    if verdict.level == NETWORK:
+        return tuning.SLICE_WEIGHT * min(score, tuning.ALARM_SCORE)
+    return score
 
 
 def _windows_in(attack: AttackTraffic) -> float:
     """A router's burst can hold several windows' worth, and its next may be a minute away."""
-    if not attack.has_aggregates:
-        return 1
     by_time = attack.window_seconds / tuning.BURST_WINDOW_SECONDS
     by_sources = attack.new_sources / tuning.BURST_WINDOW_SOURCES
-    return min(max(min(by_time, by_sources), 1), tuning.MAX_BURST_WINDOWS)
+    as_burst = min(by_time, by_sources) * attack.has_aggregates
+    return min(max(as_burst, attack.pps / tuning.HEAVY_WINDOW_PPS, 1), tuning.MAX_WINDOW_WEIGHT)
+
+
+def _has_enough_samples(incident: OpenIncident) -> bool:
+    observed, pps = incident.volume.observed, incident.highest_pps
+    is_dense = pps * observed >= tuning.ALARM_SAMPLES_PER_SECOND * incident.volume.packets
+    return observed >= tuning.ALARM_SAMPLES and is_dense and pps >= tuning.MIN_PPS
 
 
 def _is_clear(suspect: _Suspect) -> bool:
@@ -117,8 +124,8 @@ def _is_clear(suspect: _Suspect) -> bool:
         return True
     if suspect.score < tuning.ALARM_SCORE:
         return False
-    volume = suspect.incident.volume
-    return volume.packets >= tuning.ALARM_PACKETS and volume.observed >= tuning.ALARM_SAMPLES
+    incident = suspect.incident
+    return incident.volume.packets >= tuning.ALARM_PACKETS and _has_enough_samples(incident)
 
 
 def _lacks_samples(suspect: _Suspect) -> bool:

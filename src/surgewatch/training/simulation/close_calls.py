@@ -183,3 +183,13 @@ def fast_transfers(random: RandomSource) -> Flows:
     for name in ("packets", "ip_bytes", "payload_bytes"):
         flows[name] *= np.where(flows["packets"] > 2, weight, 1)
     return flows
+
+
+def parting_crowd(random: RandomSource) -> Flows:
+    """A burst of visitors that stops at once, so that its last window has only their goodbyes."""
+    view, host = View(inbound_only=random.chance(0.2)), int(anyone(random)(1)[0])
+    pps = random.scale(2000, 60_000)
+    end = random.between(0.3, 1) * min(2 * _PACKET_BUDGET / pps, 6)
+    load, visitors = Load(random, end + random.scale(0.1, 2)), crowd(random, 200, 50_000)
+    visits = legitimate.connections(random, visitors, always(host), largest=3000, brisk=True)
+    return _seen(load, view, host, [replace(load.stream(visits, pps), start=0, end=end)])
