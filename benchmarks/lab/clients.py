@@ -26,7 +26,8 @@ class Attempt:
 def _request(service: str, rng: random.Random) -> tuple[int, bytes]:
     name = b"a" * rng.randint(3, 30)
     if service == "web":
-        return 80, b"GET /%b HTTP/1.1\r\nHost: example\r\nConnection: close\r\n\r\n" % name
+        page = b"GET /%b HTTP/1.1\r\nHost: example\r\nConnection: close\r\nCookie: %b\r\n\r\n"
+        return 80, page % (name, b"a" * rng.randint(1, 500))
     if service == "dns":
         return 53, b"\0\1\1\0\0\1" + bytes(6) + bytes([len(name)]) + name + b"\7example\0\0\1\0\1"
     return GAME_PORT, b"move" + bytes(rng.randint(20, 200))

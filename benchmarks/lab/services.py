@@ -1,19 +1,20 @@
 """The application behind nginx, which has four workers, and a game that answers each datagram."""
 
+import random
 import socket
 import sys
 import time
 from contextlib import suppress
 from threading import Thread
 
-_PAGE = b"HTTP/1.0 200 OK\r\nContent-Length: 600\r\n\r\n" + bytes(600)
+_HEAD = b"HTTP/1.0 200 OK\r\n\r\n"
 
 
 def _work(listener: socket.socket) -> None:
     while True:
         with suppress(OSError), listener.accept()[0] as client:
             time.sleep(0.1 if b"/search" in client.recv(4096) else 0.002)
-            client.sendall(_PAGE)
+            client.sendall(_HEAD + bytes(random.randint(100, 1200)))
 
 
 if __name__ == "__main__":

@@ -136,14 +136,14 @@ def precedes(connection: Connection, flow: Flow, start_ns: int, side: int) -> bo
     """The opening may come second, as routers export in any order and samplers miss packets."""
     if flow.record_flags & FROM_RESPONDER:
         return False
-    other_flags = connection.flags[1 - side]
-    if flow.flags & (SYN | ACK) == SYN and not other_flags & SYN:
+    has_other_opened = connection.flags[1 - side] & (SYN | ACK) == SYN
+    if flow.flags & (SYN | ACK) == SYN and not has_other_opened:
         return True
     if not flow.record_flags & IS_AGGREGATE:
         return False
     if flow.record_flags & FROM_INITIATOR:
         return True
-    return bool(start_ns < connection.start_ns and other_flags & (SYN | ACK) != SYN)
+    return bool(start_ns < connection.start_ns and not has_other_opened)
 
 
 @helper
