@@ -35,9 +35,9 @@ class Site:
 
 @contextmanager
 def running(space: Namespace, *call: object) -> Iterator[subprocess.Popen]:
-    """For two minutes at most."""
+    """For five minutes at most."""
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    with subprocess.Popen([*space.prefix, "timeout", "120", *map(str, call)], **quiet) as process:
+    with subprocess.Popen([*space.prefix, "timeout", "300", *map(str, call)], **quiet) as process:
         try:
             yield process
         finally:

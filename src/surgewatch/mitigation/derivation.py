@@ -44,6 +44,8 @@ class _Option:
     total_harm: float
     touches_vital: bool
     is_minor: bool
+    collateral: float
+    """Its harm to the services that were seen."""
 
 
 def derive(
@@ -231,7 +233,8 @@ class _Cover:
         total = sum(harm for harm, _ in harms)
         touches_vital = any(harm > CLEAN and each.is_vital for harm, each in harms)
         is_minor = all(each.protocol in (ICMP, ICMPV6) for harm, each in harms if harm > CLEAN)
-        return _Option(match, share, worst, harmed, total, touches_vital, is_minor)
+        collateral = max((harm for harm, each in harms if each.is_seen), default=0)
+        return _Option(match, share, worst, harmed, total, touches_vital, is_minor, collateral)
 
     def _take(self, option: _Option) -> bool:
         taken = matching(option.match, self._attack) & self._is_open
@@ -252,7 +255,7 @@ class _Cover:
         figures = (
             round(self._length_of(option.match)),
             round(coverage * dropped, 3),
-            round(option.harm * dropped, 4),
+            round(option.collateral * dropped, 4),
         )
         rule = Rule(self._incident.target, option.match, limit, *figures, self._formats, note)
         is_blind = option.match.unsolicited and not self._evidence.sees_outbound

@@ -36,6 +36,8 @@ class Service:
     """Its lengths are taken as spread evenly."""
     is_on_any_port: bool = False
     """Whichever of its ports a rule names is taken to be in use."""
+    is_seen: bool = False
+    """The target had it before the attack. The others are only presumed."""
     weight: float = 1
     peer: int = 0
 
@@ -170,7 +172,8 @@ def services_of(evidence: Evidence, version: int) -> list[Service]:
     services = list(_presumed(version, is_known))
     fields = ["protocol", "role", "port", "other_port", "shortest", "longest", "source_low"]
     for use in evidence.service_profile[fields].tolist():
-        services += _seen(*use, extra=20 * (version == 6))
+        own = _seen(*use, extra=20 * (version == 6))
+        services += [replace(each, is_seen=not each.is_guessed) for each in own]
     return list(dict.fromkeys(services))
 
 
