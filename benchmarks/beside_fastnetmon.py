@@ -3,7 +3,8 @@
 Both get the same datagrams in real time, on the loopback of a namespace of their own. These hold
 the busiest 100 s of each real network, sampled, with simulated attacks and fast downloads laid over
 some of its hosts. Addresses on the inside are moved into a /16 of each network's own, since
-FastNetMon keeps a counter for every protected one. IPv6 is left out.
+FastNetMon keeps a counter for every protected one. IPv6 is left out, and so are the backbone's
+hosts with under ten samples; each of the others gets a subnet of its own.
 """
 
 import socket
@@ -22,6 +23,7 @@ from benchmarks.common import WORK, heading, isolate, row
 from benchmarks.watch_latency import frame_of
 from surgewatch.core.flow import flows_of
 from surgewatch.core.packet import ICMP, TCP, UDP
+from surgewatch.core.tuning import MIN_OBSERVED_PACKETS
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.training.simulation.hosts import Load
 from surgewatch.training.simulation.overlay import attack_in, heavy_attack, merged, moved
@@ -40,6 +42,7 @@ from training.networks import NETWORKS, ROUTER, Network
 
 _SECONDS, _ATTACKS, _DOWNLOADS = 100, 8, 2
 _RATE = 1000
+_MOST_SUBNETS = 250
 _FAMILY = 9
 _PROTECTED = "100.64.0.0/13"
 _CACHE = replace(ROUTER, active=15, idle=5)
@@ -58,6 +61,9 @@ def _background(random: RandomSource, network: Network, kind: str) -> np.ndarray
     """From `START_NS` on. A network that came as records is only sent as IPFIX."""
     flows = network.seen(random, _VIEWS[kind])
     flows = flows[flows["destination_high"] == 0]
+    if network.recorded.sampling_rate > 1:  # neither detector could raise the others
+        hosts = np.unique(flows["destination_low"], return_inverse=True)[1]
+        flows = flows[np.bincount(hosts, flows["packets"])[hosts] >= MIN_OBSERVED_PACKETS]
     stretches = (flows["arrival_ns"] - flows["arrival_ns"][0]) // (_SECONDS * NANOSECONDS)
     flows = flows[stretches == np.bincount(stretches.clip(0), flows["packets"]).argmax()]
     return moved(flows, (0, 0), (0, 0), START_NS - int(flows["arrival_ns"].min()))
@@ -79,9 +85,11 @@ def _traffic(number: int, kind: str) -> tuple[np.ndarray, set[str], set[str], se
     )
     must, either = (network.goes_to(network.labelled(each), flows) for each in ("must", "either"))
     subnets = np.unique(flows["destination_low"] >> 8, return_inverse=True)[1]
-    hosts = first + np.unique(flows["destination_low"], return_inverse=True)[1]
-    if subnets.max() < 250:
-        hosts = first + (subnets << 8 | flows["destination_low"].astype(np.int64) & 255)
+    hosts = first + (subnets << 8 | flows["destination_low"].astype(np.int64) & 255)
+    if subnets.max() >= _MOST_SUBNETS:
+        hosts = first + np.unique(flows["destination_low"], return_inverse=True)[1]
+    if network.recorded.sampling_rate > 1:  # packed together, a backbone's hosts would be carpets
+        hosts = first + (np.unique(flows["destination_low"], return_inverse=True)[1] << 8 | 1)
     flows["destination_low"] = hosts | 0xFFFF << 32
     victims = random.rng.permutation(
         np.union1d(hosts[~must & ~either], first + 0xFF01 + 16 * np.arange(10))

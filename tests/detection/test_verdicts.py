@@ -208,3 +208,8 @@ def test_one_likely_record_is_enough_only_if_it_is_heavy(traffic, pps, incidents
     traffic.web(100, 101, 1, HOST)
     found = incidents_in(traffic.flows(), classifier=FixedVerdict(4))
     assert sum(each.target == traffic.address(HOST + 1) for each in found) == incidents
+
+
+def test_records_of_synacks_between_two_service_ports_are_no_transfer(traffic):
+    traffic.records(10, 40, 200_000, (PEER, 80), (HOST + 1, 80), 10, 40, flags="SA")
+    assert vectors_in(traffic) == [("synack_flood", None)]

@@ -7,7 +7,7 @@ import numpy as np
 from surgewatch.core.flow import IS_AGGREGATE, Flow
 from surgewatch.core.jit import helper
 from surgewatch.core.packet import ACK, FIN, ICMP, ICMPV6, LATER_FRAGMENT, PSH, RST, SYN, TCP, UDP
-from surgewatch.core.ports import REFLECTORS
+from surgewatch.core.ports import LOWEST_CLIENT_PORT, REFLECTORS
 
 
 class TrafficClass(IntEnum):
@@ -62,7 +62,8 @@ def is_synack(flow: Flow) -> bool:
     if flow.flags & (SYN | ACK) != SYN | ACK:
         return False
     # ORed flags show SYN and ACK for a whole connection too.
-    bare = not flow.flags & (PSH | FIN) and flow.source_port < flow.destination_port
+    is_from_service = flow.source_port < max(flow.destination_port, LOWEST_CLIENT_PORT)
+    bare = not flow.flags & (PSH | FIN) and is_from_service
     return bool(bare or not flow.record_flags & IS_AGGREGATE)
 
 

@@ -228,7 +228,8 @@ ALARM_SAMPLES = 25
 ALARM_SAMPLES_PER_SECOND = 0.2
 """They must also come at this pace in some window. Over hours, any trickle adds up to 25."""
 HEAVY_WINDOW_PPS = 4000
-"""A window counts once for each such rate of its attack, as a miss costs more with each."""
+"""A window counts once for each such rate of its attack, as a miss costs more with each.
+It also needs `ALARM_SAMPLES` for each."""
 LIKELY_SCORE = 1.0
 """It is enough where no more windows can come, as at the end of the input."""
 LIKELY_PACKETS = 400

@@ -110,7 +110,8 @@ def _windows_in(attack: AttackTraffic) -> float:
     by_time = attack.window_seconds / tuning.BURST_WINDOW_SECONDS
     by_sources = attack.new_sources / tuning.BURST_WINDOW_SOURCES
     as_burst = min(by_time, by_sources) * attack.has_aggregates
-    return min(max(as_burst, attack.pps / tuning.HEAVY_WINDOW_PPS, 1), tuning.MAX_WINDOW_WEIGHT)
+    as_heavy = min(attack.pps / tuning.HEAVY_WINDOW_PPS, attack.observed / tuning.ALARM_SAMPLES)
+    return min(max(as_burst, as_heavy, 1), tuning.MAX_WINDOW_WEIGHT)
 
 
 def _has_enough_samples(incident: OpenIncident) -> bool:
