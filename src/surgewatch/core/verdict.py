@@ -83,6 +83,8 @@ class AttackTraffic:
     features: NDArray[np.float32]
     """The model's input. The tracker does not read it, but keeps it for reasons and for `adapt`."""
     baseline_seconds: float = 0
+    answered_pps: float = 0
+    """The datagrams beyond its baseline that the target answered, marked or not."""
 
     @property
     def observed(self) -> float:

@@ -136,9 +136,19 @@ def _attacks_in(
             class_pps=windows.class_pps[number].copy(),
             baseline_pps=counters["baseline_pps"].copy() if has_baseline else None,
             features=features[number].copy(),
+            answered_pps=_answered_pps(windows, number),
             baseline_seconds=float(target["baseline_seconds"]),
         )
     return attacks
+
+
+def _answered_pps(windows: Windows, number: int) -> float:
+    samples = windows.samples[number, : tuning.BY_PACKET]
+    own = samples[samples["is_present"] & (samples["traffic_class"] == TrafficClass.UDP_OTHER)]
+    if not len(own):
+        return 0
+    pps = windows.class_pps[number, TrafficClass.UDP_OTHER] * np.mean(own["payload_out"] > 0)
+    return float(pps - windows.counters["baseline_pps"][number, TrafficClass.UDP_OTHER])
 
 
 def _forensics_of(attribution: Attribution, key: Key) -> dict[bool, Forensics]:

@@ -64,6 +64,7 @@ class VectorShares:
 
     def add(self, attack: AttackTraffic) -> None:
         samples, flows = attack.samples, attack.samples["flow"]
+        answered_share = attack.answered_pps / max(attack.pps, 1)
         facts = zip(
             samples[["traffic_class", "flags_in", "is_new_peer"]].tolist(),
             flows[list(_Header._fields)].tolist(),
@@ -81,7 +82,9 @@ class VectorShares:
                 header = _Header(*fields)
                 named = _vector_of(header, traffic_class, flags_in, is_new_peer, is_in_connection)
                 self._packets[named] += packets
-                self._answered[named] += packets * is_answered
+                # The model may mark only those of a flood's questions that went unanswered.
+                is_question = named.name == VectorName.REQUEST_FLOOD
+                self._answered[named] += packets * (answered_share if is_question else is_answered)
                 if is_answered and is_in_connection:
                     self._by_port[_service_at(header.destination_port)] += packets
         self._held_less_ended += _held_less_ended(samples) / len(samples) * attack.packets.sum()
@@ -192,7 +195,7 @@ def _is_answered(samples: Samples) -> NDArray[np.bool_]:
     lasted = samples["age_seconds"] - samples["idle_seconds"] - samples["answer_seconds"]
     is_brief = (lasted <= tuning.HELD_CONNECTION_SECONDS) & (flags_in & SYN != 0)
     turns = samples["turns"] - _TLS_TURNS * np.isin(flows["destination_port"], _TLS_PORTS)
-    has_gone_on = (turns > 2) | (is_closed & is_brief) | (flows["protocol"] == UDP)
+    has_gone_on = (turns > 2) | (is_closed & is_brief)
     has_both = (samples["payload_in"] > 0) & (samples["payload_out"] > 0)
     return np.asarray(has_both & has_gone_on & (flags_in & ZERO_WINDOW == 0))
 
