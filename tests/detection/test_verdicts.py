@@ -69,6 +69,8 @@ def test_either_side_of_a_transfer_in_sampled_records_is_no_attack(ports, size, 
     flows = traffic.flows()
     infer_all(flows[flows["seconds"].argmax() :])
     assert incidents_in(flows) == []
+    doubted = incidents_in(flows, classifier=FixedVerdict(10))
+    assert traffic.address(HOST) not in [each.target for each in doubted]
 
 
 @pytest.mark.parametrize(("samples", "incidents"), [(15, 0), (60, 1)])

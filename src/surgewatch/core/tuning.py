@@ -175,6 +175,12 @@ BYSTANDER_FACTOR = 100
 
 # --- From the model's scores to attack traffic ---
 
+DOWNLOAD_PPS = 500
+"""A transfer in one connection is a download from this rate on,"""
+DOWNLOAD_SAMPLES = 10
+"""once so many of its packets have been observed,"""
+MAX_DOWNLOADS = 16
+"""if no more than so many of its size would make up its traffic class."""
 SURGE_FACTOR = 4
 """A traffic class at so many times its baseline has surged."""
 WIDEST_DOUBT_LOG_ODDS = 3

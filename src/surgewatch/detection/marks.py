@@ -4,12 +4,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.packet import UDP
+from surgewatch.core.packet import TCP, UDP
 from surgewatch.detection.aggregator import Windows
 from surgewatch.detection.targets import OWN_SLOTS, SLOTS
 
 Marks = NDArray[np.bool_]
 """[windows, slots]"""
+
+
+def without_downloads(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The scores, cleared for a few fast TCP transfers, and for a window that has nothing else.
+
+    From one side they look just like an ACK flood in a few flows, so the model can only guess.
+    """
+    if not (log_odds[:, 0] > 0).any():
+        return log_odds
+    samples, flows = windows.samples, windows.samples["flow"]
+    pps = samples["packets_in"] * flows["sampling_rate"] / np.maximum(samples["age_seconds"], 1)
+    own_pps = flows["packets"] * flows["sampling_rate"] / np.maximum(flows["seconds"], 1)
+    class_pps = np.take_along_axis(windows.class_pps, samples["traffic_class"], axis=1)
+    least_pps = np.maximum(class_pps / tuning.MAX_DOWNLOADS, tuning.DOWNLOAD_PPS)
+    is_download = samples["is_transfer"] & (flows["protocol"] == TCP)
+    is_download &= np.maximum(pps, own_pps) >= least_pps
+    is_download &= samples["packets_in"] >= tuning.DOWNLOAD_SAMPLES
+    has_more = (samples["is_present"] & ~is_download & (log_odds[:, 1:] > 0)).any(axis=1)
+    is_cleared = np.column_stack([is_download.any(axis=1) & ~has_more, is_download])
+    return np.where(is_cleared, np.minimum(log_odds, tuning.CLEARED_LOG_ODDS), log_odds)
 
 
 def with_continuity(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -18,7 +18,14 @@ from surgewatch.core.verdict import (
 from surgewatch.detection.aggregator import Windows
 from surgewatch.detection.attack_samples import attack_samples_of
 from surgewatch.detection.attribution import Attribution, MarkedWindow, attribute
-from surgewatch.detection.marks import Marks, all_marks, marks_of, surge_marks, with_continuity
+from surgewatch.detection.marks import (
+    Marks,
+    all_marks,
+    marks_of,
+    surge_marks,
+    with_continuity,
+    without_downloads,
+)
 from surgewatch.detection.onset import onset_and_end
 from surgewatch.detection.targets import Target
 
@@ -46,6 +53,7 @@ def verdicts_of(
 
     Those are of the suspect windows, and of the clean ones that follow a suspect one.
     """
+    log_odds = without_downloads(windows, log_odds)
     scores = with_continuity(windows, log_odds)
     targets = windows.headers["target"]
     has_fired = np.maximum(targets["surge_excess"], targets["limit_excess"]) >= 1
