@@ -27,7 +27,9 @@ from tests.live import amplification, eventually, send
 from tests.packet_builders import SERVER
 
 GAINED = {"peak_seconds", "ranges", "start_margin_seconds", "top_source_prefixes"}
-GAINED |= {"trigger", "direction", "origin"}
+GAINED |= {"trigger", "direction", "origin", "service_down", "mitigation"}
+GAINED |= {"tool", "spared_sources", "is_outbound"}
+GAINED |= {"state", "problem", "dropped_packets", "dropped_bytes"}
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 
 
@@ -43,14 +45,17 @@ def state(tmp_path, monkeypatch):
 
 
 def contents(state):
-    """Without the fields that incidents have gained since."""
-    incidents = [each.as_dict() for each in surgewatch.incidents(state)]
+    """Without the fields that incidents and rules have gained since."""
     found = {
-        "incidents": [{name: each[name] for name in each.keys() - GAINED} for each in incidents],
+        "incidents": [each.as_dict() for each in surgewatch.incidents(state)],
         "rules": surgewatch.Rules(state).entries(),
         "audit": surgewatch.Rules(state).audit(),
     }
-    return json.loads(json.dumps(found))
+    return json.loads(json.dumps(found), object_hook=as_released)
+
+
+def as_released(fields):
+    return {name: fields[name] for name in fields.keys() - GAINED}
 
 
 def query(state, text):
@@ -115,7 +120,7 @@ def test_baselines_survive_new_columns_and_a_new_traffic_class(state, monkeypatc
 
 def test_the_service_goes_on_with_its_rules_templates_baselines_and_incident(state, watching):
     watched = watching((RELEASED / "surgewatch.toml").read_text())
-    assert json.loads(json.dumps(surgewatch.Rules(state).entries())) == EXPECTED["rules"]
+    assert contents(state)["rules"] == EXPECTED["rules"]
     routes = Path("routes").read_text()
     assert all(f"destination {rule['target']}/32" in routes for rule in EXPECTED["rules"])
 

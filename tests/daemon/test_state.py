@@ -89,7 +89,7 @@ def test_a_full_disk_stops_neither_events_nor_alerts(process, new_hook, save, tm
 def test_an_incident_that_is_not_found_again_ends():
     incident = an_incident()
     announced_incidents = AnnouncedIncidents(
-        [incident], now := incident.end.timestamp() + 5, Policy()
+        [incident], [], now := incident.end.timestamp() + 5, Policy()
     )
     assert not list(announced_incidents.expire(now + 119))
     assert [event for event, _ in announced_incidents.expire(now + 121)] == [Event("end", incident)]
@@ -97,7 +97,7 @@ def test_an_incident_that_is_not_found_again_ends():
 
 def test_after_a_long_stop_an_attack_is_a_new_incident():
     announced_incidents = AnnouncedIncidents(
-        [an_incident()], an_incident().end.timestamp() + 3600, Policy()
+        [an_incident()], [], an_incident().end.timestamp() + 3600, Policy()
     )
     ((event, _),) = announced_incidents.enter(Event("start", replace(an_incident(), id="new")))
     assert (event.kind, event.incident.id) == ("start", "new")
@@ -105,7 +105,7 @@ def test_after_a_long_stop_an_attack_is_a_new_incident():
 
 def test_after_a_restart_a_host_does_not_take_over_the_carpet_around_it():
     carpet = replace(an_incident(), id="carpet", target="203.0.0.0/16")
-    announced = AnnouncedIncidents([carpet], carpet.end.timestamp() + 5, Policy())
+    announced = AnnouncedIncidents([carpet], [], carpet.end.timestamp() + 5, Policy())
     ((host, _),) = announced.enter(Event("start", an_incident()))
     ((again, _),) = announced.enter(
         Event("start", replace(carpet, id="new", target="203.0.0.0/17"))
@@ -116,7 +116,7 @@ def test_after_a_restart_a_host_does_not_take_over_the_carpet_around_it():
 
 def test_an_absorbed_incident_ends_and_names_its_successor():
     announced_incidents, wide = (
-        AnnouncedIncidents([], 0, Policy()),
+        AnnouncedIncidents([], [], 0, Policy()),
         replace(an_incident(), id="wide", target="203.0.113.0/24"),
     )
     list(announced_incidents.enter(Event("start", an_incident())))

@@ -10,7 +10,7 @@ import surgewatch
 from surgewatch.core.flow import FLOW
 from surgewatch.daemon.storage.store import FILE_NAME, Store
 from surgewatch.research import table_adaptation
-from surgewatch.training import traffic_adaptation
+from surgewatch.training import adaptation, traffic_adaptation
 from surgewatch.training.adaptation import Adaptation, Check
 from surgewatch.training.hyperparameters import UNLABELLED
 from surgewatch.training.own_examples import attack_alone, tagged
@@ -25,7 +25,7 @@ def short_lessons(monkeypatch):
     changes = traffic_adaptation._CHANGES | {"steps_per_epoch": 200}
     monkeypatch.setattr(traffic_adaptation, "_CHANGES", changes)
     monkeypatch.setattr(traffic_adaptation, "_REHEARSED", range(300))
-    monkeypatch.setattr(traffic_adaptation, "_HELD_OUT", range(300, 340))
+    monkeypatch.setattr(traffic_adaptation, "_HELD_OUT", range(300, 450))
     monkeypatch.setattr(traffic_adaptation, "_FLOODS", 60)
     monkeypatch.setattr(traffic_adaptation, "_HELD_OUT_FLOODS", 10)
 
@@ -45,8 +45,10 @@ def test_a_service_is_silenced_and_a_flood_on_it_still_caught(command, save, tmp
     assert (flood.target, flood.vectors[0].name) == (SERVER, "udp_flood")
 
 
-def test_tables_adapt_the_table_model_by_their_labels(command, tmp_path):
+def test_tables_adapt_the_table_model_by_their_labels(command, tmp_path, monkeypatch):
     # The classes change places, so that the bundled model cannot be right by chance.
+    # That teaches it to miss attacks, which it would otherwise refuse.
+    monkeypatch.setattr(adaptation, "_MOST_LOST_RECALL", 1)
     errors = []
     for labels in ({}, {"Syn": "BENIGN", "BENIGN": "Syn"}):
         given, others = (

@@ -79,7 +79,9 @@ def simulate(
             raise InputError(demand)
     check_output(Path(output))
     names = [VectorName(name) for name in vectors]
-    attacks = [Attack(name, rate / len(names), start, end, shape) for name in names]
+    attacks = [
+        Attack(name, rate / len(names), start, end, shape, may_be_unlisted=False) for name in names
+    ]
     network = BusyNetwork(RandomSource(seed), hosts, flow_rate, seconds, attacks, carpet, ipv6)
     packets = write_capture(network.packets(), Path(output))
     if not attacks:

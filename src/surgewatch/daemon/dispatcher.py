@@ -7,6 +7,7 @@ import math
 import sqlite3
 import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from threading import Event as Flag
 
@@ -24,6 +25,8 @@ from surgewatch.mitigation.managed import RuleNews
 
 _WAIT_SECONDS = 0.25
 _MOST_MITIGATIONS = 50
+_Change = tuple[Event, Incident | None]
+"""With the incident as it was announced before."""
 
 
 class Dispatcher:
@@ -62,17 +65,16 @@ class Dispatcher:
         self._step(self.inbox.take(0), math.inf)
 
     def _step(self, items: list[Event | Status], now: float) -> None:
-        changes: list[tuple[Event, Incident | None]] = []
+        changes: list[_Change] = []
         alerts: list[tuple[Receiver, Message]] = []
         for news in self.enforcer.take_news():
             alerts += self._alerts_on_rule(news, self._note(news))
         for item in items:
             if isinstance(item, Event):
-                changes += self.announced.enter(item)
+                changes += self._enforced(self.announced.enter(item))
             else:
                 alerts += self._alerts_on_feeds(item)
-        changes += self.announced.expire(now)
-        changes = [(self._enforced(event, before), before) for event, before in changes]
+        changes += self._enforced(self.announced.expire(now))
         for event, before in changes:
             stored = StoredIncident(
                 event.incident,
@@ -91,8 +93,10 @@ class Dispatcher:
         for receiver, message in alerts:
             receiver.add(message)
 
-    def _enforced(self, event: Event, before: Incident | None) -> Event:
-        """With what has become of its rules."""
+    def _enforced(self, changes: Iterable[_Change]) -> list[_Change]:
+        return [(self._with_mitigation(event, before), before) for event, before in changes]
+
+    def _with_mitigation(self, event: Event, before: Incident | None) -> Event:
         lifted = [each for each in (before.mitigation if before else ()) if each.state == "lifted"]
         present = self.enforcer.enter(event)
         # A rule that was lifted may be proposed again, which says less.

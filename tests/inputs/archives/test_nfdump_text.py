@@ -1,6 +1,7 @@
 import gzip
 import json
 import subprocess
+from ipaddress import ip_address
 
 import numpy as np
 import pytest
@@ -94,8 +95,10 @@ def test_the_out_counters_are_the_other_direction(save):
         Row(row.start, 1, SERVER, 40000, row.source, 123, packets=1, size=76, out=(3000, 1_404_000))
         for row in reflection(600)
     ]
-    (incident,) = surgewatch.detect(save(nfdump_json(queries)))
-    assert (incident.target, incident.packets) == (SERVER, pytest.approx(1_800_000, rel=0.01))
+    records = records_of(save(nfdump_json(queries)))
+    answers = records[records["source_port"] == 123]
+    assert set(answers["destination_low"] & 0xFFFFFFFF) == {int(ip_address(SERVER))}
+    assert (answers["packets"].sum(), records["packets"].sum()) == (1_800_000, 1_800_600)
 
 
 @pytest.mark.parametrize("has_in_counters", [False, True])

@@ -26,7 +26,6 @@ _FLOODS = {
     VectorName.SYNACK_FLOOD: floods.synack_flood,
     VectorName.ACK_FLOOD: floods.ack_flood,
     VectorName.RST_FLOOD: floods.rst_flood,
-    VectorName.UDP_AMPLIFICATION: floods.udp_amplification,
     VectorName.UDP_FLOOD: floods.udp_flood,
     VectorName.FRAGMENT_FLOOD: floods.fragment_flood,
     VectorName.ICMP_FLOOD: floods.icmp_flood,
@@ -59,6 +58,8 @@ class Attack:
     """If given, the flood keeps to so many flows. That is an attack only from `HEAVY_PPS` on."""
     is_lone: bool = False
     """It is one slower flow, which shows only beside the answers that others get."""
+    may_be_unlisted: bool = True
+    """A reflection may come from a service that we do not know, and so cannot always be named."""
 
     def stream(self, random: RandomSource, victims: Draw, sees_answers: bool = True) -> Stream:
         shape = shape_of(random, self.shape, self.end - self.start)
@@ -80,6 +81,8 @@ class Attack:
             activity = floods.lone_flood(random, victims)
         elif self.vector == VectorName.UDP_FLOOD and random.chance(0.18):
             activity = floods.socket_flood(random, victims, sees_answers)
+        elif self.vector == VectorName.UDP_AMPLIFICATION:
+            activity = floods.udp_amplification(random, victims, self.may_be_unlisted)
         else:
             activity = _FLOODS[self.vector](random, victims)
         rate = self.pps / packets_per_start(random, activity, attack_only=True)

@@ -209,11 +209,13 @@ def rst_flood(random: RandomSource, victims: Draw) -> Activity:
     return _flag_flood(random, victims, random.pick(RST, RST | ACK, RST | FIN), always(0))
 
 
-def udp_amplification(random: RandomSource, victims: Draw) -> Activity:
+def udp_amplification(
+    random: RandomSource, victims: Draw, may_be_unlisted: bool = True
+) -> Activity:
     services = [
         random.pick(*(_ANSWER_SIZES if random.chance(0.7) else REFLECTORS)) for _ in range(3)
     ]
-    is_unknown = random.chance(0.1)
+    is_unknown = random.chance(0.1) and may_be_unlisted
     ports = (
         any_of(random, 1024, 65536)
         if random.chance(0.5)
