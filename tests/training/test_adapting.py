@@ -24,8 +24,8 @@ from tests.packet_builders import SERVER, ip, pcap, udp
 def short_lessons(monkeypatch):
     changes = traffic_adaptation._CHANGES | {"steps_per_epoch": 200}
     monkeypatch.setattr(traffic_adaptation, "_CHANGES", changes)
-    monkeypatch.setattr(traffic_adaptation, "_REHEARSED", range(300))
-    monkeypatch.setattr(traffic_adaptation, "_HELD_OUT", range(300, 450))
+    monkeypatch.setattr(traffic_adaptation, "_REHEARSED", range(800))
+    monkeypatch.setattr(traffic_adaptation, "_HELD_OUT", range(1400, 1500))
     monkeypatch.setattr(traffic_adaptation, "_FLOODS", 60)
     monkeypatch.setattr(traffic_adaptation, "_HELD_OUT_FLOODS", 10)
 
