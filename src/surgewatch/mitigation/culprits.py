@@ -19,6 +19,13 @@ def address_of(source: Source) -> str:
     return text_of(prefix_of(*source))
 
 
+def packets_by_source(attack: AttackSamples) -> Counter[Source]:
+    packets: Counter[Source] = Counter()
+    for high, low, count in attack[[*SOURCE, "packets"]].tolist():
+        packets[high, low] += count
+    return packets
+
+
 def connections_by_source(attack: AttackSamples) -> dict[Source, int]:
     ports: defaultdict[Source, set[int]] = defaultdict(set)
     for high, low, port in attack[[*SOURCE, "source_port"]].tolist():
@@ -33,14 +40,13 @@ def heavy_sources(attack: AttackSamples, peak_pps: float, has_handshakes: bool) 
         attack = attack[attack["flags"] & ACK != 0]
     # An IPv6 packet can claim a source that looks like IPv4.
     attack = attack[(attack["source_high"] != 0) | (attack["record_flags"] & IPV6 == 0)]
-    packets: Counter[Source] = Counter()
-    for high, low, count in attack[[*SOURCE, "packets"]].tolist():
-        packets[high, low] += count
+    packets = packets_by_source(attack)
     connections, heavy = connections_by_source(attack), set()
+    least_connections = max(_LEAST_CONNECTIONS, max(connections.values(), default=0) / 4)
     for source in set(attack[attack["is_marked"]][SOURCE].tolist()):
         share = packets[source] / all_packets
         is_fast = share >= _LEAST_SHARE and share * peak_pps >= _LEAST_PPS
-        has_many = connections[source] >= max(_LEAST_CONNECTIONS, max(connections.values()) / 4)
+        has_many = connections[source] >= least_connections
         if is_fast or (has_many and packets[source] >= _SHARE_WITH_CONNECTIONS * packets.total()):
             heavy.add(source)
     return heavy

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from surgewatch.mitigation.culprits import (
     address_of,
     connections_by_source,
     known_sources,
+    packets_by_source,
 )
-from surgewatch.mitigation.limits import normal_rates
+from surgewatch.mitigation.limits import normal_rates, rounded
 from surgewatch.mitigation.matching import Mask
 
 BOTH_DIRECTIONS = "Load it where both directions pass."
@@ -35,7 +37,10 @@ class Defences:
         """`proven` attackers have finished handshakes, so nobody has forged their addresses."""
         self._incident, self._evidence = incident, evidence
         self._known = known_sources(evidence) - proven
-        self._spared = tuple(sorted(map(address_of, self._known)))
+
+    @cached_property
+    def _spared(self) -> tuple[str, ...]:
+        return tuple(sorted(map(address_of, self._known)))
 
     def would_spare(self, samples: AttackSamples) -> Mask:
         return np.array([each in self._known for each in samples[SOURCE].tolist()], bool)
@@ -61,12 +66,11 @@ class Defences:
 
     def against_datagrams(self, match: Match, samples: AttackSamples, pps: float) -> Rule | None:
         """A limit for each source spares new clients too, so it comes first."""
-        by_source: Counter[Source] = Counter()
-        for high, low, packets in samples[[*SOURCE, "packets"]].tolist():
-            by_source[high, low] += packets / samples["packets"].sum()
+        by_source = packets_by_source(samples)
+        total = by_source.total()
         seen = Counter(samples[SOURCE].tolist())
         # One sample alone may be any of a million sources.
-        shares = [share for source, share in by_source.items() if seen[source] > 2]
+        shares = [packets / total for source, packets in by_source.items() if seen[source] > 2]
         coverage = sum(max(share - _SOURCE_PPS / pps, 0) for share in shares)
         if coverage < _ENOUGH_COVERAGE:
             return self.known_first(match, samples, pps)
@@ -97,9 +101,7 @@ class Defences:
 
     def known_first(self, match: Match, samples: AttackSamples, pps: float) -> Rule | None:
         """Strangers together get as much as all clients used to."""
-        limit = max(
-            round(float(f"{normal_rates(match, self._evidence)[0]:.2g}")), _LEAST_STRANGER_PPS
-        )
+        limit = max(rounded(normal_rates(match, self._evidence)[0]), _LEAST_STRANGER_PPS)
         if not self._spared or 1 - limit / max(pps, 1) < _ENOUGH_COVERAGE:
             return None
         rule = replace(self._rule(match, samples), limit_pps=limit)

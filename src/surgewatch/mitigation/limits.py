@@ -22,6 +22,11 @@ _CLASSES = {
 }
 
 
+def rounded(pps: float) -> int:
+    """To two digits."""
+    return round(float(f"{pps:.2g}"))
+
+
 def normal_rates(match: Match, evidence: Evidence) -> tuple[float, float]:
     """Packets and bytes a second, of all traffic classes that it may meet."""
     classes = _CLASSES.get(match.protocol or 0, [TrafficClass.OTHER])
@@ -33,4 +38,4 @@ def safe_limit(match: Match, mean_length: float, evidence: Evidence) -> int:
     """In packets a second. A router gets it as bytes at the attack's length, so it must do both."""
     pps, byte_rate = normal_rates(match, evidence)
     least = _LEAST_ICMP_PPS if match.protocol in (ICMP, ICMPV6) else _LEAST_PPS
-    return max(round(float(f"{_FACTOR * max(pps, byte_rate / mean_length):.2g}")), least)
+    return max(rounded(_FACTOR * max(pps, byte_rate / mean_length)), least)
