@@ -161,14 +161,38 @@ def test_a_filter_is_lifted_if_clients_fall_away_and_put_back_if_it_was_not_the_
     assert not manager.trials
 
 
-def on_trial(manager, unserved, attack_start=998):
+def test_a_filter_is_not_blamed_for_an_outage_that_began_before_it():
+    manager = manager_of()
+    list(on_trial(manager, range(997, 1005), attack_start=994))
+    assert [each.action for each in manager.audit_entries] == ["applied"]
+
+
+def test_a_rule_that_names_its_sources_is_not_blamed():
+    manager = manager_of()
+    rule = replace(event().incident.rules[0], match=Match(6, sources=("198.51.100.1",)))
+    list(on_trial(manager, range(1000, 1006), rules=[rule]))
+    assert [each.action for each in manager.audit_entries] == ["applied"]
+
+
+def test_each_incident_that_a_rule_has_served_hears_that_it_is_lifted():
+    manager = manager_of()
+    for name in "ab":
+        manager.enter(event(name=name), 0)
+        manager.enter(event("end", name=name), 1)
+    manager.tick(601)
+    assert [(each.incident, each.earlier_incidents) for each in manager.take_lifts()] == [
+        ("b", ("a",))
+    ]
+
+
+def on_trial(manager, unserved, attack_start=998, **changes):
     """Yields each second from 1000 on, when the rule goes in."""
     clients = np.zeros(20, CLIENT)
     for now in range(950, 1045):
         clients["last_second"] = now
         clients["served"] = clients["served"] << 1 | (now not in unserved)
         if now >= 1000:
-            manager.enter(event("update", start=moment(attack_start * 1e9)), now)
+            manager.enter(event("update", start=moment(attack_start * 1e9), **changes), now)
             manager.review("203.0.113.7", clients, now, now)
             yield now
 

@@ -27,6 +27,7 @@ Client = Record
 Clients = Records
 REMEMBERED_SECONDS = 64
 _MOST_SERVICES = 8
+_LAST_SECONDS = 2
 
 
 @helper
@@ -70,12 +71,16 @@ class Usage:
         end = attack_second - 1 if second - attack_second < REMEMBERED_SECONDS / 2 else second
         calm = _served_between(known, end - span, end)
         lately = _served_between(known, second - span, second)
+        # A service that the attack has just brought down has nothing left to lose.
+        last_span = _LAST_SECONDS if second > attack_second else span
+        last = _served_between(known, second - last_span, second)
         is_new = known["first_second"] >= end - span
         by_service = {}
         for service, _ in Counter(known["service"][calm > 0].tolist()).most_common(_MOST_SERVICES):
             own = known["service"] == service
             newcomers = calm[own & is_new].sum() / calm[own].sum()
-            by_service[service] = ServiceUsage(float(lately[own].sum() / span), float(newcomers))
+            rate = min(lately[own].sum() / span, last[own].sum() / last_span)
+            by_service[service] = ServiceUsage(float(rate), float(newcomers))
         return cls(attack_second, second, by_service)
 
     def fallen(self, clients: Clients, now: int) -> set[int]:

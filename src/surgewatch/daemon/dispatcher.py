@@ -13,6 +13,7 @@ from threading import Event as Flag
 
 from surgewatch.config import Settings
 from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity
+from surgewatch.core.rule import Mitigation
 from surgewatch.daemon.alerts import Message, Receiver, message_for, message_on_rule
 from surgewatch.daemon.announced import LONGEST_STOP_SECONDS, AnnouncedIncidents
 from surgewatch.daemon.enforcer import Enforcer
@@ -68,7 +69,9 @@ class Dispatcher:
         changes: list[_Change] = []
         alerts: list[tuple[Receiver, Message]] = []
         for news in self.enforcer.take_news():
-            alerts += self._alerts_on_rule(news, self._note(news))
+            for earlier in news.earlier_incidents:
+                self._note(earlier, news.mitigation)
+            alerts += self._alerts_on_rule(news, self._note(news.incident, news.mitigation))
         for item in items:
             if isinstance(item, Event):
                 changes += self._enforced(self.announced.enter(item))
@@ -106,15 +109,15 @@ class Dispatcher:
         self.announced.amend(incident)
         return replace(event, incident=incident)
 
-    def _note(self, news: RuleNews) -> Incident | None:
-        """Bring its incident up to date, which may be over by now."""
+    def _note(self, name: str, mitigation: Mitigation) -> Incident | None:
+        """Bring an incident up to date, which may be over by now."""
         try:
-            stored = self.writer.incident(news.incident)
+            stored = self.writer.incident(name)
         except sqlite3.Error:
             return None
         if not stored:
             return None
-        by_id = {each.id: each for each in (*stored.incident.mitigation, news.mitigation)}
+        by_id = {each.id: each for each in (*stored.incident.mitigation, mitigation)}
         incident = replace(stored.incident, mitigation=list(by_id.values()))
         self.announced.amend(incident)
         self.writer.add_incident(replace(stored, incident=incident), None)

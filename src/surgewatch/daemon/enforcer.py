@@ -16,7 +16,7 @@ from surgewatch.core.addresses import Prefix, parsed, text_of
 from surgewatch.core.clients import Clients
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Event
-from surgewatch.core.rule import Mitigation, Rule
+from surgewatch.core.rule import Mitigation
 from surgewatch.daemon.control import (
     BanRequest,
     ChangeRequest,
@@ -27,8 +27,9 @@ from surgewatch.daemon.control import (
     UnbanRequest,
 )
 from surgewatch.daemon.storage.store import Store, StoredIncident
-from surgewatch.mitigation.backends.base import Backend, Effect, Expiries
+from surgewatch.mitigation.backends.base import Backend, Expiries
 from surgewatch.mitigation.backends.selection import BackendChoice
+from surgewatch.mitigation.backends.several import Causes, apply_all, effects_of
 from surgewatch.mitigation.managed import AuditEntry, EnforcementState, ManagedRule, RuleNews
 from surgewatch.mitigation.manager import RuleManager, withdrawal
 from surgewatch.mitigation.policy import Policy
@@ -36,8 +37,8 @@ from surgewatch.mitigation.policy import Policy
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 5
 _READ_BACK_SECONDS = 2
+_PENDING_SECONDS = 0.5
 _MOST_UNSAVED = 10_000
-_Causes = dict[Rule, str]
 
 
 class SavedEnforcement(BaseModel):
@@ -77,42 +78,6 @@ def _without_rules(stored: StoredIncident, by: str) -> StoredIncident:
     return replace(stored, incident=replace(stored.incident, mitigation=mitigation))
 
 
-def _apply(backends: list[Backend], rules: Expiries) -> tuple[list[str], dict[Backend, _Causes]]:
-    """The failures of whole back ends, and the rules that each does not hold."""
-    failures, left_out = [], {}
-    for backend in backends:
-        try:
-            left_out[backend] = backend.apply(rules, time.time())
-        except InputError as error:
-            failures.append(str(error))
-            left_out[backend] = dict.fromkeys(filter(backend.can_express, rules), str(error))
-    return failures, left_out
-
-
-def _effects(left_out: dict[Backend, _Causes], rules: Expiries) -> dict[str, Effect]:
-    """By the rules' IDs. A rule is in force only if it is so in all of its back ends."""
-    effects: dict[str, Effect] = {}
-    for backend, causes in left_out.items():
-        try:
-            found = backend.read_back(rules, time.time())
-        except InputError as error:
-            found = dict.fromkeys(
-                filter(backend.can_express, rules), Effect(str(error), is_unknown=True)
-            )
-        for rule, own in found.items():
-            if rule in causes:  # an earlier version of it may still be there, until it expires
-                own = Effect(causes[rule], is_unknown=not (own.problem or own.is_pending))
-            other = effects.get(rule.id, Effect())
-            effects[rule.id] = Effect(
-                problem=other.problem or own.problem,
-                is_pending=other.is_pending or own.is_pending,
-                is_unknown=other.is_unknown or own.is_unknown,
-                dropped=other.dropped or own.dropped,
-                is_lost=other.is_lost or own.is_lost,
-            )
-    return effects
-
-
 def _problem_of(failures: list[str], failed: list[ManagedRule]) -> str:
     causes = failures + [f"rule {each.rule.id}: {each.problem}" for each in failed]
     return f"Not all rules are in force: {causes[0]}." if causes else ""
@@ -132,9 +97,9 @@ class Enforcer:
         self._news: deque[RuleNews] = deque(maxlen=_MOST_UNSAVED)
         self._lifts: deque[RuleNews] = deque(maxlen=_MOST_UNSAVED)
         self._failures: list[str] = []
-        self._left_out: dict[Backend, _Causes] = {}
+        self._left_out: dict[Backend, Causes] = {}
         unused = saved.backends.without(self._choice).backends(policy)
-        for failure in _apply(unused, {})[0]:
+        for failure in apply_all(unused, {})[0]:
             text = f"earlier rules are left to expire: {failure}"
             self._manager.audit_entries.append(
                 AuditEntry(time.time(), "failed", "system", text=text)
@@ -217,14 +182,14 @@ class Enforcer:
                 in_force = list(manager.enforcement.in_force.values())
             is_changed = is_forced or bool(audit_entries)
             is_pending = any(each.state == "pending" for each in in_force)
-            pause = _TICK_SECONDS if is_pending else _READ_BACK_SECONDS
+            pause = _PENDING_SECONDS if is_pending else _READ_BACK_SECONDS
             if not is_changed and time.monotonic() - self._read_at < pause:
                 return self._failures
             rules = {each.rule: each.until or 0 for each in in_force}
             if is_changed:
                 self._tried_at = time.monotonic()
                 self._save(audit_entries)
-                self._failures, self._left_out = _apply(self._backends, rules)
+                self._failures, self._left_out = apply_all(self._backends, rules)
             if not self._failures:  # only now are they really gone
                 self._news += self._lifts
                 self._lifts.clear()
@@ -236,7 +201,7 @@ class Enforcer:
             return self._failures
 
     def _read_back(self, rules: Expiries) -> list[AuditEntry]:
-        effects, self._read_at = _effects(self._left_out, rules), time.monotonic()
+        effects, self._read_at = effects_of(self._left_out, rules), time.monotonic()
         self._has_lost = any(each.is_lost for each in effects.values())
         with self._deciding:
             self._news += self._manager.note_effects(effects)

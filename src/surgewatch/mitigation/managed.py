@@ -1,10 +1,12 @@
 """Rules as a service holds them, and the record of their changes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from surgewatch.core.incident import iso_time, moment
 from surgewatch.core.rule import Mitigation, Rule, RuleState
+
+_MOST_EARLIER = 100
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,15 @@ class ManagedRule:
     is_surely_out: bool = False
     dropped: tuple[int, int] | None = None
     """Packets and bytes."""
+    earlier_incidents: tuple[str, ...] = ()
+    """Those that it has served before, and that must hear when it is lifted."""
+
+    def passed_to(self, incident: str) -> ManagedRule:
+        earlier = (*self.earlier_incidents, self.incident)[-_MOST_EARLIER:]
+        return replace(self, incident=incident, earlier_incidents=earlier)
+
+    def news(self, mitigation: Mitigation) -> RuleNews:
+        return RuleNews(self.rule.target, self.incident, mitigation, self.earlier_incidents)
 
     @property
     def is_ban(self) -> bool:
@@ -90,3 +101,4 @@ class RuleNews:
     target: str
     incident: str
     mitigation: Mitigation
+    earlier_incidents: tuple[str, ...] = ()

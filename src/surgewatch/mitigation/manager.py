@@ -35,7 +35,6 @@ class RuleManager:
         self._lifts: list[RuleNews] = []
         self.trials: dict[str, Trial] = {}
         """By target."""
-        self._lifted_on_trial: dict[str, list[ManagedRule]] = {}
         self._open: dict[str, tuple[Incident, float]] = {}
         self._refused: set[str] = set()
         self._last_holds: dict[str, tuple[float, float]] = {}
@@ -99,7 +98,7 @@ class RuleManager:
                 self.audit_entries.append(_audit_entry(entry, "refused", "max_rules", now))
         for entry in list(self.enforcement.in_force.values()):
             if entry.incident not in (incident.id, "") and entry.rule.target == incident.target:
-                self.enforcement.in_force[entry.rule.id] = replace(entry, incident=incident.id)
+                self.enforcement.in_force[entry.rule.id] = entry.passed_to(incident.id)
 
     def _why_waiting(self, rule: Rule, incident: Incident) -> str:
         """Empty if it goes in by itself."""
@@ -108,7 +107,7 @@ class RuleManager:
             return f"the mode is {policy.mode}"
         if enforcement.is_paused:
             return "enforcement is paused"
-        if incident.id in enforcement.vetoed or incident.target in self._lifted_on_trial:
+        if incident.id in enforcement.vetoed or self._lifted_on_trial(incident.target):
             return "a rule of this incident was lifted"
         if SEVERITIES.index(incident.severity) < SEVERITIES.index(policy.automatic_severity):
             return f"the severity is below {policy.automatic_severity}"
@@ -192,7 +191,7 @@ class RuleManager:
             )
             self.enforcement.in_force[entry.rule.id] = noted
             if noted.state != entry.state and noted.state != "pending":
-                news.append(RuleNews(entry.rule.target, entry.incident, noted.mitigation))
+                news.append(entry.news(noted.mitigation))
         return news
 
     def take_lifts(self) -> list[RuleNews]:
@@ -220,25 +219,25 @@ class RuleManager:
         if finding == "suspected":
             in_force = self.enforcement.in_force
             own = [in_force[name] for name in sorted(trial.rule_ids & in_force.keys())]
-            self._lifted_on_trial[target] = [each for each in own if not each.is_ban]
-            for entry in self._lifted_on_trial[target]:
+            trial.lifted_rules = [each for each in own if not each.is_ban]
+            for entry in trial.lifted_rules:
                 self._remove(entry, "withdrawn", AUTOMATIC, now, _CUT_OFF)
         elif finding != "undecided":
-            for entry in self._lifted_on_trial.get(target, []):
+            for entry in trial.lifted_rules:
                 if finding == "harmful":
                     self._veto(entry.incident)
                 elif entry.rule.id not in self.enforcement.in_force:
                     self._add(entry, entry.by, now)
-            self._end_trial(target)
+            del self.trials[target]
 
-    def _end_trial(self, target: str) -> None:
-        self.trials.pop(target, None)
-        self._lifted_on_trial.pop(target, None)
+    def _lifted_on_trial(self, target: str) -> list[ManagedRule]:
+        return self.trials[target].lifted_rules if target in self.trials else []
 
     def _put_on_trial(self, entry: ManagedRule, now: float) -> None:
-        """A black hole cuts off all clients, as everyone knows."""
+        """A black hole is meant to cut off all clients, and a rule that names sources cannot."""
         rule = entry.rule
-        if entry.incident in self._open and not (rule.is_black_hole or rule.is_outbound):
+        is_exempt = rule.is_black_hole or rule.is_outbound or rule.match.sources
+        if entry.incident in self._open and not is_exempt:
             start = self._open[entry.incident][0].start.timestamp()
             earlier = self.trials.get(rule.target)
             if not earlier or (
@@ -275,13 +274,13 @@ class RuleManager:
         own = [
             name for name, each in self.enforcement.in_force.items() if each.rule.target == target
         ]
-        paused = self._lifted_on_trial.get(target, [])
+        paused = self._lifted_on_trial(target)
         if not own and not paused:
             raise InputError(f"no rule is in force for {target}")
         for entry in paused:
             self._veto(entry.incident)
             self.audit_entries.append(_audit_entry(entry, "vetoed", by, now))
-        self._end_trial(target)
+        self.trials.pop(target, None)
         if own:
             self.withdraw(own, by, now)
 
@@ -301,9 +300,9 @@ class RuleManager:
             for entry in list(enforcement.in_force.values()):
                 self._remove(entry, "withdrawn", by, now)
             self.audit_entries += withdrawal(enforcement, by, now)
-            self.trials, self._lifted_on_trial = {}, {}
+            self.trials = {}
         for entry in self._named(names):
-            self._end_trial(entry.rule.target)
+            self.trials.pop(entry.rule.target, None)
             self._veto(entry.incident)
             if entry.until:
                 self._remove(entry, "withdrawn", by, now)
@@ -359,7 +358,7 @@ class RuleManager:
         del self.enforcement.in_force[entry.rule.id]
         self.audit_entries.append(_audit_entry(entry, action, by, now, why and f"; {why}"))
         lifted = replace(entry.mitigation, state="lifted", detail=why or f"{action} ({by})")
-        self._lifts.append(RuleNews(entry.rule.target, entry.incident, lifted))
+        self._lifts.append(entry.news(lifted))
 
 
 def withdrawal(enforcement: EnforcementState, by: str, now: float) -> list[AuditEntry]:

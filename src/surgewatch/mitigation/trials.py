@@ -9,6 +9,7 @@ from typing import Literal
 
 from surgewatch.core import tuning
 from surgewatch.core.clients import Clients, Usage
+from surgewatch.mitigation.managed import ManagedRule
 
 _WATCH_SECONDS = 30
 _RECOVERY_SECONDS = 2 * tuning.OUTAGE_SECONDS
@@ -24,6 +25,7 @@ class Trial:
     began: float
     rule_ids: set[str] = field(default_factory=set)
     lifted: float | None = None
+    lifted_rules: list[ManagedRule] = field(default_factory=list)
     _before: Usage | None = None
     _fallen: set[int] = field(default_factory=set)
 
