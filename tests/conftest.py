@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 import subprocess
 import time
@@ -89,20 +88,31 @@ def isolated():
     return lambda *kinds: ("unshare", *kinds)
 
 
+@pytest.fixture(scope="module")
+def browser(program):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
 @pytest.fixture
-def browse(program, tmp_path):
-    """A page as a browser has it, and the charts that were drawn."""
+def visit(browser):
+    """Opens a page. An error in its scripts fails the test."""
+    errors, contexts = [], []
 
-    def render(url, *flags):
-        flags += "--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"
-        flags += "--disable-component-update", f"--user-data-dir={tmp_path / 'browser'}"
-        flags += ("--no-sandbox",) * (os.geteuid() == 0)
-        call = [program("chromium"), *flags, "--dump-dom", url]
-        page = subprocess.run(call, capture_output=True, text=True, check=True, timeout=120).stdout
-        # The chart library sizes a canvas when it draws on it.
-        return page, re.findall(r'<canvas id="(\w+)"[^>]* width=', page)
+    def opened(url, width=1280, **options):
+        viewport = {"width": width, "height": 800}
+        contexts.append(browser.new_context(viewport=viewport, **options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(str(url))
+        return page
 
-    return render
+    yield opened
+    for context in contexts:
+        context.close()
+    assert not errors
 
 
 @pytest.fixture

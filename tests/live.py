@@ -16,6 +16,8 @@ from tests.export_builders import sflow
 from tests.packet_builders import SERVER, ethernet, ip, udp
 
 SURGEWATCH = Path(sys.executable).with_name("surgewatch")
+TOKEN = "0123456789abcdef"
+WITH_TOKEN = f'[http]\naddress = "127.0.0.1:0"\ntoken = "{TOKEN}"\n'
 _LONGEST_FEED_SECONDS = 120
 
 
@@ -110,3 +112,7 @@ def amplification(port, rate=100, victim=SERVER):
     return feeding(
         port, lambda n: sflow(*(reflected(rng, victim) for _ in range(5)), rate=rate, sequence=n)
     )
+
+
+def webhook(hook, severity="low", section="webhooks"):
+    return f'[[{section}]]\nurl = "http://{hook.address}/secret"\nseverity = "{severity}"\n'

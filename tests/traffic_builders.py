@@ -148,6 +148,7 @@ def shares_of(incident):
 
 
 @cache
+@cache
 def an_incident():
     traffic = Traffic()
     traffic.amplification(0, 2, 2000, 113 << 8 | 7)

@@ -10,26 +10,32 @@ if TYPE_CHECKING:
     from surgewatch.api.comparing import compare
     from surgewatch.api.detection import detect
     from surgewatch.api.metering import flows
+    from surgewatch.api.records import history, incidents, write_report
     from surgewatch.api.rules import Rules
     from surgewatch.api.scoring import evaluate, score
+    from surgewatch.api.silences import Silences
     from surgewatch.api.simulation import simulate
     from surgewatch.api.training import train
-    from surgewatch.api.watching import check, incidents, watch
+    from surgewatch.api.watching import check, reload, watch
 
 __all__ = [
     "InputError",
     "Rules",
+    "Silences",
     "adapt",
     "check",
     "compare",
     "detect",
     "evaluate",
     "flows",
+    "history",
     "incidents",
+    "reload",
     "score",
     "simulate",
     "train",
     "watch",
+    "write_report",
 ]
 
 # The jobs' libraries take about a second to import, so each is loaded on first use.
@@ -45,7 +51,11 @@ _JOBS = {
     "watch": "watching",
     "Rules": "rules",
     "check": "watching",
-    "incidents": "watching",
+    "reload": "watching",
+    "incidents": "records",
+    "history": "records",
+    "write_report": "records",
+    "Silences": "silences",
 }
 
 

@@ -3,8 +3,11 @@
 import difflib
 import math
 import os
+import socket
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -22,19 +25,22 @@ from pydantic import (
     model_validator,
 )
 
-from surgewatch.core.addresses import Endpoint, Prefix, contains, longest_match, parsed
+from surgewatch.core.addresses import Endpoint, Prefix, PrefixSet, contains, longest_match, parsed
 from surgewatch.core.counting_point import CountingPoint
+from surgewatch.core.customers import Customers
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Incident, Severity
 from surgewatch.core.rule import BGP_FORMATS, RuleFormat
 from surgewatch.core.thresholds import Limit, Surge, Thresholds
 from surgewatch.core.units import MAX_SAMPLING_RATE
-from surgewatch.mitigation.policy import Mode, Policy
+from surgewatch.mitigation.policy import Mode, OwnResponse, Policy
 
 TOKEN_VARIABLE = "SURGEWATCH_TOKEN"
 _LARGEST_FILE = 1 << 22
-_MOST_LIMITS = 2000
+_MOST_LIMITS = 5000
+_MOST_CUSTOMERS = 5000
 _SHORTEST_TOKEN = 16
+_PATH_KEYS = ("model", "state", "geoip", "routes_file", "path")
 
 
 def _endpoint(text: object) -> Endpoint:
@@ -79,6 +85,8 @@ PrefixField = Annotated[Prefix, PlainValidator(_prefix)]
 CountingPointField = Annotated[CountingPoint, PlainValidator(CountingPoint.parse)]
 Community = Annotated[str, PlainValidator(_community)]
 InterfaceName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:@-]{1,15}$")]
+BlackHoleRate = Annotated[float | None, Field(ge=10_000)]
+CustomerName = Annotated[str, Field(min_length=1, max_length=200)]
 Listed = BeforeValidator(_as_list)
 Keyed = BeforeValidator(_as_table)
 
@@ -101,7 +109,7 @@ class Section(BaseModel):
 class PrefixSettings(Section):
     name: str = ""
     alert_from: Severity = "low"
-    black_hole_bps: float | None = Field(default=None, ge=10_000)
+    black_hole_bps: BlackHoleRate = None
 
 
 class ExporterSettings(Section):
@@ -137,6 +145,18 @@ class Webhook(Alert):
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("a webhook's URL starts with http:// or https:// and a host")
         return url
+
+
+class Script(Section):
+    path: Path
+    severity: Severity = "medium"
+    timeout_seconds: float = Field(default=30, gt=0, le=3600)
+
+
+class Receivers(Section):
+    alerts: list[Alert] = []
+    webhooks: list[Webhook] = []
+    scripts: list[Script] = []
 
 
 class SurgeSettings(Section):
@@ -176,16 +196,30 @@ class Response(Section):
     rtbh_next_hop_ipv4: IPv4Address = IPv4Address(Policy.rtbh_next_hop_ipv4)
     rtbh_next_hop_ipv6: IPv6Address = IPv6Address(Policy.rtbh_next_hop_ipv6)
 
+
+class CustomerResponse(Section):
+    """What it leaves out is as under [response]."""
+
+    mode: Mode | None = None
+    severity: Severity | None = None
+
+
+class Customer(Receivers):
+    prefixes: Annotated[list[PrefixField], Listed] = Field(min_length=1)
+    alert_from: Severity = "low"
+    black_hole_bps: BlackHoleRate = None
+    limits: list[LimitSettings] = []
+    response: CustomerResponse = CustomerResponse()
+
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        if self.mode != "propose" and set(self.via) & set(BGP_FORMATS) and not self.routes_file:
-            raise ValueError("BGP needs routes_file: the file that 'surgewatch exabgp' reads")
-        if self.mode != "propose" and not self.via:
-            raise ValueError(f"via must name one of {', '.join(get_args(RuleFormat))}")
+    def _limits_are_its_own(self) -> Self:
+        for prefix in (each.prefix for each in self.limits if each.prefix):
+            if not any(contains(own, prefix) for own in self.prefixes):
+                raise ValueError(f"the limit on {prefix} lies outside this customer's prefixes")
         return self
 
 
-class Settings(Section):
+class Settings(Receivers):
     listen: Annotated[list[Address], Listed] = []
     interfaces: Annotated[list[str], Listed] = []
     protect: Annotated[dict[PrefixField, PrefixSettings], Keyed] = {}
@@ -195,9 +229,10 @@ class Settings(Section):
     model: Path | None = None
     state: Path | None = None
     retention_days: float = Field(default=90, gt=0, le=36_500)
+    geoip: Annotated[list[Path], Listed] = Field(default=[], max_length=4)
+    forward: Annotated[list[Address], Listed] = Field(default=[], max_length=8)
     http: Http = Http()
-    alerts: list[Alert] = []
-    webhooks: list[Webhook] = []
+    customers: dict[CustomerName, Customer] = {}
     surge: SurgeSettings = SurgeSettings()
     limits: list[LimitSettings] = Field(default=[], max_length=_MOST_LIMITS)
     response: Response = Response()
@@ -213,30 +248,92 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
+    def _forwards_elsewhere(self) -> Self:
+        for collector in self.forward:
+            if not collector.port or collector.host.is_unspecified or collector.host.is_multicast:
+                raise ValueError(f"forward: {collector} is not the address of one collector")
+            if any(_receives(each, collector) for each in self.listen):
+                raise ValueError(f"forward: {collector} is this service itself")
+        return self
+
+    @model_validator(mode="after")
+    def _has_few_enough(self) -> Self:
+        if len(self.ownership.prefixes) > _MOST_CUSTOMERS:
+            raise ValueError(f"there may be {_MOST_CUSTOMERS:,} customers at most")
+        if len(self.thresholds().limits) > _MOST_LIMITS:
+            raise ValueError(f"there may be {_MOST_LIMITS:,} limits at most, the customers' too")
+        return self
+
+    @model_validator(mode="after")
     def _may_enforce(self) -> Self:
-        if self.response.mode != "propose" and not self.protect:
+        if not self.policy().enforces:
+            return self
+        via = self.response.via
+        if set(via) & set(BGP_FORMATS) and not self.response.routes_file:
+            raise ValueError(
+                "response: BGP needs routes_file: the file that 'surgewatch exabgp' reads"
+            )
+        if not via:
+            raise ValueError(f"response: via must name one of {', '.join(get_args(RuleFormat))}")
+        if not self.prefixes:
             raise ValueError("enforcement needs the prefixes that it may touch: set protect")
         return self
 
     @model_validator(mode="after")
     def _limits_are_watched(self) -> Self:
-        for prefix in (each.prefix for each in self.limits if each.prefix and self.protect):
-            if not any(contains(own, prefix) or contains(prefix, own) for own in self.protect):
+        for prefix in (each.prefix for each in self.limits if each.prefix and self.prefixes):
+            if not any(contains(own, prefix) or contains(prefix, own) for own in self.prefixes):
                 raise ValueError(f"the limit on {prefix} could never fire, as it is not protected")
         return self
 
+    @cached_property
+    def prefixes(self) -> dict[Prefix, PrefixSettings]:
+        """All that are protected, the customers' too."""
+        prefixes = dict(self.protect)
+        for name, customer in self.customers.items():
+            own = PrefixSettings(
+                name=name, alert_from=customer.alert_from, black_hole_bps=customer.black_hole_bps
+            )
+            for prefix in customer.prefixes:
+                if prefixes.get(prefix, own) not in (own, PrefixSettings()):
+                    other = prefixes[prefix].name
+                    where = f"customer '{other}'" if other in self.customers else "[protect]"
+                    raise ValueError(f"{prefix} is under both customer '{name}' and {where}")
+                prefixes[prefix] = own
+        return prefixes
+
+    @cached_property
+    def protected(self) -> PrefixSet:
+        return PrefixSet([str(prefix) for prefix in self.prefixes])
+
+    @property
+    def senders(self) -> dict[Prefix, int]:
+        """Who may send exports, each with the sampling rate to use, or 0."""
+        rates = {prefix: each.sampling_rate or 0 for prefix, each in self.exporters.items()}
+        return rates or {parsed("0.0.0.0/0"): 0, parsed("::/0"): 0}
+
+    @cached_property
+    def ownership(self) -> Customers:
+        """The name of a protected prefix is a customer's too."""
+        return Customers({prefix: own.name for prefix, own in self.prefixes.items() if own.name})
+
     def of_target(self, target: str) -> PrefixSettings:
-        return longest_match(self.protect, parsed(target)) or PrefixSettings()
+        return longest_match(self.prefixes, parsed(target)) or PrefixSettings()
 
     def of_incident(self, incident: Incident) -> PrefixSettings:
-        """Those of the protected side."""
-        is_from_host = incident.origin and "@" not in incident.origin
-        return self.of_target(str(incident.origin) if is_from_host else incident.target)
+        return self.of_target(side) if (side := incident.protected_side) else PrefixSettings()
 
     def thresholds(self) -> Thresholds:
+        """A customer's limit holds for each of its prefixes, unless it names one."""
+        given = [(each.prefix, each) for each in self.limits] + [
+            (prefix, each)
+            for customer in self.customers.values()
+            for each in customer.limits
+            for prefix in ([each.prefix] if each.prefix else customer.prefixes)
+        ]
         limits = (
-            Limit(each.prefix, each.per, each.pps or math.inf, each.bps or math.inf)
-            for each in self.limits
+            Limit(prefix, each.per, each.pps or math.inf, each.bps or math.inf)
+            for prefix, each in given
         )
         return Thresholds(Surge(**self.surge.model_dump()), tuple(limits))
 
@@ -246,7 +343,7 @@ class Settings(Section):
         routers = [each for each in self.exporters if each.num_addresses == 1]
         routers = [each for each in routers if not each.is_loopback]
         return Policy(
-            tuple(self.protect),
+            tuple(self.prefixes),
             tuple(response.never_mitigate),
             (*response.trusted, *routers),
             response.rule_seconds,
@@ -259,20 +356,35 @@ class Settings(Section):
             response.mode,
             tuple(response.via),
             response.severity,
-            tuple((prefix, own.black_hole_bps or math.inf) for prefix, own in self.protect.items()),
+            tuple(
+                (prefix, own.black_hole_bps or math.inf) for prefix, own in self.prefixes.items()
+            ),
             tuple(dict.fromkeys(response.interfaces)),
+            tuple(
+                OwnResponse(
+                    prefix,
+                    each.response.mode or response.mode,
+                    each.response.severity or response.severity,
+                )
+                for each in self.customers.values()
+                for prefix in each.prefixes
+            ),
         )
+
+
+def _receives(listener: Endpoint, address: Endpoint) -> bool:
+    if listener.port != address.port or not listener.host.is_unspecified:
+        return listener == address
+    family = socket.AF_INET6 if address.host.version == 6 else socket.AF_INET
+    with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.bind((str(address.host), 0))  # only this machine's own addresses can be bound
+        return True
+    return False
 
 
 def read_settings(file: Path | None, options: Mapping[str, Any]) -> Settings:
     """Lists among the options add to the file's, and other options replace its values."""
-    given = _read(file) if file else {}
-    for key in ("model", "state"):
-        if file and isinstance(given.get(key), str):
-            given[key] = file.parent / os.path.expanduser(given[key])  # noqa: PTH111
-    response = given.get("response")
-    if file and isinstance(response, dict) and isinstance(response.get("routes_file"), str):
-        response["routes_file"] = (file.parent / response["routes_file"]).absolute()
+    given = _with_paths_from(file.parent, _read(file)) if file else {}
     http = {"address": options.get("http"), "token": os.environ.get(TOKEN_VARIABLE)}
     for key, value in {**options, "http": {k: v for k, v in http.items() if v}}.items():
         own = _as_list(given.get(key)) if isinstance(value, list) else given.get(key)
@@ -284,11 +396,25 @@ def read_settings(file: Path | None, options: Mapping[str, Any]) -> Settings:
             given[key] = own | value
         elif value:
             given[key] = value
+    return validated(given, file)
+
+
+def validated(given: Mapping[str, Any], file: Path | None = None) -> Settings:
     try:
         return Settings.model_validate(given)
     except ValidationError as error:
         problems = "; ".join(map(_problem, error.errors()[:5]))
         raise InputError(f"{file}: {problems}" if file else problems) from None
+
+
+def _with_paths_from(folder: Path, value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _with_paths_from(folder, each, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_paths_from(folder, each, key) for each in value]
+    if isinstance(value, str) and key in _PATH_KEYS:
+        return str((folder / os.path.expanduser(value)).absolute())  # noqa: PTH111
+    return value
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -307,7 +433,7 @@ def _read(file: Path) -> dict[str, Any]:
 def _problem(error: Any) -> str:
     steps = [str(step + 1 if isinstance(step, int) else step) for step in error["loc"]]
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
-    is_secret = steps[:1] in (["alerts"], ["webhooks"], ["http"]) and steps[-1] != "severity"
+    is_secret = {"alerts", "webhooks", "http"} & set(steps) and steps[-1] != "severity"
     is_plain = error["type"] != "value_error" and isinstance(error["input"], str | int | float)
     if is_plain and not is_secret:
         message += f", not {error['input']!r}"

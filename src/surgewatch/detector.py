@@ -21,7 +21,7 @@ from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import Key
 from surgewatch.core.incident import Event, Incident
 from surgewatch.core.jit import joined
-from surgewatch.core.thresholds import DEFAULT_THRESHOLDS, Limit, Surge, Thresholds
+from surgewatch.core.thresholds import DEFAULT_THRESHOLDS, Surge, Thresholds
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import WindowVerdict
 from surgewatch.detection.aggregator import Aggregator, Windows
@@ -92,10 +92,8 @@ class Detector:
         self._scheduler = Scheduler(
             key, protected, targets, assignment, on_counters is not None, thresholds
         )
-        totals = [each for each in thresholds.limits if each.per == "total"]
-        self._totals = (
-            _TotalsDetector(totals, protected or PrefixSet([]), key, is_live) if totals else None
-        )
+        self._totals = _TotalsDetector(key, is_live)
+        self._totals.reconfigure(protected or PrefixSet([]), thresholds)
         self._scanners: set[tuple[int, int]] = set()
         self.clock = self._scheduler.clock
         self._tracker = Tracker()
@@ -112,16 +110,30 @@ class Detector:
     def add(self, flows: Flows, steerings: Steerings | None = None) -> list[Event]:
         events = self._run(self._scheduler.add(flows, steerings))
         now_ns = self.clock.now_ns - self.clock.offset_ns
-        return events + self._totals.add(flows, now_ns) if self._totals and len(flows) else events
+        return events + self._totals.add(flows, now_ns)
 
     def advance(self, now_ns: int) -> list[Event]:
         """Tell it the time, and get all events up to then."""
         events = self._run(self._scheduler.advance(now_ns)) + self._settle()
-        return events + self._totals.advance(now_ns) if self._totals else events
+        return events + self._totals.advance(now_ns)
 
     def finish(self) -> list[Event]:
         events = self._run([self.clock.last_tick()])
-        return events + self._totals.finish() if self._totals else events
+        return events + self._totals.finish()
+
+    def reconfigure(
+        self, classifier: Classifier, protected: PrefixSet, thresholds: Thresholds
+    ) -> list[Event]:
+        """Baselines and incidents go on."""
+        events = self._settle()
+        self._classifier = classifier
+        self._scheduler.reconfigure(protected, thresholds)
+        return events + self._totals.reconfigure(protected, thresholds)
+
+    def wait_for_feeds(self, lost_ns: list[int]) -> None:
+        """Keep open the incidents that feeds, last heard at those times, may have carried."""
+        self._tracker.wait_for_feeds(lost_ns, self.clock.now_ns)
+        self._totals.wait_for_feeds(lost_ns)
 
     def baselines(self, prefix: Prefix | None = None) -> Baselines:
         first, *others = (each.baselines(prefix) for each in self._scheduler.aggregators)
@@ -246,25 +258,45 @@ class Detector:
 class _TotalsDetector:
     """Watches the stand-ins of prefixes with a limit on their total, without the model."""
 
-    def __init__(self, limits: list[Limit], protected: PrefixSet, key: Key, is_live: bool) -> None:
-        self._totals = Totals(limits, protected)
+    def __init__(self, key: Key, is_live: bool) -> None:
+        self._key, self._is_live = key, is_live
+        self._totals = Totals([], PrefixSet([]))
+        self._detector: Detector | None = None
+        """There is none until the first such limit."""
+
+    def reconfigure(self, protected: PrefixSet, thresholds: Thresholds) -> list[Event]:
+        limits = [each for each in thresholds.limits if each.per == "total"]
+        if not limits and not self._detector:
+            return []
+        self._totals = Totals(limits, protected, self._totals)
+        stand_ins = PrefixSet([STAND_INS])
+        own = Thresholds(Surge(math.inf, math.inf), tuple(self._totals.limits))
+        if self._detector:
+            return self._named(self._detector.reconfigure(FixedVerdict(-10), stand_ins, own))
         self._detector = Detector(
             FixedVerdict(-10),
-            key,
-            PrefixSet([STAND_INS]),
+            self._key,
+            stand_ins,
             targets=max(2048, 32 << len(limits).bit_length()),
-            is_live=is_live,
-            thresholds=Thresholds(Surge(math.inf, math.inf), tuple(self._totals.limits)),
+            is_live=self._is_live,
+            thresholds=own,
         )
+        return []
 
     def add(self, flows: Flows, now_ns: int) -> list[Event]:
+        if not self._detector or not len(flows):
+            return []
         return self._named(self._detector.add(self._totals.copies_of(flows))) + self.advance(now_ns)
 
     def advance(self, now_ns: int) -> list[Event]:
-        return self._named(self._detector.advance(now_ns))
+        return self._named(self._detector.advance(now_ns)) if self._detector else []
 
     def finish(self) -> list[Event]:
-        return self._named(self._detector.finish())
+        return self._named(self._detector.finish()) if self._detector else []
+
+    def wait_for_feeds(self, lost_ns: list[int]) -> None:
+        if self._detector:
+            self._detector.wait_for_feeds(lost_ns)
 
     def _named(self, events: list[Event]) -> list[Event]:
         targets = self._totals.targets

@@ -4,9 +4,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event, Thread
 
 import pytest
+import requests
 
 import surgewatch
-from tests.live import Process, eventually
+from tests.live import TOKEN, Process, eventually
 
 
 class Watched:
@@ -23,6 +24,13 @@ class Watched:
 
     def url(self, path):
         return f"http://{self.service.http}{path}"
+
+    def get(self, path, **parameters):
+        return requests.get(self.url(path), parameters, auth=("", TOKEN))
+
+    def change(self, path, method="POST", **body):
+        headers = {"X-Surgewatch": "1", "Authorization": f"Bearer {TOKEN}"}
+        return requests.request(method, self.url(path), json=body or None, headers=headers)
 
     def stop(self):
         self.service.stop()
@@ -92,3 +100,29 @@ def new_hook():
 def process():
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(Process(*arguments, **options))
+
+
+class Script:
+    """It notes its arguments and its input, and then runs the shell's `ending`."""
+
+    def __init__(self, path, ending):
+        self.path, self._calls = path, path.with_suffix(".calls")
+        self._calls.touch()
+        path.write_text(f'#!/bin/sh\necho "$* $(cat)" >> {self._calls}\n{ending}\n')
+        path.chmod(0o700)
+
+    def settings(self, more="", section="scripts"):
+        return f'[[{section}]]\npath = "{self.path.name}"\n{more}\n'
+
+    @property
+    def calls(self):
+        return [line.split(" ", 4) for line in self._calls.read_text().splitlines()]
+
+    @property
+    def actions(self):
+        return [each[3] for each in self.calls]
+
+
+@pytest.fixture
+def new_script(tmp_path):
+    return lambda name="notify", ending="": Script(tmp_path / name, ending)

@@ -30,6 +30,8 @@ GAINED = {"peak_seconds", "ranges", "start_margin_seconds", "top_source_prefixes
 GAINED |= {"trigger", "direction", "origin", "service_down", "mitigation"}
 GAINED |= {"tool", "spared_sources", "is_outbound"}
 GAINED |= {"state", "problem", "dropped_packets", "dropped_bytes"}
+GAINED |= {"top_source_networks", "top_source_countries", "customers"}
+GAINED |= {"interrupted", "feed_lost", "silenced"}
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 
 

@@ -12,11 +12,13 @@ import requests
 import surgewatch
 from surgewatch.core.incident import Event
 from surgewatch.daemon.announced import AnnouncedIncidents
-from surgewatch.daemon.storage.store import FILE_NAME, Store, StoredIncident
+from surgewatch.daemon.storage.store import FILE_NAME, Store
+from surgewatch.daemon.storage.stored_incident import StoredIncident
 from surgewatch.mitigation.policy import Policy
 from tests.export_builders import RECORD, data, message, sflow, template
 from tests.live import amplification, eventually, feeding, send
 from tests.packet_builders import SERVER, ethernet, ip, tcp
+from tests.stored_state import fill, stored
 from tests.traffic_builders import an_incident
 
 
@@ -43,8 +45,8 @@ def test_after_kill_9_an_incident_goes_on_under_its_id(process, new_hook, save, 
     assert update["packets"] > first.events[-1]["packets"]
     assert "start" not in [each["event"] for each in second.events]
     assert [each["event"] for each in hook.received] == ["start", "end"]
-    (stored,) = map(json.loads, command("incidents", "--state", state, "--json")[1].splitlines())
-    assert (stored["id"], stored["open"]) == (start["id"], False)
+    (kept,) = map(json.loads, command("incidents", "--state", state, "--json")[1].splitlines())
+    assert (kept["id"], kept["open"]) == (start["id"], False)
     assert f"attack on {SERVER}" in command("incidents", start["id"], "--state", state)[1]
 
 
@@ -91,8 +93,10 @@ def test_an_incident_that_is_not_found_again_ends():
     announced_incidents = AnnouncedIncidents(
         [incident], [], now := incident.end.timestamp() + 5, Policy()
     )
-    assert not list(announced_incidents.expire(now + 119))
-    assert [event for event, _ in announced_incidents.expire(now + 121)] == [Event("end", incident)]
+    assert not list(announced_incidents.expire(now + 119, []))
+    assert [event for event, _ in announced_incidents.expire(now + 121, [])] == [
+        Event("end", incident)
+    ]
 
 
 def test_after_a_long_stop_an_attack_is_a_new_incident():
@@ -176,3 +180,40 @@ def test_incidents_says_what_is_missing(command, tmp_path):
     Store(tmp_path).close()
     assert command("incidents", "--state", tmp_path)[1] == "No incidents.\n"
     assert "there is no incident" in command("incidents", "x' OR '1", "--state", tmp_path)[2]
+
+
+@pytest.mark.parametrize(
+    "column", ["baselines.npy", "enforcement.body", "exporters.body", "incidents.timeline"]
+)
+def test_one_damaged_byte_is_said_and_costs_nothing_else(watching, tmp_path, caplog, column):
+    state = fill(tmp_path / "state", [stored("first"), stored("second")])
+    watched = watching(state=state)
+    send(watched.port, message(template(RECORD), data(*[RECORD] * 20)))
+    eventually(lambda: watched.service.status.records)
+    watched.stop()
+    table, name = column.split(".")
+    with closing(sqlite3.connect(state / FILE_NAME)) as database, database:
+        row, value = database.execute(f"SELECT rowid, CAST({name} AS BLOB) FROM {table}").fetchone()
+        damaged = value[:-1] + bytes([value[-1] ^ 0x80])
+        database.execute(f"UPDATE {table} SET {name} = ? WHERE rowid = ?", [damaged, row])
+    watched = watching(state=state, http="127.0.0.1:0")
+    assert watched.get("/api/incidents").json()[0]["id"] == "second"
+    assert "damaged" in caplog.text
+
+
+def test_the_state_is_private_in_a_folder_that_is_not(watching, tmp_path):
+    state = fill(tmp_path / "state", [])
+    state.chmod(0o755)
+    (state / FILE_NAME).chmod(0o644)
+    watching(state=state)
+    modes = {each.name: each.stat().st_mode & 0o777 for each in state.glob("*.sqlite*")}
+    assert (len(modes), set(modes.values())) == (6, {0o600})
+
+
+def test_it_starts_on_a_full_disk(process, tmp_path, isolated):
+    full = f"mount -t tmpfs -o size=4k x {tmp_path} && head -c 4096 /dev/zero > {tmp_path}/filler"
+    prefix = *isolated("--mount"), "sh", "-c", f'{full} && exec "$@"', "-"
+    watch = process("--listen", "127.0.0.1:0", "--state", tmp_path, prefix=prefix)
+    with amplification(watch.port, rate=20):
+        assert watch.event("start")["target"] == SERVER
+    assert watch.said("Nothing is saved")

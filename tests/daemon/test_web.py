@@ -1,16 +1,17 @@
 import json
 import re
+import socket
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import requests
 
-from tests.live import amplification, eventually
+from tests.live import TOKEN, amplification, eventually
 from tests.packet_builders import SERVER
 
 NAME = '<img src=x> "shop"'
-TOKEN = "0123456789abcdef"
 GRAFANA = Path(__file__).parents[2] / "deploy" / "grafana.json"
 
 
@@ -54,16 +55,22 @@ def test_promtool_accepts_the_metrics_and_grafana_uses_only_those(attacked, prog
     assert used <= set(re.findall(r"^surgewatch_\w+", text, re.MULTILINE))
 
 
-def test_the_dashboard_draws_refreshes_and_keeps_names_as_text(attacked, browse):
-    page, drawn = browse(attacked.url("/"), "--virtual-time-budget=3000")
-    assert drawn == ["traffic"]
-    assert "<img" not in page
-    assert "&lt;img src=x&gt;" in page
-    assert re.search(r'id="lost" hidden', page)
-    link = re.search(r'<a href="(incidents/\w+)">203.0.113.7</a>', page)[1]
-    page, drawn = browse(attacked.url(f"/{link}"))
-    assert drawn == ["timeline"]
-    assert "What the model went by" in page
+def test_promtool_accepts_the_alert_rules_and_they_use_only_our_metrics(attacked, program):
+    rules = GRAFANA.with_name("prometheus-alerts.yml")
+    subprocess.run([program("promtool"), "check", "rules", rules], check=True, capture_output=True)
+    text = requests.get(attacked.url("/metrics")).text
+    used = set(re.findall(r"surgewatch_\w+", rules.read_text()))
+    assert len(used) > 5
+    assert used <= set(re.findall(r"^surgewatch_\w+", text, re.MULTILINE))
+    assert re.search(r'surgewatch_customer_incidents_open\{customer="<img.*\} 1', text)
+
+
+def test_idle_connections_lock_nobody_out(watching):
+    watched = watching(http="127.0.0.1:0")
+    with ExitStack() as idle:
+        for _ in range(300):
+            idle.enter_context(socket.create_connection(("127.0.0.1", watched.service.http.port)))
+        assert watched.get("/healthz").status_code == 200
 
 
 def test_the_host_header_and_the_token_are_checked(watching):
@@ -75,7 +82,7 @@ def test_the_host_header_and_the_token_are_checked(watching):
         return requests.get(watched.url(path), headers=headers, auth=auth).status_code
 
     bearer = {"Authorization": f"Bearer {TOKEN}"}
-    assert [status(path) for path in ("/", "/metrics", "/panels", "/healthz")] == [401] * 3 + [200]
+    assert [status(path) for path in ("/", "/metrics", "/feeds", "/healthz")] == [401] * 3 + [200]
     assert status(Authorization="Bearer wrong") == status(Authorization="Basic \xe9") == 401
     assert status(**bearer) == status(auth=("anyone", TOKEN)) == 200
     assert status(Host="noc.example:1", **bearer) == status(Host="[::1]:80", **bearer) == 200
@@ -99,8 +106,6 @@ def test_a_change_needs_the_token_and_cannot_come_from_another_site(watching, tm
     assert status(auth=auth, headers=ours | {"Sec-Fetch-Site": "cross-site"}) == 403
     assert not (tmp_path / "routes").read_text()
     if token:
-        page = requests.get(watched.url("/panels"), auth=auth).json()["parts"]["panels"]
-        assert f'data-change="api/rules/{rule}/approve"' in page
         assert status(auth=auth, headers=ours) == 200
         assert f"destination {SERVER}/32" in (tmp_path / "routes").read_text()
         assert requests.get(watched.url("/api/rules"), auth=auth).json()[0]["by"] == "web 127.0.0.1"

@@ -7,8 +7,8 @@ import pytest
 
 from surgewatch.core.flow import FROM_INITIATOR, FROM_RESPONDER, IS_AGGREGATE
 from surgewatch.core.hashing import new_key
-from surgewatch.daemon.link_rates import LinkRates
-from surgewatch.daemon.top_targets import TopTargets
+from surgewatch.daemon.counters.link_rates import LinkRates
+from surgewatch.daemon.counters.top_targets import TopTargets
 from surgewatch.detection.scheduler import Scheduler
 from surgewatch.detector import Detector
 from surgewatch.report.incident_text import facts_of

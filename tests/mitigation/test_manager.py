@@ -61,8 +61,10 @@ def test_approval_is_logged_with_who_gave_it():
     ]
     with pytest.raises(InputError, match="under the ID 'b'"):
         manager.approve(["b"], "", 5)
+    proposing = manager_of(mode="propose")
+    proposing.enter(event(), 0)
     with pytest.raises(InputError, match="enforcement is off"):
-        manager_of(mode="propose").approve(["a"], "", 5)
+        proposing.approve(["a"], "", 5)
 
 
 def test_a_rule_is_renewed_while_the_attack_lasts():
@@ -293,3 +295,26 @@ def test_the_announcer_expires_routes_by_a_clock_that_cannot_be_set():
     assert not list(announcer.commands(routes, 20, 11))
     assert list(announcer.commands({"route a": 200}, 120, 20)) == ["announce route a"]
     assert list(announcer.commands({}, 121, 21)) == ["withdraw route a"]
+
+
+@pytest.mark.parametrize(
+    ("host", "waiting", "pieces"),
+    [
+        (7, "", 1),
+        (70, "the mode is approve", 1),
+        (130, "the mode is propose", 1),
+        ("0/24", "the mode is approve", 2),
+    ],
+)
+def test_each_customer_has_its_own_mode(host, waiting, pieces):
+    customers = {
+        mode: {"prefixes": f"203.0.113.{64 * number}/26", "response": {"mode": mode}}
+        for number, mode in enumerate(["automatic", "approve", "propose"])
+    }
+    policy = Settings(
+        protect="203.0.113.0/24", customers=customers, response={"mode": "automatic"}
+    ).policy()
+    manager = RuleManager(policy, EnforcementState(), 0)
+    manager.enter(event(host=host), 0)
+    assert [each.waiting for each in manager.entries()] == [waiting]
+    assert len(policy.pieces_of(f"203.0.113.{host}")) == pieces

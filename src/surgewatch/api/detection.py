@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from surgewatch.core import tuning
-from surgewatch.core.addresses import PrefixSet
+from surgewatch.core.addresses import PrefixSet, text_of
 from surgewatch.core.background import in_background
 from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.errors import InputError
@@ -27,6 +27,8 @@ from surgewatch.detector import Detector
 from surgewatch.inputs.base import ReadOptions
 from surgewatch.inputs.formats import open_files
 from surgewatch.inputs.inside_interfaces import InsideInterfaces
+from surgewatch.inputs.origins import Origins
+from surgewatch.inputs.source_networks import new_source_networks
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.mitigation.listing import rules_text
 from surgewatch.mitigation.policy import Policy
@@ -93,6 +95,8 @@ def detect(
     policy = Policy(tuple(PrefixSet(protect).networks))
     least: Severity = "low"
     thresholds = DEFAULT_THRESHOLDS
+    geoip: list[Path] = []
+    customers = None
     points = tuple(map(CountingPoint.parse, listed(count_at)))
     if config is not None:
         from surgewatch.config import read_settings
@@ -100,6 +104,7 @@ def detect(
         settings = read_settings(Path(config), {"protect": listed(protect), "model": model})
         policy, model, thresholds = settings.policy(), settings.model, settings.thresholds()
         points += tuple(settings.count_at)
+        geoip, customers = settings.geoip, settings.ownership
         if "severity" in settings.response.model_fields_set:
             least = settings.response.severity
     prefixes = PrefixSet([str(each) for each in policy.protected])
@@ -108,9 +113,20 @@ def detect(
     if report is not None:
         check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
     summary = InputSummary(sampling_rate, None if report is None else Timeline())
-    inside = InsideInterfaces(prefixes)
+    summary.protected = list(map(text_of, prefixes.networks))
+    inside, source_networks = InsideInterfaces(prefixes), new_source_networks()
+    origins = Origins(geoip, source_networks) if geoip or exports else None
     options = ReadOptions(
-        exports, sampling_rate, time_format, time_zone, ray, progress, prefixes, points, inside
+        exports,
+        sampling_rate,
+        time_format,
+        time_zone,
+        ray,
+        progress,
+        prefixes,
+        points,
+        inside,
+        source_networks,
     )
     batches = open_files(given, options, summary).batches()
     detector = Detector(
@@ -120,11 +136,11 @@ def detect(
         thresholds=thresholds,
         interface_names=inside.names,
     )
-    incidents = _incidents(detector, batches, summary, policy, report)
+    incidents = _incidents(detector, batches, summary, policy, origins, report)
     if state is not None:
         from surgewatch.api.learning import kept_in
 
-        incidents = kept_in(Path(state), detector, incidents, summary)
+        incidents = kept_in(Path(state), detector, incidents, summary, customers)
     return Detection(incidents, summary, policy, least)
 
 
@@ -133,6 +149,7 @@ def _incidents(
     batches: Iterator[Flows],
     summary: InputSummary,
     policy: Policy,
+    origins: Origins | None,
     report: StrPath | None,
 ) -> Iterator[Incident]:
     def events() -> Iterator[Event]:
@@ -148,6 +165,8 @@ def _incidents(
         if event.kind == "end":
             summary.incidents += 1
             incident = policy.with_rules(event.incident, event.evidence)
+            if origins and event.evidence:
+                incident = origins.added_to(incident, event.evidence)
             if report is not None:
                 reported.append(incident)
             yield incident

@@ -5,17 +5,23 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from surgewatch.core.customers import Customers
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Incident
 from surgewatch.daemon.storage.lock import locked
-from surgewatch.daemon.storage.store import Store, StoredIncident, readable
+from surgewatch.daemon.storage.store import Store, readable
+from surgewatch.daemon.storage.stored_incident import StoredIncident
 from surgewatch.detection.long_baselines import MINUTE_NS
 from surgewatch.detector import Detector
 from surgewatch.inputs.summary import InputSummary
 
 
 def kept_in(
-    folder: Path, detector: Detector, incidents: Iterator[Incident], summary: InputSummary
+    folder: Path,
+    detector: Detector,
+    incidents: Iterator[Incident],
+    summary: InputSummary,
+    customers: Customers | None,
 ) -> Iterator[Incident]:
     """Passes the incidents on. The folder changes only once the whole input has been read."""
     with readable(folder), locked(folder), closing(Store(folder)) as store:
@@ -37,6 +43,8 @@ def kept_in(
         try:
             with store.transaction():
                 store.put_incidents(found)
+                if customers:
+                    store.put_customers(customers)
                 if is_in_order:
                     store.put_long_baselines(detector.long_baselines())
         except sqlite3.Error as error:

@@ -11,7 +11,7 @@ from surgewatch.core.errors import InputError
 from surgewatch.core.files import StrPath
 from surgewatch.core.incident import iso_time, moment
 from surgewatch.core.wording import listed
-from surgewatch.daemon.control import ask, user_of
+from surgewatch.daemon.control import ask, demand, user_of
 from surgewatch.daemon.storage.lock import locked
 from surgewatch.daemon.storage.store import Access, Store, readable
 
@@ -95,6 +95,4 @@ class Rules:
             return withdraw_all(store, user_of(os.getuid()))
 
     def _ask(self, **request: object) -> list[str]:
-        if (done := ask(self._folder, **request)) is None:
-            raise InputError(f"{self._folder}: no 'surgewatch watch' is running with this state")
-        return list(done)
+        return demand(self._folder, **request)

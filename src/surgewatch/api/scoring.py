@@ -1,7 +1,7 @@
 """`score` and `evaluate`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -107,7 +107,7 @@ def evaluate(
     table_model.remark_on_dialects(source.reading)
     labels.check()
     labels.log_mapping()
-    evaluation = counter.evaluation(source.reading)
+    evaluation = replace(counter.evaluation(source.reading), encoder=table_model.encoder)
     if report is not None:
         from surgewatch.report.classification import write_evaluation_report
 

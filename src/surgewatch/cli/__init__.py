@@ -13,8 +13,10 @@ from cyclopts import App, CycloptsError, Parameter
 from surgewatch.cli.adapt_command import adapt
 from surgewatch.cli.capture_commands import flows
 from surgewatch.cli.detection_commands import demo, detect, simulate
+from surgewatch.cli.record_commands import history, incidents, report
 from surgewatch.cli.rule_commands import exabgp, rules
-from surgewatch.cli.service_commands import check, incidents, watch
+from surgewatch.cli.service_commands import check, reload, watch
+from surgewatch.cli.silence_commands import silences
 from surgewatch.cli.table_commands import compare, evaluate, score, train
 from surgewatch.cli.terminal import show_diagnostics
 from surgewatch.core.errors import InputError
@@ -30,11 +32,12 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative_iterable=(), show_default=False),
 )
-COMMANDS: list[Callable[..., Any]] = [detect, watch, incidents, rules, check, exabgp, demo]
+COMMANDS: list[Callable[..., Any]] = [detect, watch, incidents, history, report, rules, silences]
+COMMANDS += [check, reload, exabgp, demo]
 COMMANDS += [flows, score, evaluate, train, compare, adapt, simulate]
 for place, command in enumerate(COMMANDS):
     app.command(command)
-    app[getattr(command, "__name__", "rules")].sort_key = place
+    app[command.name[0] if isinstance(command, App) else command.__name__].sort_key = place
 
 
 def run(arguments: list[str]) -> int:

@@ -16,6 +16,7 @@ def printable(text: str) -> str:
 
 
 def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
     lines = (
         "  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in (heading, *rows)

@@ -13,3 +13,7 @@ def require_extra(job: str, *modules: str, extra: str = "train") -> None:
             f"{job} needs {missing[0]}: install surgewatch with its extra, as in "
             f"pip install '.[{extra}]' from a checkout"
         )
+
+
+class NotFoundError(InputError):
+    """What was named does not exist."""

@@ -1,6 +1,6 @@
 """What the detector knows of an incident's traffic, for rules to be derived from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,6 +67,8 @@ class Evidence:
     """The target has more services than could be kept."""
     windows: Records
     """A few that the model saw, with its features as fields. They hold no addresses."""
+    heavy_sources: Sequence[tuple[int, int, float]] = ()
+    """The halves of each address, and the packets that it has sent at least."""
 
 
 def thinned(samples: AttackSamples, most: int) -> AttackSamples:

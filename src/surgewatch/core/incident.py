@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from surgewatch.core.rule import Mitigation, Rule
-from surgewatch.core.thresholds import Trigger
+from surgewatch.core.thresholds import WHOLE_LINK, Trigger
 
 if TYPE_CHECKING:
     from surgewatch.core.evidence import Evidence
@@ -104,6 +104,20 @@ class Incident:
     """At some time in the attack, the target stopped answering most of its clients."""
     mitigation: list[Mitigation] = field(default_factory=list)
     """What a service that enforces rules has done, or proposes."""
+    top_source_networks: list[Share] = field(default_factory=list)
+    """Autonomous systems. This and the countries are empty unless something tells them."""
+    top_source_countries: list[Share] = field(default_factory=list)
+
+    @property
+    def protected_side(self) -> str | None:
+        """The address or prefix of ours that it concerns, if it concerns one in particular."""
+        if self.direction == "outbound":
+            return None if not self.origin or "@" in self.origin else self.origin
+        return None if self.target == WHOLE_LINK else self.target
+
+    @property
+    def seconds(self) -> float:
+        return (self.end - self.start).total_seconds()
 
     def shifted(self, by_ns: int) -> Incident:
         """As a clock that is so far ahead would have timed it."""
@@ -134,7 +148,8 @@ class Event:
     absorbed_by: str | None = None
     """Of an end: the incident that this one goes on in."""
     interrupted: bool = False
-    """Of an end: the service stopped while the attack went on."""
+    """Of an end: the service stopped while the attack went on, or its feed was lost."""
+    feed_lost: bool = False
     evidence: Evidence | None = field(default=None, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
@@ -142,6 +157,7 @@ class Event:
             "absorbed": list(self.absorbed),
             "absorbed_by": self.absorbed_by,
             "interrupted": self.interrupted,
+            "feed_lost": self.feed_lost,
         }
         return {"event": self.kind, **self.incident.as_dict()} | {
             k: v for k, v in more.items() if v

@@ -260,6 +260,10 @@ PAUSE_NS = 120 * NANOSECONDS
 EXPORT_DELAY_NS = 60 * NANOSECONDS
 """Added to that for samples and flow records, which a router may hold back. Longer records add
 their own length."""
+LOST_FEED_SECONDS = 90
+"""A feed that is silent for so long may hide an attack. It is under the pause and over a minute."""
+LONGEST_BLIND_NS = 3600 * NANOSECONDS
+"""An incident waits so long for a lost feed, and then ends with its outcome unknown."""
 BACKSCATTER_FACTOR = 8
 """Replies are at most so many times what caused them. Linux sends a SYN-ACK six times."""
 PEAK_HALF_LIFE_NS = 12 * NANOSECONDS

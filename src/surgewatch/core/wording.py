@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+FORMULA = r"^\s*[=+\-@]"
+"""A spreadsheet runs a cell that begins so."""
+
 
 def listed(texts: Sequence[str]) -> list[str]:
     """One string is one item, not its letters."""

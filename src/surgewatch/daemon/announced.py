@@ -8,10 +8,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, contains, parsed
 from surgewatch.core.incident import Event, Incident, severity_of
 from surgewatch.mitigation.policy import Policy
-from surgewatch.tracking.tracker import pause_ns
+from surgewatch.tracking.tracker import may_be_hidden, pause_ns
 
 # After a longer stop, an attack on the same target is another one.
 LONGEST_STOP_SECONDS = 600
@@ -21,7 +22,7 @@ class AnnouncedIncidents:
     def __init__(
         self, left_open: list[Incident], interrupted: list[Incident], now: float, policy: Policy
     ) -> None:
-        self._policy = policy
+        self.policy = policy
         self.open = {incident.id: incident for incident in left_open}
         self._unclaimed = {incident.id: incident for incident in left_open + interrupted}
         self._deadlines = {
@@ -49,17 +50,30 @@ class AnnouncedIncidents:
             self._earlier.pop(each).id if each in self._earlier else each for each in event.absorbed
         )
         before = self.open.get(event.incident.id)
-        incident = self._policy.with_rules(event.incident, event.evidence, before)
+        incident = self.policy.with_rules(event.incident, event.evidence, before)
         yield self._noted(replace(event, incident=incident, absorbed=absorbed))
         for each in absorbed:
             if each in self.open:
                 yield self._noted(Event("end", self.open[each], absorbed_by=event.incident.id))
 
-    def expire(self, now: float) -> Iterator[tuple[Event, Incident | None]]:
+    def expire(self, now: float, lost_ns: list[int]) -> Iterator[tuple[Event, Incident | None]]:
+        """`lost_ns` has the last word of each feed that is lost."""
         for name in [name for name, deadline in self._deadlines.items() if deadline <= now]:
+            last_ns = self._unclaimed[name].end.timestamp() * 1e9
+            is_hidden = name in self.open and may_be_hidden(last_ns, lost_ns)
+            if (
+                is_hidden
+                and self._deadlines[name]
+                and now * 1e9 - last_ns < tuning.LONGEST_BLIND_NS
+            ):
+                self._deadlines[name] = now + tuning.PAUSE_NS / 1e9
+                continue
+            # After a long stop, nobody knows when it ended.
+            is_unseen = is_hidden or now == math.inf or not self._deadlines[name]
             del self._deadlines[name], self._unclaimed[name]
             if name in self.open:
-                yield self._noted(Event("end", self.open[name], interrupted=now == math.inf))
+                end = Event("end", self.open[name], interrupted=is_unseen, feed_lost=is_hidden)
+                yield self._noted(end)
 
     def amend(self, incident: Incident) -> None:
         if incident.id in self.open:

@@ -9,45 +9,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event as Flag
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from surgewatch.core.errors import InputError
-from surgewatch.mitigation.bans import Ban
+from surgewatch.daemon.commands import ControlRequest
 
 _LONGEST_REQUEST = 1 << 16
 _REQUEST_SECONDS = 2
 _ANSWER_SECONDS = 60
 
 
-class ListRequest(BaseModel, extra="forbid"):
-    action: Literal["list"]
-
-
-class ResumeRequest(BaseModel, extra="forbid"):
-    action: Literal["resume"]
-    names: list[str] = Field(default=[], max_length=0)
-
-
-class ChangeRequest(BaseModel, extra="forbid"):
-    action: Literal["approve", "withdraw"]
-    names: list[str]
-    """It must be given, since to withdraw with none is to withdraw everything."""
-
-
-class BanRequest(BaseModel, extra="forbid"):
-    action: Literal["ban"]
-    ban: Ban
-
-
-class UnbanRequest(BaseModel, extra="forbid"):
-    action: Literal["unban"]
-    target: str
-
-
-Command = ResumeRequest | ChangeRequest | BanRequest | UnbanRequest
-ControlRequest = Annotated[ListRequest | Command, Field(discriminator="action")]
 _REQUEST: TypeAdapter[ControlRequest] = TypeAdapter(ControlRequest)
 Handler = Callable[[ControlRequest, str], Any]
 
@@ -125,3 +98,10 @@ def ask(folder: Path, **request: object) -> Any:
     if "error" in answer:
         raise InputError(answer["error"])
     return answer["result"]
+
+
+def demand(folder: Path, **request: object) -> list[str]:
+    """For what needs a running service. Returns what was done."""
+    if (done := ask(folder, **request)) is None:
+        raise InputError(f"{folder}: no 'surgewatch watch' is running with this state")
+    return list(done)

@@ -11,103 +11,185 @@ from collections.abc import Iterable
 from dataclasses import replace
 from threading import Event as Flag
 
-from surgewatch.config import Settings
-from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity
+from surgewatch.core.evidence import Evidence
+from surgewatch.core.incident import Event, Incident
 from surgewatch.core.rule import Mitigation
-from surgewatch.daemon.alerts import Message, Receiver, message_for, message_on_rule
+from surgewatch.daemon.alerts.messages import Message
+from surgewatch.daemon.alerts.router import Alerts, Router
 from surgewatch.daemon.announced import LONGEST_STOP_SECONDS, AnnouncedIncidents
 from surgewatch.daemon.enforcer import Enforcer
 from surgewatch.daemon.health import Health
 from surgewatch.daemon.queue import DroppingQueue
+from surgewatch.daemon.setup import Setup
+from surgewatch.daemon.silences import Silence
+from surgewatch.daemon.sources import sources_of
 from surgewatch.daemon.status import Status
-from surgewatch.daemon.storage.store import MOST_INCIDENTS, Store, StoredIncident
-from surgewatch.daemon.storage.writer import StateWriter
-from surgewatch.mitigation.managed import RuleNews
+from surgewatch.daemon.storage.incident_filter import IncidentFilter
+from surgewatch.daemon.storage.store import MOST_INCIDENTS, Store
+from surgewatch.daemon.storage.stored_incident import StoredIncident
+from surgewatch.daemon.storage.writer import Snapshot, StateWriter
+from surgewatch.mitigation.manager import MARKED_FALSE
 
 _WAIT_SECONDS = 0.25
 _MOST_MITIGATIONS = 50
+_MOST_UNLISTED = 500
+_LISTING_SECONDS = 0.02
+_LAST_LISTING_SECONDS = 2
 _Change = tuple[Event, Incident | None]
 """With the incident as it was announced before."""
+Item = Event | Status | Message | Setup
 
 
 class Dispatcher:
     def __init__(
         self,
-        settings: Settings,
+        setup: Setup,
         store: Store,
-        receivers: list[Receiver],
         health: Health,
         enforcer: Enforcer,
         outbox: DroppingQueue[Event | str],
     ) -> None:
         """`outbox` takes the events for the caller, and lines for the log."""
-        self._settings = settings
-        self._receivers = receivers
         self._health = health
         self.enforcer = enforcer
         self.outbox = outbox
-        self.inbox: DroppingQueue[Event | Status] = DroppingQueue()
-        self.writer = StateWriter(store, settings.retention_days, outbox.put)
-        left_open = [each.incident for each in store.incidents(MOST_INCIDENTS, is_open=True)]
+        self.inbox: DroppingQueue[Item] = DroppingQueue()
+        self.writer = StateWriter(store, setup.settings.retention_days, outbox.put)
+        self.router = Router(outbox.put)
+        left_open = store.find(IncidentFilter(is_open=True), MOST_INCIDENTS)
         interrupted = store.interrupted_incidents(time.time() - LONGEST_STOP_SECONDS)
-        self.announced = AnnouncedIncidents(left_open, interrupted, time.time(), settings.policy())
+        self.announced = AnnouncedIncidents(
+            [each.incident for each in left_open], interrupted, time.time(), setup.settings.policy()
+        )
         self.started: Counter[str] = Counter()
         """Incidents by their main vector."""
-        by_id = {receiver.id: receiver for receiver in receivers}
-        for receiver, key, body in store.alerts():
-            if receiver in by_id:
-                by_id[receiver].add(Message(**body))
-            else:
-                self.writer.strike_alert(receiver, key)
+        self._false: set[str] = set()
+        self._unlisted: dict[str, Evidence] = {}
+        """By incident: its sources are listed when no alert waits."""
+        self._lost_feeds_ns: list[int] = []
+        self._follow(setup)
+        for each in left_open:
+            self.router.resume(each.incident, each.told)
+        self._undelivered = store.alerts()
+        self.writer.save()
+
+    def _follow(self, setup: Setup) -> None:
+        settings, self._origins = setup.settings, setup.origins
+        self.announced.policy = settings.policy()
+        self.writer.retention_days = settings.retention_days
+        self.writer.add_snapshot(Snapshot(customers=settings.ownership))
+        for receiver in self.router.follow(settings, setup.subscriptions):
+            receiver.close()
+            for key in [*receiver.finished, *(each.key for each in receiver.waiting)]:
+                self.writer.strike_alert(receiver.id, key)
 
     def run(self, engine_stopped: Flag) -> None:
+        for name, message in self._undelivered:
+            if receiver := self.router.receivers.get(name):
+                receiver.add(message)
+            else:
+                self.writer.strike_alert(name, message.key)
         while not engine_stopped.is_set():
             self._step(self.inbox.take(_WAIT_SECONDS), time.time())
+            self._list_sources(_LISTING_SECONDS)
         self._step(self.inbox.take(0), math.inf)
+        self._list_sources(_LAST_LISTING_SECONDS)
 
-    def _step(self, items: list[Event | Status], now: float) -> None:
-        changes: list[_Change] = []
-        alerts: list[tuple[Receiver, Message]] = []
-        for news in self.enforcer.take_news():
-            for earlier in news.earlier_incidents:
-                self._note(earlier, news.mitigation)
-            alerts += self._alerts_on_rule(news, self._note(news.incident, news.mitigation))
+    def _step(self, items: list[Item], now: float) -> None:
+        events: list[Event] = []
+        alerts = self._on_false_marks() + self._on_rules() + self.router.on_failed_scripts()
         for item in items:
-            if isinstance(item, Event):
-                changes += self._enforced(self.announced.enter(item))
-            else:
-                alerts += self._alerts_on_feeds(item)
-        changes += self._enforced(self.announced.expire(now))
-        for event, before in changes:
-            stored = StoredIncident(
-                event.incident,
-                event.kind != "end",
-                event.absorbed_by,
-                is_interrupted=event.interrupted,
-            )
-            self.writer.add_incident(stored, event.evidence.windows if event.evidence else None)
-            if event.kind == "start":
-                self.started[event.incident.vectors[0].name] += 1
-            alerts += self._alerts_on_incident(event, before)
+            match item:
+                case Event():
+                    alerts += self._on_changes(self.announced.enter(item), events)
+                case Status():
+                    alerts += self._on_status(item)
+                case Message():
+                    alerts += self.router.on_service(item)
+                case Setup():
+                    self._follow(item)
+        alerts += self._on_changes(self.announced.expire(now, self._lost_feeds_ns), events)
         for receiver, message in alerts:
             self.writer.add_alert(receiver.id, message)
         self.save(is_last=now == math.inf)
-        self.outbox.put(*(replace(event, evidence=None) for event, _ in changes))
+        self.outbox.put(*events)
         for receiver, message in alerts:
             receiver.add(message)
 
-    def _enforced(self, changes: Iterable[_Change]) -> list[_Change]:
-        return [(self._with_mitigation(event, before), before) for event, before in changes]
+    def silence_of(self, incident: Incident) -> Silence | None:
+        now = time.time()
+        covering = (each for each in self.writer.silences if each.covers(incident))
+        return next((each for each in covering if each.until > now), None)
 
-    def _with_mitigation(self, event: Event, before: Incident | None) -> Event:
-        lifted = [each for each in (before.mitigation if before else ()) if each.state == "lifted"]
-        present = self.enforcer.enter(event)
-        # A rule that was lifted may be proposed again, which says less.
-        by_id = {each.id: each for each in present + lifted}
-        by_id |= {each.id: each for each in present if each.state != "proposed"}
-        incident = replace(event.incident, mitigation=list(by_id.values())[-_MOST_MITIGATIONS:])
-        self.announced.amend(incident)
-        return replace(event, incident=incident)
+    def _why_muted(self, incident: Incident) -> str:
+        if incident.id in self._false:
+            return MARKED_FALSE
+        return "silenced" if self.silence_of(incident) else ""
+
+    def _on_changes(self, changes: Iterable[_Change], events: list[Event]) -> Alerts:
+        """Adds to `events` what the caller is to get."""
+        alerts = []
+        for change, before in changes:
+            muted = self._why_muted(change.incident)
+            incident = replace(
+                self._with_origins(change, before),
+                mitigation=_joined(self.enforcer.enter(change, muted), before),
+            )
+            self.announced.amend(incident)
+            events.append(event := replace(change, incident=incident, evidence=None))
+            alerts += self.router.on_incident(event, bool(muted))
+            self._store(event, change.evidence)
+            if event.kind == "start":
+                self.started[incident.vectors[0].name] += 1
+        return alerts
+
+    def _with_origins(self, event: Event, before: Incident | None) -> Incident:
+        if event.evidence and len(event.evidence.attack):
+            return self._origins.added_to(event.incident, event.evidence)
+        return replace(
+            event.incident,
+            top_source_networks=(before or event.incident).top_source_networks,
+            top_source_countries=(before or event.incident).top_source_countries,
+        )
+
+    def _store(self, event: Event, evidence: Evidence | None) -> None:
+        incident, silence = event.incident, self.silence_of(event.incident)
+        stored = StoredIncident(
+            incident,
+            event.kind != "end",
+            event.absorbed_by,
+            is_interrupted=event.interrupted,
+            feed_lost=event.feed_lost,
+            silenced=silence.reason if silence else None,
+            told=self.router.told.get(incident.id),
+        )
+        self.writer.add_incident(stored, evidence.windows if evidence else None)
+        if evidence and (len(self._unlisted) < _MOST_UNLISTED or incident.id in self._unlisted):
+            self._unlisted[incident.id] = evidence
+
+    def _list_sources(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._unlisted and time.monotonic() < deadline:
+            name = next(iter(self._unlisted))
+            self.writer.add_sources(name, sources_of(self._unlisted.pop(name), self._origins))
+
+    def _on_false_marks(self) -> Alerts:
+        marked, alerts = {each.id for each in self.writer.false_incidents}, []
+        new, self._false = marked - self._false, marked
+        for name in new & self.announced.open.keys():
+            alerts += self.router.on_false_mark(incident := self.announced.open[name])
+            self._store(Event("update", incident), None)
+        return alerts
+
+    def _on_rules(self) -> Alerts:
+        alerts = []
+        for news in self.enforcer.take_news():
+            for earlier in news.earlier_incidents:
+                self._note(earlier, news.mitigation)
+            incident = self._note(news.incident, news.mitigation)
+            is_muted = bool(incident and self._why_muted(incident))
+            alerts += self.router.on_rule(news, incident, is_muted)
+        return alerts
 
     def _note(self, name: str, mitigation: Mitigation) -> Incident | None:
         """Bring an incident up to date, which may be over by now."""
@@ -123,44 +205,24 @@ class Dispatcher:
         self.writer.add_incident(replace(stored, incident=incident), None)
         return incident
 
-    def _alerts_on_rule(
-        self, news: RuleNews, incident: Incident | None
-    ) -> list[tuple[Receiver, Message]]:
-        """To those who hear of its incident. Everyone hears of a failure, and of a ban by hand."""
-        message, receivers = message_on_rule(news), self._receivers
-        if incident and news.mitigation.state != "failed":
-            rank = SEVERITIES.index(incident.severity)
-            receivers = [
-                each
-                for each in receivers
-                if rank >= SEVERITIES.index(self._least_for(each, incident))
-            ]
-        return [(receiver, message) for receiver in receivers]
-
-    def _least_for(self, receiver: Receiver, incident: Incident) -> Severity:
-        own = self._settings.of_incident(incident)
-        return max(receiver.severity, own.alert_from, key=SEVERITIES.index)
-
-    def _alerts_on_feeds(self, status: Status) -> list[tuple[Receiver, Message]]:
-        alerts = []
+    def _on_status(self, status: Status) -> Alerts:
+        self._lost_feeds_ns, alerts = status.lost_feeds_ns, []
         for news in self._health.review(status):
             self.outbox.put(news if isinstance(news, str) else news.text)
             if isinstance(news, Message):
-                alerts += [(receiver, news) for receiver in self._receivers]
-        return alerts
-
-    def _alerts_on_incident(
-        self, event: Event, before: Incident | None
-    ) -> list[tuple[Receiver, Message]]:
-        alerts, own = [], self._settings.of_incident(event.incident)
-        for receiver in self._receivers:
-            least = self._least_for(receiver, event.incident)
-            if message := message_for(event, before, least, own.name):
-                alerts.append((receiver, message))
+                alerts += self.router.on_service(news)
         return alerts
 
     def save(self, is_last: bool) -> None:
-        for receiver in self._receivers:
+        for receiver in self.router.receivers.values():
             while receiver.finished:
                 self.writer.strike_alert(receiver.id, receiver.finished.popleft())
         self.writer.save(is_last)
+
+
+def _joined(present: list[Mitigation], before: Incident | None) -> list[Mitigation]:
+    lifted = [each for each in (before.mitigation if before else ()) if each.state == "lifted"]
+    # A rule that was lifted may be proposed again, which says less.
+    by_id = {each.id: each for each in present + lifted}
+    by_id |= {each.id: each for each in present if each.state != "proposed"}
+    return list(by_id.values())[-_MOST_MITIGATIONS:]

@@ -1,5 +1,6 @@
 """Carries out what the rule manager decides: stores it, puts it in force, and logs it."""
 
+import logging
 import sqlite3
 import time
 from collections import deque
@@ -7,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import astuple, replace
 from threading import Event as Flag
 from threading import Lock
-from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -17,22 +17,24 @@ from surgewatch.core.clients import Clients
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Event
 from surgewatch.core.rule import Mitigation
-from surgewatch.daemon.control import (
+from surgewatch.daemon.commands import (
     BanRequest,
     ChangeRequest,
-    Command,
-    ControlRequest,
-    ListRequest,
+    MarkRequest,
     ResumeRequest,
+    RuleCommand,
     UnbanRequest,
 )
-from surgewatch.daemon.storage.store import Store, StoredIncident
+from surgewatch.daemon.storage.store import Store
+from surgewatch.daemon.storage.stored_incident import StoredIncident
 from surgewatch.mitigation.backends.base import Backend, Expiries
 from surgewatch.mitigation.backends.selection import BackendChoice
 from surgewatch.mitigation.backends.several import Causes, apply_all, effects_of
 from surgewatch.mitigation.managed import AuditEntry, EnforcementState, ManagedRule, RuleNews
 from surgewatch.mitigation.manager import RuleManager, withdrawal
 from surgewatch.mitigation.policy import Policy
+
+log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 5
@@ -47,7 +49,11 @@ class SavedEnforcement(BaseModel):
 
 
 def saved_enforcement(store: Store) -> SavedEnforcement:
-    return SavedEnforcement.model_validate_json(store.enforcement() or "{}")
+    try:
+        return SavedEnforcement.model_validate_json(store.enforcement() or "{}")
+    except ValueError:
+        log.warning("%s: the stored rules are damaged, and are left out.", store.path)
+        return SavedEnforcement()
 
 
 def withdraw_all(store: Store, by: str) -> list[str]:
@@ -86,11 +92,7 @@ def _problem_of(failures: list[str], failed: list[ManagedRule]) -> str:
 class Enforcer:
     def __init__(self, settings: Settings, store: Store, say: Callable[[AuditEntry], None]) -> None:
         """What is in force is brought in line with the store and the settings at once."""
-        policy, saved = settings.policy(), saved_enforcement(store)
         self._store, self._say = store, say
-        self._manager = RuleManager(policy, saved.state, time.time())
-        self._choice = BackendChoice.of(policy, settings.response.routes_file, settings.state)
-        self._backends = self._choice.backends(policy)
         self._deciding, self._acting = Lock(), Lock()
         self._unsaved: deque[AuditEntry] = deque(maxlen=_MOST_UNSAVED)
         self.problem, self._tried_at, self._read_at, self._has_lost = "", 0.0, 0.0, False
@@ -98,27 +100,43 @@ class Enforcer:
         self._lifts: deque[RuleNews] = deque(maxlen=_MOST_UNSAVED)
         self._failures: list[str] = []
         self._left_out: dict[Backend, Causes] = {}
-        unused = saved.backends.without(self._choice).backends(policy)
-        for failure in apply_all(unused, {})[0]:
-            text = f"earlier rules are left to expire: {failure}"
-            self._manager.audit_entries.append(
-                AuditEntry(time.time(), "failed", "system", text=text)
-            )
-        if failures := self._act(is_forced=True):
+        saved = saved_enforcement(store)
+        self._manager = RuleManager(settings.policy(), saved.state, time.time())
+        self._choice = saved.backends
+        for incident in store.false_incidents():  # it may have been marked while we were down
+            self._manager.withdraw_false(incident.id, "mark", time.time())
+        if failures := self.follow(settings):
             raise InputError(f"rules cannot be enforced: {failures[0]}")
+
+    def follow(self, settings: Settings) -> list[str]:
+        """Rules that the settings still allow stay in force. Returns the back ends' failures."""
+        policy = settings.policy()
+        choice = BackendChoice.of(policy, settings.response.routes_file, settings.state)
+        with self._acting:
+            failures, _ = apply_all(self._choice.without(choice).backends(policy), {})
+            with self._deciding:
+                self._manager.follow(policy, time.time())
+                self._choice, self._backends = choice, choice.backends(policy)
+                self._is_automatic = "automatic" in policy.modes
+                for failure in failures:
+                    text = f"earlier rules are left to expire: {failure}"
+                    entry = AuditEntry(time.time(), "failed", "system", text=text)
+                    self._manager.audit_entries.append(entry)
+        return self._act(is_forced=True)
 
     @property
     def is_paused(self) -> bool:
-        return self._manager.enforcement.is_paused
+        """Rules would go in by themselves otherwise."""
+        return self._manager.enforcement.is_paused and self._is_automatic
 
     def entries(self) -> list[ManagedRule]:
         with self._deciding:
             return self._manager.entries()
 
-    def enter(self, event: Event) -> list[Mitigation]:
+    def enter(self, event: Event, muted: str) -> list[Mitigation]:
         """Returns how the incident's rules stand."""
         with self._deciding:
-            self._manager.enter(event, time.time())
+            self._manager.enter(event, time.time(), muted)
             own = self._manager.entries_of(event.incident) if self._backends else []
         return [each.mitigation for each in own]
 
@@ -131,12 +149,7 @@ class Enforcer:
             for target in list(self._manager.trials):
                 self._manager.review(target, clients_of(parsed(target)), second, time.time())
 
-    def answer(self, request: ControlRequest, by: str) -> list[Any]:
-        if isinstance(request, ListRequest):
-            return [entry.as_dict() for entry in self.entries()]
-        return self.command(request, by)
-
-    def command(self, request: Command, by: str) -> list[str]:
+    def command(self, request: RuleCommand | MarkRequest, by: str) -> list[str]:
         """Returns what was done, once the back ends have it."""
         manager = self._manager
         try:
@@ -151,6 +164,8 @@ class Enforcer:
                         manager.resume(by, now)
                     case BanRequest(ban=ban):
                         manager.ban(ban.rule(), ban.seconds, by, now)
+                    case MarkRequest():
+                        manager.withdraw_false(request.incident, by, now)
                     case UnbanRequest():
                         manager.unban(text_of(parsed(request.target)), by, now)
                 done = manager.audit_entries[before:]

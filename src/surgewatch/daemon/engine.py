@@ -1,6 +1,7 @@
 """The detection loop."""
 
 import time
+from collections import deque
 from dataclasses import replace
 from functools import lru_cache
 from threading import Event as Flag
@@ -8,21 +9,23 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from surgewatch.config import Settings
+from surgewatch.core import tuning
 from surgewatch.core.addresses import PrefixSet, longest_match, parsed
 from surgewatch.core.baseline import Baselines, LongBaselines
 from surgewatch.core.flow import FLOW
 from surgewatch.core.hashing import new_key
 from surgewatch.core.incident import Event, moment
-from surgewatch.core.thresholds import Thresholds
+from surgewatch.core.thresholds import Limit, Thresholds
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.wording import counted, duration
+from surgewatch.daemon.counters.link_rates import LinkRates
+from surgewatch.daemon.counters.top_targets import TopTargets
 from surgewatch.daemon.dispatcher import Dispatcher
-from surgewatch.daemon.link_rates import LinkRates
+from surgewatch.daemon.history.recorder import Recorder
+from surgewatch.daemon.setup import Setup
 from surgewatch.daemon.status import ExporterStatus, FeedStatus, Status
 from surgewatch.daemon.storage.writer import Snapshot
-from surgewatch.daemon.top_targets import TopTargets
-from surgewatch.detection.classifier import FixedVerdict, TrafficModel
+from surgewatch.detection.classifier import FixedVerdict
 from surgewatch.detector import Detector
 from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.live.backlog import STALL_NS
@@ -32,7 +35,9 @@ from surgewatch.inputs.netflow.conversion import observations_from
 from surgewatch.inputs.netflow.exporter import Exporter
 from surgewatch.inputs.netflow.records import Fault
 from surgewatch.inputs.once import CountOnce
+from surgewatch.inputs.origins import Origins
 from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams
+from surgewatch.tracking.tracker import may_be_hidden
 
 _CYCLE_SECONDS = 0.025
 _BASELINE_SECONDS = 10
@@ -42,16 +47,19 @@ _STRANGER_NS = 600 * NANOSECONDS
 
 
 class Engine:
-    def __init__(self, settings: Settings, live_input: LiveInput, dispatcher: Dispatcher) -> None:
-        self._settings, self._live_input, self._dispatcher = settings, live_input, dispatcher
-        model = TrafficModel(settings.model)
-        _compile(settings.thresholds(), has_exports=bool(settings.listen))
-        protected = PrefixSet([str(prefix) for prefix in settings.protect])
+    def __init__(
+        self, setup: Setup, live_input: LiveInput, dispatcher: Dispatcher, recorder: Recorder
+    ) -> None:
+        self._settings = settings = setup.settings
+        self._live_input, self._dispatcher, self._recorder = live_input, dispatcher, recorder
+        _compile(has_exports=bool(settings.listen))
+        self._new_setups: deque[Setup] = deque(maxlen=1)
+        self._interfaces_heard_ns: dict[str, int] = {}
         self._top_targets = TopTargets()
         self._detector = Detector(
-            model,
+            setup.model,
             new_key(),
-            protected,
+            settings.protected,
             is_live=True,
             on_counters=self._top_targets.add,
             thresholds=settings.thresholds(),
@@ -86,6 +94,9 @@ class Engine:
                 self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines, with_long))
                 saved_long = began if with_long else saved_long
                 self._excuse_false_incidents()
+                ahead_ns = self._live_input.clock.system_ahead_ns
+                lost_ns = [each - ahead_ns for each in self.status.lost_feeds_ns]
+                self._detector.wait_for_feeds(lost_ns)
                 second = self._detector.clock.now_ns // NANOSECONDS
                 self._dispatcher.enforcer.review(self._detector.clients, second)
                 reported, saved = began, began if with_baselines else saved
@@ -96,12 +107,31 @@ class Engine:
             is_running = event.kind == "end" and event.incident.end > moment(running_since_ns)
             self._pass_on([replace(event, interrupted=is_running)])
 
+    def follow(self, setup: Setup) -> None:
+        """From the next cycle on. Any thread may call this."""
+        self._new_setups.append(setup)
+
+    def _take_up(self, setup: Setup) -> None:
+        self._settings = settings = setup.settings
+        live_input = self._live_input
+        live_input.collector.reconfigure(settings.senders, settings.protected)
+        if settings.listen:
+            live_input.collector.expect_named()
+        live_input.once.count_at(settings.count_at)
+        live_input.inside.protected = settings.protected.ranges
+        self._name_of.cache_clear()
+        thresholds = settings.thresholds()
+        self._pass_on(self._detector.reconfigure(setup.model, settings.protected, thresholds))
+
     def _cycle(self) -> None:
+        if self._new_setups:
+            self._take_up(self._new_setups.popleft())
         if step_ns := self._live_input.clock.take_step_ns():
             self._follow_system_clock(step_ns)
         for flows in self._live_input.batches():
             self.traffic.add(flows)
             self._pass_on(self._detector.add(flows))
+            self._recorder.add(flows, self._live_input.clock.system_ahead_ns)
         self._pass_on(self._detector.advance(self._live_input.drained_ns))
 
     def _excuse_false_incidents(self) -> None:
@@ -113,7 +143,29 @@ class Engine:
         """With their times by the system's clock as it is now."""
         if ahead_ns := self._live_input.clock.system_ahead_ns:
             events = [replace(each, incident=each.incident.shifted(ahead_ns)) for each in events]
-        self._dispatcher.inbox.put(*events)
+        self._dispatcher.inbox.put(*map(self._with_lost_feed, events))
+
+    def _with_lost_feed(self, event: Event) -> Event:
+        last_ns = event.incident.end.timestamp() * 1e9
+        if event.kind == "end" and may_be_hidden(last_ns, self.status.lost_feeds_ns):
+            return replace(event, interrupted=True, feed_lost=True)
+        return event
+
+    def _feeds_heard(self, now_ns: int) -> tuple[list[int], list[int]]:
+        """When each feed was last heard: those that work, and those that are lost."""
+        working: list[int] = []
+        lost: list[int] = []
+        limit = min(self._settings.silent_seconds, tuning.LOST_FEED_SECONDS)
+        for exporter in self._live_input.collector.exporters.values():
+            is_lost = self._silence_seconds(exporter) > limit
+            (lost if is_lost else working).append(exporter.heard_ns or self._started_ns)
+        for feed in (each.feed for each in self._live_input.backlogs):
+            if feed.name in self._settings.interfaces:
+                if not feed.is_down:
+                    self._interfaces_heard_ns[feed.name] = now_ns
+                heard_ns = self._interfaces_heard_ns.get(feed.name, self._started_ns)
+                (lost if feed.is_down else working).append(heard_ns)
+        return working, lost
 
     def _follow_system_clock(self, step_ns: int) -> None:
         self._started_ns += step_ns
@@ -161,10 +213,18 @@ class Engine:
         # What waited during a stall may be read after the report that follows it.
         seconds = max(seconds, (live_input.latest_ns - self._reported_ns - STALL_NS) / NANOSECONDS)
         self._reported_ns = live_input.latest_ns
-        pps, bps = traffic.close_second(now_ns, seconds)
+        pps, bps = traffic.close_second(seconds)
         faults = (Fault.NOT_AN_EXPORT, Fault.NOT_ALLOWED, Fault.TOO_MANY_EXPORTERS)
+        working_ns, lost_ns = self._feeds_heard(now_ns)
+        if working_ns:
+            self._recorder.note_heard(max(working_ns) / NANOSECONDS)
+        attacked = (each.protected_side for each in self._dispatcher.announced.open.copy().values())
+        prefixes = map(parsed, filter(None, attacked))
+        self._recorder.attacked_hosts = [each for each in prefixes if each.num_addresses == 1]
         self.status = Status(
             time_ns=now_ns,
+            lost_feeds_ns=lost_ns,
+            is_blind=not working_ns,
             records=traffic.records,
             packets=traffic.packets,
             ip_bytes=traffic.ip_bytes,
@@ -183,6 +243,7 @@ class Engine:
                 "targets_displaced": counts.targets_displaced,
                 "connections_evicted": counts.connections_evicted,
                 "records_without_room": counts.records_without_room,
+                "records_not_in_history": self._recorder.records_dropped,
             },
             strangers=[
                 address
@@ -206,9 +267,10 @@ class Engine:
         self._dispatcher.inbox.put(self.status)
 
 
-def _compile(thresholds: Thresholds, has_exports: bool) -> None:
+def _compile(has_exports: bool) -> None:
     """Kernels load at their first call, which must not be in the first attack."""
     classifier = FixedVerdict(10)  # an attack leads through all of them
+    thresholds = Thresholds(limits=(Limit(pps=10), Limit(per="total", pps=10)))
     detector = Detector(
         classifier, new_key(), targets=128, on_counters=TopTargets().add, thresholds=thresholds
     )
@@ -217,10 +279,13 @@ def _compile(thresholds: Thresholds, has_exports: bool) -> None:
     flows["packets"] = flows["sampling_rate"] = flows["ip_bytes"] = 1
     LinkRates().add(flows)
     detector.add(flows)
+    detector.reconfigure(classifier, PrefixSet([]), thresholds)
     detector.excuse([each.incident for each in detector.finish()])
     detector.restore_long(detector.long_baselines())
     detector.restore(detector.baselines())
+    collector = Collector({})
+    Origins([], collector.source_networks).of([])
     if has_exports:
-        decoded = Collector({}).decode(Datagrams(np.empty(0, np.uint8), np.empty(0, DATAGRAM)))
+        decoded = collector.decode(Datagrams(np.empty(0, np.uint8), np.empty(0, DATAGRAM)))
         once = CountOnce(inside=InsideInterfaces(PrefixSet(["::/0"])))
         once.flows(observations_from(decoded, once.number_of))

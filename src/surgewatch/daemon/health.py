@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from surgewatch.core.wording import duration
-from surgewatch.daemon.alerts import Message
+from surgewatch.daemon.alerts.messages import Message
 from surgewatch.daemon.status import ExporterStatus, Status
 from surgewatch.inputs.netflow.records import Fault, fault_text
 

@@ -1,5 +1,6 @@
 """Starts the daemon's threads, and stops them in the right order."""
 
+import errno
 import logging
 import socket
 import sqlite3
@@ -7,32 +8,39 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Event as Flag
 from threading import Thread
 from typing import Any, Self
 
 from surgewatch.config import Settings
-from surgewatch.core.addresses import Endpoint, PrefixSet, number_of, parsed, text_of
+from surgewatch.core.addresses import Endpoint, number_of, parsed, text_of
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Event
 from surgewatch.core.wording import counted
 from surgewatch.daemon import control
-from surgewatch.daemon.alerts import receivers_of
+from surgewatch.daemon.archive import Archive
 from surgewatch.daemon.components import Components
 from surgewatch.daemon.dispatcher import Dispatcher
 from surgewatch.daemon.enforcer import Enforcer
 from surgewatch.daemon.engine import Engine
 from surgewatch.daemon.health import Health
+from surgewatch.daemon.history.recorder import Recorder
 from surgewatch.daemon.queue import DroppingQueue
+from surgewatch.daemon.reloading import Reloader, check_for_service, configure_forwarder
+from surgewatch.daemon.setup import Setup
 from surgewatch.daemon.status import Status
 from surgewatch.daemon.storage.lock import locked
 from surgewatch.daemon.storage.store import Store, readable
 from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.live.feeds import LiveInput
+from surgewatch.inputs.live.forwarding import Forwarder
 from surgewatch.inputs.live.interface import InterfaceRing
 from surgewatch.inputs.live.udp import Listener, bound
-from surgewatch.inputs.netflow.collector import EVERYONE, Collector
+from surgewatch.inputs.netflow.collector import Collector
 from surgewatch.inputs.pcap.tunnels import new_tunnels
+from surgewatch.inputs.source_networks import new_source_networks
 from surgewatch.mitigation.managed import AuditEntry
 
 log = logging.getLogger(__name__)
@@ -47,29 +55,27 @@ class Daemon:
     Use it in a `with` block, or iterate to the end.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        if not settings.listen and not settings.interfaces:
-            raise InputError(
-                "there is nothing to watch: give --listen HOST:PORT or --interface NAME"
-            )
-        if settings.response.mode != "propose" and not settings.state:
-            raise InputError("enforcement needs --state, for its rules and its audit log")
-        self.settings = settings
+    def __init__(self, read_settings: Callable[[], Settings]) -> None:
+        settings = read_settings()
+        check_for_service(settings)
         self._outbox: DroppingQueue[Event | str] = DroppingQueue()
-        self.receivers = receivers_of(settings)
         self.http: Endpoint | None = None
         self._is_stopping, self._has_stopped = False, Flag()
         self._failure: BaseException | None = None
         self._lasting_problems: list[str] = []
         with readable(settings.state), ExitStack() as parts:
-            self._start(parts)
+            self._start(settings, read_settings, parts)
             Thread(target=self._wind_down, args=[parts.pop_all()], daemon=True).start()
 
-    def _start(self, parts: ExitStack) -> None:
+    def _start(self, settings: Settings, read: Callable[[], Settings], parts: ExitStack) -> None:
         """`parts` undoes it all in reverse, so each thread ends before those that it feeds."""
-        settings = self.settings
-        listeners = [parts.enter_context(closing(Listener(each))) for each in settings.listen]
-        protected = PrefixSet([str(prefix) for prefix in settings.protect])
+        source_networks, protected = new_source_networks(), settings.protected
+        setup = Setup.load(settings, source_networks)
+        forwarder = parts.enter_context(closing(Forwarder()))
+        configure_forwarder(forwarder, settings)
+        listeners = [
+            parts.enter_context(closing(Listener(each, forwarder))) for each in settings.listen
+        ]
         rings = [
             parts.enter_context(closing(InterfaceRing(name, protected)))
             for name in settings.interfaces
@@ -80,55 +86,63 @@ class Daemon:
             web_socket.listen()  # clients wait here until the server's thread is up
             self.http = Endpoint(address.host, web_socket.getsockname()[1])
         self.listening = [listener.endpoint for listener in listeners]
-        store = self._open_store(parts)
-        collector, known_silent = _collector(settings, store, protected)
+        store = self._open_store(settings.state, parts)
+        collector = Collector(settings.senders, new_tunnels(protected), source_networks)
+        known_silent = _restore_exporters(collector, settings, store) if listeners else set()
         live_input = LiveInput(
             listeners, rings, collector, settings.count_at, InsideInterfaces(protected)
         )
-        self.enforcer = Enforcer(settings, store, self._tell)
-        self.dispatcher = Dispatcher(
-            settings, store, self.receivers, Health(known_silent), self.enforcer, self._outbox
-        )
-        self.engine = Engine(settings, live_input, self.dispatcher)
-        self._components = Components(
+        self._reloader = Reloader(read, source_networks, forwarder, rings)
+        enforcer = Enforcer(settings, store, self._tell)
+        dispatcher = Dispatcher(setup, store, Health(known_silent), enforcer, self._outbox)
+        folder = store.path.parent if store.path else parts.enter_context(TemporaryDirectory())
+        recorder = parts.enter_context(closing(Recorder(settings, Path(folder))))
+        engine = Engine(setup, live_input, dispatcher, recorder)
+        # Pages search through a connection of their own, so that no alert waits for them.
+        reader = parts.enter_context(closing(Store(Path(folder), "read"))) if store.path else store
+        reader.customers = settings.ownership
+        self.components = components = Components(
             settings,
-            self.engine,
-            self.dispatcher,
-            self.enforcer,
-            self.receivers,
+            engine,
+            dispatcher,
+            enforcer,
+            recorder,
+            forwarder,
+            store,
+            Archive(reader, recorder.traffic, dispatcher.writer.unsaved_incidents),
+            self._reloader.reload,
             self._lasting_problems,
         )
         baselines, long_baselines = store.baselines(), store.long_baselines()
 
-        parts.callback(self.dispatcher.save, is_last=True)
-        senders = [self._thread(each.run, self._outbox.put) for each in self.receivers]
-        parts.callback(self._close_receivers, senders)
-        self._stage(parts, self.enforcer.run)
-        if settings.state and store.path:
-            server_socket = parts.enter_context(control.listening(settings.state))
-            self._stage(parts, partial(control.serve, server_socket, self.enforcer.answer))
-        self._stage(parts, self.dispatcher.run)
-        self._stage(parts, lambda stopping: self.engine.run(stopping, baselines, long_baselines))
+        parts.callback(dispatcher.save, is_last=True)
+        parts.callback(self._close_receivers)
+        self._stage(parts, enforcer.run)
+        self._stage(parts, recorder.run)
+        self._stage(parts, dispatcher.run)
+        self._stage(parts, lambda stopping: engine.run(stopping, baselines, long_baselines))
         for backlog in live_input.backlogs:
             self._stage(parts, backlog.fill)
+        self._stage(parts, partial(self._reloader.run, components))
+        if settings.state and store.path:
+            server_socket = parts.enter_context(control.listening(settings.state))
+            self._stage(parts, partial(control.serve, server_socket, components.answer))
         if web_socket:
             from surgewatch.daemon.web.server import server_for
 
-            server = server_for(self._components)
+            server = server_for(components)
             parts.callback(self._thread(server.run, [web_socket]).join)
             parts.callback(setattr, server, "should_exit", True)
         kept = [len(each) for each in (baselines, long_baselines) if each is not None]
         self._say_ready(listeners, max(kept, default=None))
 
-    def _open_store(self, parts: ExitStack) -> Store:
-        folder = self.settings.state
+    def _open_store(self, folder: Path | None, parts: ExitStack) -> Store:
         try:
             if folder:
                 parts.enter_context(locked(folder))
             return parts.enter_context(closing(Store(folder)))
         except InputError as error:
-            code = getattr(error.__cause__, "sqlite_errorcode", 0) & 255
-            if code not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            if not _is_full_disk(error.__cause__):
                 raise
             self._lasting_problems.append(f"{error}. Nothing is saved until the next start.")
             log.warning("%s", self._lasting_problems[-1])
@@ -155,12 +169,13 @@ class Daemon:
         parts.callback(self._thread(work, stopping).join)
         parts.callback(stopping.set)
 
-    def _close_receivers(self, senders: list[Thread]) -> None:
+    def _close_receivers(self) -> None:
         deadline = time.monotonic() + _LAST_ALERTS_SECONDS
-        for receiver in self.receivers:
+        receivers = self.components.dispatcher.router.receivers.values()
+        for receiver in receivers:
             receiver.close()
-        for sender in senders:
-            sender.join(max(deadline - time.monotonic(), 0))
+        for receiver in receivers:
+            receiver.wait(max(deadline - time.monotonic(), 0))
 
     def _say_ready(self, listeners: list[Listener], baselines: int | None) -> None:
         settings = self.settings
@@ -174,19 +189,17 @@ class Daemon:
             log.info("Nothing is kept after this run; give --state FOLDER for that.")
         elif baselines is not None:
             log.info("Resuming with the baselines of %s.", counted(baselines, "target"))
-        if (response := settings.response).mode != "propose":
-            how = "automatically" if response.mode == "automatic" else "on approval"
-            paused = (
-                "; paused until 'surgewatch rules resume'" if self._components.is_paused else ""
-            )
-            log.info(
-                "Rules are enforced %s, through %s%s.", how, " and ".join(response.via), paused
-            )
+        if (policy := settings.policy()).enforces:
+            how = "automatically" if "automatic" in policy.modes else "on approval"
+            how += " where the settings say so" * (len(policy.modes) > 1)
+            is_paused = self.components.enforcer.is_paused
+            paused = "; paused until 'surgewatch rules resume'" * is_paused
+            log.info("Rules are enforced %s, through %s%s.", how, " and ".join(policy.via), paused)
         if self.http:
-            log.info("The dashboard is at http://%s/", self.http)
+            log.info("The console is at http://%s/", self.http)
         feeds = [f"exports on {each}" for each in self.listening] + settings.interfaces
-        targets = ", ".join(map(text_of, list(settings.protect)[:3])) or "any address"
-        more = " and more" if len(settings.protect) > 3 else ""
+        targets = ", ".join(map(text_of, list(settings.prefixes)[:3])) or "any address"
+        more = " and more" if len(settings.prefixes) > 3 else ""
         log.info("Watching %s, for attacks on %s%s.", " and ".join(feeds), targets, more)
 
     def _wind_down(self, parts: ExitStack) -> None:
@@ -201,13 +214,29 @@ class Daemon:
         """Open incidents end, and then the iteration does. A signal handler may call this."""
         self._is_stopping = True
 
+    def reload(self) -> list[str]:
+        """Read the settings and the model again. If they are wrong, the old ones go on."""
+        return self._reloader.reload(self.components)
+
+    def reload_soon(self) -> None:
+        """The same for a signal handler. The outcome is logged."""
+        self._reloader.is_wanted = True
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it has stopped, after so long at most."""
+        return self._has_stopped.wait(seconds)
+
+    @property
+    def settings(self) -> Settings:
+        return self.components.settings
+
     @property
     def status(self) -> Status:
-        return self.engine.status
+        return self.components.engine.status
 
     @property
     def problems(self) -> list[str]:
-        return self._components.problems
+        return self.components.problems
 
     def __iter__(self) -> Iterator[Event]:
         """Remarks are logged here too, so that a blocked log holds up no thread of the service."""
@@ -230,26 +259,24 @@ class Daemon:
         self._has_stopped.wait()
 
 
-def _collector(
-    settings: Settings, store: Store, protected: PrefixSet
-) -> tuple[Collector, set[str]]:
-    """With the exporters that are expected, and those of them that had fallen silent before."""
-    rates = {prefix: sender.sampling_rate or 0 for prefix, sender in settings.exporters.items()}
-    collector = Collector(rates or dict.fromkeys(EVERYONE, 0), new_tunnels(protected))
-    known_silent: set[str] = set()
-    if not settings.listen:
-        return collector, known_silent
-    stored = store.exporters()
-    last_alive = store.last_alive()
-    for address, heard, body in stored:
+def _is_full_disk(error: BaseException | None) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    code = getattr(error, "sqlite_errorcode", 0) & 255
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+def _restore_exporters(collector: Collector, settings: Settings, store: Store) -> set[str]:
+    """Returns those that had fallen silent before."""
+    known_silent, last_alive = set(), store.last_alive()
+    for address, heard, body in store.exporters():
         if exporter := collector.exporter(*divmod(number_of(parsed(address)), 1 << 64)):
-            exporter.restore(body)
+            with store.unless_damaged(f"what is known of exporter {address}"):
+                exporter.restore(body)
             if last_alive - heard > settings.silent_seconds:
                 exporter.heard_ns = int(heard * 1e9)
                 known_silent.add(address)
-    for prefix in rates:
-        if prefix.num_addresses == 1:
-            collector.exporter(*divmod(number_of(prefix), 1 << 64))
+    collector.expect_named()
     collector.faults.clear()
     collector.strangers.clear()
-    return collector, known_silent
+    return known_silent

@@ -1,12 +1,15 @@
 """How the service is doing, as of one moment. The engine makes one each second."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from surgewatch.core.wording import duration
-from surgewatch.daemon.top_targets import BusyTarget
+from surgewatch.daemon.counters.top_targets import BusyTarget
 from surgewatch.inputs.live.backlog import Backlog
 from surgewatch.inputs.netflow.exporter import PROTOCOLS, Exporter
+
+_STALLED_NS = 10 * 10**9
 
 
 @dataclass(frozen=True)
@@ -94,4 +97,13 @@ class Status:
     exporters: list[ExporterStatus] = field(default_factory=list)
     miscounts: list[str] = field(default_factory=list)
     """Why figures may be wrong, in words."""
+    lost_feeds_ns: list[int] = field(default_factory=list)
+    """When each feed was last heard that is silent for long enough to hide an attack."""
+    is_blind: bool = False
+    """No feed works."""
     top_targets: list[BusyTarget] = field(default_factory=list)
+
+    @property
+    def is_stalled(self) -> bool:
+        """No newer one has come for too long."""
+        return time.time_ns() - self.time_ns > _STALLED_NS

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.addresses import Prefix
+from surgewatch.core.addresses import Prefix, PrefixSet
 from surgewatch.core.baseline import Baselines, LongBaselines
 from surgewatch.core.clients import Clients
 from surgewatch.core.flow import Flows
@@ -23,13 +23,14 @@ from surgewatch.detection import (
     known_clients,
     long_baseline_records,
     record_log,
+    safety_net,
     windows,
 )
 from surgewatch.detection.baselines import pps_of
 from surgewatch.detection.clock import Tick
 from surgewatch.detection.counting import count_all
 from surgewatch.detection.partitions import Steerings
-from surgewatch.detection.state import new_state
+from surgewatch.detection.state import new_state, with_thresholds
 from surgewatch.detection.targets import COUNTERS, SLOTS, ClassCounters
 from surgewatch.detection.tick_counters import TickCounters, take_tick_counters
 from surgewatch.detection.windows import DUE, HEADER, DueWindows, Headers
@@ -90,6 +91,10 @@ class Aggregator:
             last = min(first + _RECORDS_AT_ONCE, end)
             self._state = record_log.with_room_for(last - first, self._state)
             count_all(self._state, flows, steerings, first, last, offset_ns)
+
+    def reconfigure(self, protected: PrefixSet, thresholds: Thresholds) -> None:
+        self._state = with_thresholds(self._state, thresholds)
+        safety_net.follow_settings(self._state, protected.ranges)
 
     def take_counters(self, tick: Tick) -> TickCounters:
         return take_tick_counters(self._state, tick.end_ns)

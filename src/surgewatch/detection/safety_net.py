@@ -7,8 +7,8 @@ neither a short burst nor the luck of sampling fires it.
 import numpy as np
 
 from surgewatch.core import rates, tuning
-from surgewatch.core.addresses import is_within
-from surgewatch.core.jit import helper, signed
+from surgewatch.core.addresses import Halves, is_within
+from surgewatch.core.jit import helper, kernel, signed
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import HOST, Samples
@@ -33,6 +33,17 @@ def set_limits(state: State, target: Target) -> None:
                     target.limit_pps = limit.pps
                 if target.limit_byte_rate == np.inf:
                     target.limit_byte_rate = limit.byte_rate
+
+
+@kernel
+def follow_settings(state: State, protected: Halves) -> None:
+    """Bring the targets that are being watched in line with new prefixes and limits."""
+    for index in range(len(state.targets)):
+        target = state.targets[index]
+        if state.fingerprints[index] and target.level == HOST:
+            is_protected = not len(protected) or is_within(protected, target.high, target.low)
+            target.is_outside = not is_protected
+            set_limits(state, target)
 
 
 @helper

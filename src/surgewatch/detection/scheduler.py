@@ -48,6 +48,11 @@ class Scheduler:
             Aggregator(self._key, own, self._targets, self._thresholds) for own in self._assignment
         ]
 
+    def reconfigure(self, protected: PrefixSet, thresholds: Thresholds) -> None:
+        self._protected, self._thresholds = protected, thresholds
+        for aggregator in self.aggregators:
+            aggregator.reconfigure(protected, thresholds)
+
     def restore_long(self, kept: LongBaselines) -> None:
         """They also hold for any later recording."""
         self._restored = kept

@@ -107,11 +107,11 @@ class State(NamedTuple):
 def new_state(key: Key, partitions: Collection[int], targets: int, thresholds: Thresholds) -> State:
     """`targets` is a power of two, and counts those of all partitions."""
     connections = tuning.CONNECTIONS_PER_TARGET * targets
-    long_baselines, surge = tuning.LONG_BASELINES_PER_TARGET * targets, thresholds.surge
+    long_baselines = tuning.LONG_BASELINES_PER_TARGET * targets
     state = State(
         totals=np.zeros(1, TOTALS),
         key=key,
-        surge=np.array([(surge.pps, surge.bps / 8, surge.factor)], SURGE),
+        surge=_surge(thresholds),
         host_limits=_host_limits(thresholds),
         connections=_aligned(connections, CONNECTION),
         stamps=_aligned(connections, np.dtype(np.uint32)),
@@ -138,6 +138,15 @@ def new_state(key: Key, partitions: Collection[int], targets: int, thresholds: T
     )
     state.totals["held_partitions"] = sum(1 << partition for partition in partitions)
     return state
+
+
+def with_thresholds(state: State, thresholds: Thresholds) -> State:
+    return state._replace(surge=_surge(thresholds), host_limits=_host_limits(thresholds))
+
+
+def _surge(thresholds: Thresholds) -> Records:
+    surge = thresholds.surge
+    return np.array([(surge.pps, surge.bps / 8, surge.factor)], SURGE)
 
 
 def _host_limits(thresholds: Thresholds) -> Records:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from surgewatch.core.addresses import (
     Halves,
+    Prefix,
     PrefixSet,
     contains,
     is_within,
@@ -30,20 +31,25 @@ _NETWORK_BITS = 16
 
 
 class Totals:
-    def __init__(self, limits: Sequence[Limit], protected: PrefixSet) -> None:
+    def __init__(
+        self, limits: Sequence[Limit], protected: PrefixSet, earlier: Totals | None = None
+    ) -> None:
+        """A prefix keeps the stand-in that it had `earlier`, so that its incident goes on."""
+        self._numbers: dict[Prefix | None, int] = earlier._numbers if earlier else {}
         self.limits: list[Limit] = []
         """Of the stand-ins."""
-        self.targets: dict[str, str] = {}
+        self.targets: dict[str, str] = earlier.targets if earlier else {}
         """What each stand-in stands for."""
         rows = []
-        for number, limit in enumerate(limits):
+        for limit in _lowest(limits):
+            number = self._numbers.setdefault(limit.prefix, len(self._numbers))
             high = _FIRST_STAND_IN | number << _NETWORK_BITS
             stand_in = IPv6Network(high << 64 | 1)
             self.limits.append(replace(limit, prefix=stand_in, per="host"))
             self.targets[text_of(stand_in)] = text_of(limit.prefix) if limit.prefix else WHOLE_LINK
             rows += [(*each, high) for each in _counted_for(limit, protected).ranges.tolist()]
         rows.sort(key=lambda row: (row[0], row[1], -row[2], -row[3]))
-        self._ranges = np.array(rows, np.uint64)
+        self._ranges = np.array(rows, np.uint64).reshape(-1, 5)
         self._parents = np.full(len(rows), -1)
         depths = [1] * len(rows)
         for index, row in enumerate(rows):
@@ -52,11 +58,21 @@ class Totals:
                 parent = self._parents[parent]
             self._parents[index] = parent
             depths[index] += depths[parent] * (parent >= 0)
-        self._most_copies = max(depths)
+        self._most_copies = max(depths, default=0)
 
     def copies_of(self, flows: Flows) -> Flows:
         copies = np.empty(self._most_copies * len(flows), flows.dtype)
         return copies[: _copy(flows, self._ranges, self._parents, copies)]
+
+
+def _lowest(limits: Sequence[Limit]) -> list[Limit]:
+    """One for each prefix."""
+    lowest: dict[Prefix | None, Limit] = {}
+    for limit in limits:
+        other = lowest.get(limit.prefix, limit)
+        pps, bps = min(limit.pps, other.pps), min(limit.bps, other.bps)
+        lowest[limit.prefix] = replace(limit, pps=pps, bps=bps)
+    return list(lowest.values())
 
 
 def _counted_for(limit: Limit, protected: PrefixSet) -> PrefixSet:

@@ -9,6 +9,7 @@ from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.flow import Flows
 from surgewatch.core.progress import Progress
 from surgewatch.inputs.inside_interfaces import InsideInterfaces
+from surgewatch.inputs.source_networks import SourceNetworks
 
 
 class Input(Protocol):
@@ -38,3 +39,4 @@ class ReadOptions:
     protected: PrefixSet = field(default_factory=lambda: PrefixSet([]))
     count_at: tuple[CountingPoint, ...] = ()
     inside: InsideInterfaces | None = None
+    source_networks: SourceNetworks | None = None

@@ -24,16 +24,16 @@ _MOST_INCOMING_SHARE = 0.05
 
 class InsideInterfaces:
     def __init__(self, protected: PrefixSet) -> None:
-        self._protected = protected.ranges
+        self.protected = protected.ranges
         self._interfaces = np.zeros(_MOST_INTERFACES, _INTERFACE)
         self._numbered = np.zeros(_MOST_NUMBERED, np.uint64)
         self.names: list[str] = []
         """Of those that forged traffic has entered by, the first for `inside_interface` 1."""
 
     def mark(self, observations: Observations, routers: Mapping[int, CountingPoint]) -> None:
-        if len(self._protected):
+        if len(self.protected):
             known = len(self.names)
-            count = _mark(observations, self._protected, self._interfaces, self._numbered, known)
+            count = _mark(observations, self.protected, self._interfaces, self._numbered, known)
             for name in self._numbered[known:count].tolist():
                 router = routers.get(name >> 32, CountingPoint("unknown"))
                 self.names.append(f"{router._replace(port=0)}@{name & 0xFFFFFFFF}")

@@ -99,6 +99,12 @@ class CountOnce:
         """By an exporter's number, and below it an interface's or 0."""
         self._left_out = 0
 
+    def count_at(self, points: Sequence[CountingPoint]) -> None:
+        """From now on."""
+        if set(points) != set(self._count_at):
+            self._count_at, self._unheard = points, set(points)
+            self._routers, self._wanted = {}, {}
+
     def number_of(self, address: str, port: int = 0) -> int:
         """For `exporter`. A port tells apart the routers behind a relay's address."""
         number = zlib.crc32(address.encode(), port)

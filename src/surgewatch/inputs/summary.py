@@ -22,6 +22,8 @@ class InputSummary(Remarks):
     floor_pps: float = 0
     """Slower traffic to a target is never judged."""
     inputs: list[Path] = field(default_factory=list)
+    protected: list[str] = field(default_factory=list)
+    """If there are any, no other target was examined."""
     packets: int = 0
     """As observed, before any sampling is undone."""
     first_ns: int | None = None

@@ -1,7 +1,7 @@
 """Which rules are in force, and why. It decides, and leaves the doing to the enforcer."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from surgewatch.core import tuning
@@ -16,6 +16,7 @@ from surgewatch.mitigation.policy import PENDING, Policy
 from surgewatch.mitigation.trials import Trial
 
 AUTOMATIC = "automatic"
+MARKED_FALSE = "marked as false"
 # The detector reports a running attack at least every ten seconds.
 _RUNNING_SECONDS = 12
 _RENEWAL_SECONDS = 60
@@ -36,21 +37,27 @@ class RuleManager:
         self.trials: dict[str, Trial] = {}
         """By target."""
         self._open: dict[str, tuple[Incident, float]] = {}
+        self._muted: dict[str, str] = {}
         self._refused: set[str] = set()
         self._last_holds: dict[str, tuple[float, float]] = {}
         """By target: how long its rules were held, and when they expired."""
         for name, entry in enforcement.in_force.items():
             enforcement.in_force[name] = replace(entry, since=now)
         self.tick(now)
-        room = policy.max_rules
-        for entry in list(enforcement.in_force.values()):
+        self.follow(policy, now)
+
+    def follow(self, policy: Policy, now: float) -> None:
+        """Withdraw what this policy does not allow."""
+        self._policy, room = policy, policy.max_rules
+        for entry in list(self.enforcement.in_force.values()):
             room -= self._size_of(entry)
             if not self._may_stay(entry.rule) or room < 0:
                 self._remove(entry, "withdrawn", "settings", now)
 
     def _may_stay(self, rule: Rule) -> bool:
-        is_used = self._policy.mode != "propose" and set(rule.formats) & set(self._policy.via)
-        return bool(is_used and self._policy.allows(rule))
+        policy = self._policy
+        is_used = policy.response_to(rule)[0] != "propose" and set(rule.formats) & set(policy.via)
+        return bool(is_used and policy.allows(rule))
 
     def entries(self) -> list[ManagedRule]:
         """Those in force, and then those proposed."""
@@ -76,14 +83,18 @@ class RuleManager:
             if rule.id not in self.enforcement.in_force
         ]
 
-    def enter(self, event: Event, now: float) -> None:
-        """An end withdraws nothing: the attack may only have vanished behind the rule."""
+    def enter(self, event: Event, now: float, muted: str = "") -> None:
+        """An end withdraws nothing: the attack may only have vanished behind the rule.
+
+        If the incident is `muted`, that says why no rule of it goes in by itself.
+        """
         incident = event.incident
         self._open[incident.id] = incident, now
+        self._muted[incident.id] = muted
         if set(event.absorbed) & set(self.enforcement.vetoed):
             self._veto(incident.id)
         if event.kind == "end":
-            del self._open[incident.id]
+            del self._open[incident.id], self._muted[incident.id]
             self._refused.discard(incident.id)
         for rule in (
             self._policy.rules_for(incident, self._policy.via) if event.kind != "end" else ()
@@ -102,15 +113,17 @@ class RuleManager:
 
     def _why_waiting(self, rule: Rule, incident: Incident) -> str:
         """Empty if it goes in by itself."""
-        policy, enforcement = self._policy, self.enforcement
-        if policy.mode != AUTOMATIC:
-            return f"the mode is {policy.mode}"
+        (mode, least), enforcement = self._policy.response_to(rule), self.enforcement
+        if mode != AUTOMATIC:
+            return f"the mode is {mode}"
+        if muted := self._muted.get(incident.id):
+            return f"the incident is {muted}"
         if enforcement.is_paused:
             return "enforcement is paused"
         if incident.id in enforcement.vetoed or self._lifted_on_trial(incident.target):
             return "a rule of this incident was lifted"
-        if SEVERITIES.index(incident.severity) < SEVERITIES.index(policy.automatic_severity):
-            return f"the severity is below {policy.automatic_severity}"
+        if SEVERITIES.index(incident.severity) < SEVERITIES.index(least):
+            return f"the severity is below {least}"
         if rule.needs_approval:
             if rule.collateral is None:
                 return "the target was not watched before, so its collateral is unknown"
@@ -246,12 +259,15 @@ class RuleManager:
                 self.trials[rule.target] = Trial(start, now)
             self.trials[rule.target].rule_ids.add(rule.id)
 
-    def _check_mode(self) -> None:
-        if self._policy.mode == "propose":
+    def _check_mode(self, rules: Sequence[Rule]) -> None:
+        if not self._policy.enforces:
             raise InputError('enforcement is off: set mode = "approve" under [response]')
+        for rule in rules:
+            if self._policy.response_to(rule)[0] == "propose":
+                raise InputError(f'enforcement is off for {rule.target}: its mode is "propose"')
 
     def ban(self, rule: Rule, seconds: float, by: str, now: float) -> None:
-        self._check_mode()
+        self._check_mode([rule])
         if not 1 <= seconds <= _LONGEST_BAN_SECONDS:
             raise InputError(f"a ban lasts from 1 to {_LONGEST_BAN_SECONDS:,} seconds")
         if not set(rule.formats) & set(self._policy.via):
@@ -285,8 +301,8 @@ class RuleManager:
             self.withdraw(own, by, now)
 
     def approve(self, names: list[str], by: str, now: float) -> None:
-        self._check_mode()
         named = self._named(names)
+        self._check_mode([each.rule for each in named])
         # A black hole is approved by its own ID only.
         chosen = [each for each in named if each.rule.id in names or not each.rule.is_black_hole]
         for entry in chosen:
@@ -308,6 +324,15 @@ class RuleManager:
                 self._remove(entry, "withdrawn", by, now)
             else:
                 self.audit_entries.append(_audit_entry(entry, "vetoed", by, now))
+
+    def withdraw_false(self, incident: str, by: str, now: float) -> None:
+        """The rules of an incident that has been marked as false, if it has any."""
+        if incident in self._open:
+            self._muted[incident] = MARKED_FALSE
+            self.trials.pop(self._open[incident][0].target, None)
+        for entry in list(self.enforcement.in_force.values()):
+            if entry.incident == incident:
+                self._remove(entry, "withdrawn", by, now, f"its incident is {MARKED_FALSE}")
 
     def resume(self, by: str, now: float) -> None:
         self.enforcement.is_paused, self.enforcement.vetoed = False, []

@@ -1,15 +1,15 @@
 """Where rules may apply, for how long, and on whose word."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from ipaddress import collapse_addresses
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, get_args
 
 from surgewatch.core.addresses import Prefix, PrefixSet, contains, longest_match, parsed, text_of
 from surgewatch.core.evidence import Evidence
-from surgewatch.core.incident import Incident, Severity
+from surgewatch.core.incident import SEVERITIES, Incident, Severity
 from surgewatch.core.rule import Match, Rule, RuleFormat
 from surgewatch.mitigation.derivation import derive
 from surgewatch.mitigation.outbound import outbound_rules
@@ -17,6 +17,14 @@ from surgewatch.mitigation.outbound import outbound_rules
 Mode = Literal["propose", "approve", "automatic"]
 PENDING = "No rule yet: the incident waits for its turn."
 _ONLY_OVER_LIMIT = "No rule: the traffic is over your limit, but may be legitimate."
+
+
+class OwnResponse(NamedTuple):
+    """A customer's, for one of its prefixes."""
+
+    prefix: Prefix
+    mode: Mode
+    automatic_severity: Severity
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,40 @@ class Policy:
     """For each protected prefix: the rate from which a black hole is automatic."""
     interfaces: tuple[str, ...] = ()
     """Where nftables drops at ingress."""
+    own_responses: tuple[OwnResponse, ...] = ()
+
+    @cached_property
+    def modes(self) -> set[Mode]:
+        return {self.mode, *(each.mode for each in self.own_responses)}
+
+    @property
+    def enforces(self) -> bool:
+        return self.modes != {"propose"}
+
+    def response_to(self, rule: Rule) -> tuple[Mode, Severity]:
+        """For a rule over several customers, the most cautious of those whom it touches."""
+        own_side = rule.match.sources if rule.is_outbound else [rule.target]
+        touched = [each for side in own_side for each in self._responses_in(parsed(side))]
+        modes = [each.mode for each in touched if each.mode != "propose"]
+        if not touched:  # its sources are forged
+            return self.mode, self.automatic_severity
+        if touched[0].mode == "propose":
+            return "propose", touched[0].automatic_severity
+        severities = (each.automatic_severity for each in touched)
+        return min(modes, key=get_args(Mode).index), max(severities, key=SEVERITIES.index)
+
+    @cached_property
+    def _responses_in(self) -> Callable[[Prefix], list[OwnResponse]]:
+        """That of the prefix as a whole, and then those of the customers inside it."""
+        by_prefix = {each.prefix: each for each in self.own_responses}
+
+        @lru_cache(4096)
+        def responses(whole: Prefix) -> list[OwnResponse]:
+            usual = OwnResponse(whole, self.mode, self.automatic_severity)
+            inside = [each for each in self.own_responses if contains(whole, each.prefix)]
+            return [longest_match(by_prefix, whole) or usual, *inside]
+
+        return responses
 
     def black_hole_threshold(self, target: str) -> float:
         return longest_match(dict(self.black_hole_bps), parsed(target)) or math.inf
@@ -56,7 +98,9 @@ class Policy:
         if self.protected and not any(contains(each, whole) for each in self.protected):
             inside: list[Any] = [each for each in self.protected if contains(whole, each)]
             pieces = list(collapse_addresses(inside))
-        for spared in self.never_mitigate:
+        own, *inside = self._responses_in(whole)
+        unwilling = [each.prefix for each in inside if each.mode == "propose" != own.mode]
+        for spared in (*self.never_mitigate, *unwilling):
             pieces = [
                 part
                 for piece in pieces

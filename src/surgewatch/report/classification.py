@@ -3,7 +3,13 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from surgewatch.report.figures import FigureTable, evaluation_tables, ratio, training_tables
+from surgewatch.report.figures import (
+    FigureTable,
+    encoder_name,
+    evaluation_tables,
+    ratio,
+    training_tables,
+)
 from surgewatch.report.page import write_page
 from surgewatch.research.metrics import Confusion, Evaluation
 from surgewatch.research.training_result import Training
@@ -20,7 +26,8 @@ def write_training_report(training: Training, model: str, path: Path) -> None:
 def _write(
     path: Path, title: str, result: Evaluation, tables: list[FigureTable], training: Training | None
 ) -> None:
-    methods: dict[str, Confusion] = {"Transformer": result}
+    encoder = training.settings["encoder"] if training else result.encoder
+    methods: dict[str, Confusion] = {encoder_name(encoder): result}
     if training and training.naive_bayes:
         methods["Naive Bayes"] = training.naive_bayes
     charts = {

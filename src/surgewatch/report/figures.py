@@ -20,6 +20,10 @@ class FigureTable:
     text_columns: int
 
 
+def encoder_name(encoder: object) -> str:
+    return "Transformer" if encoder == "transformer" else str(encoder).upper()
+
+
 def ratio(value: float | None) -> str:
     """Four places, and never 1.0000 for a result with errors."""
     if value is None:
@@ -58,14 +62,17 @@ def _labels(evaluation: Evaluation) -> FigureTable:
 
 
 def evaluation_tables(evaluation: Evaluation) -> list[FigureTable]:
-    return [_classes("By class", _class_rows("Transformer", evaluation)), _labels(evaluation)]
+    return [
+        _classes("By class", _class_rows(encoder_name(evaluation.encoder), evaluation)),
+        _labels(evaluation),
+    ]
 
 
 def training_tables(training: Training) -> list[FigureTable]:
     if training.test.accuracy is None:
         return []
     rows = [
-        *_class_rows("Transformer", training.test),
+        *_class_rows(encoder_name(training.settings["encoder"]), training.test),
         *_class_rows("  on unseen rows", training.unseen),
         *(_class_rows("Naive Bayes", training.naive_bayes) if training.naive_bayes else []),
         ["The paper, on all", "Benign", *map(ratio, _PAPER["Benign"]), ratio(_PAPER_ACCURACY), ""],

@@ -38,7 +38,7 @@ def facts_of(incident: Incident) -> dict[str, str]:
     start = incident.start.strftime("%Y-%m-%d %H:%M:%S.%f")[:-3] + " UTC"
     if incident.start_margin_seconds >= 1:
         start += f" or up to {duration(incident.start_margin_seconds)} earlier"
-    lasted = duration((incident.end - incident.start).total_seconds())
+    lasted = duration(incident.seconds)
     found = duration(max((incident.detected_at - incident.start).total_seconds(), 0))
     about = "about " if incident.estimated else ""
     interval = "extrapolated from" if incident.peak_seconds < 1 else "over"
@@ -51,6 +51,8 @@ def facts_of(incident: Incident) -> dict[str, str]:
         "vectors": ", ".join(f"{vector_name(each)} {each.share:.0%}" for each in incident.vectors),
         "service": "most of its clients went unanswered" * incident.service_down,
         "from": _shares(incident.top_sources) or _shares(incident.top_source_prefixes),
+        "networks": _shares(incident.top_source_networks),
+        "country": _shares(incident.top_source_countries),
         "to ports": _shares(incident.top_destination_ports),
     }
     return {name: text for name, text in facts.items() if text}
@@ -72,6 +74,8 @@ def headline_of(event: Event, name: str = "") -> str:
     subject = subject_of(incident, name)
     if event.absorbed_by:
         return f"MERGED: {subject} is part of incident {event.absorbed_by}"
+    if event.feed_lost:
+        return f"UNWATCHED: the feed was lost during the {subject}, which may still be on"
     if event.interrupted:
         return f"UNWATCHED: surgewatch stopped during the {subject}"
     if event.kind == "end":

@@ -82,6 +82,7 @@ class LabelResult(LabelCount):
 class Evaluation(Confusion):
     labels: list[LabelResult]
     reading: Reading
+    encoder: str = "transformer"
 
     def as_dict(self) -> dict[str, object]:
         labels = [label.as_dict() for label in self.labels]

@@ -49,6 +49,7 @@ class TableModel:
             self.encoding = Encoding(**file.description["encoding"])
             self.window = int(file.description["network"]["window"])
             self.pooled = bool(file.description["network"]["pooled"])
+            self.encoder = str(file.description["network"].get("encoder", "transformer"))
             self.dialects: list[str] = file.description["dialects"]
             meter_names(self.dialects)
             if not 1 <= self.window <= _LONGEST_WINDOW or set(self.encoding.required) - {*NUMBERS}:

@@ -12,6 +12,7 @@ from polars.io.plugins import register_io_source
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import check_output, whole_file
+from surgewatch.core.wording import FORMULA
 
 _SUFFIXES = (".csv", ".parquet")
 
@@ -73,7 +74,7 @@ def _write_parquet(batches: Iterator[pl.DataFrame], path: Path) -> None:
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
     """Keep a spreadsheet from running a cell that came from someone else's file."""
     for column in frame.select(pl.col(pl.String)):
-        runs = column.str.contains(r"^\s*[=+\-@]")
+        runs = column.str.contains(FORMULA)
         if runs.any():
             runs &= column.cast(pl.Float64, strict=False).is_null()
             frame = frame.with_columns(

@@ -6,10 +6,13 @@ from surgewatch.core import tuning
 from surgewatch.core.baseline import Baselines
 from surgewatch.core.clients import Clients, known_at
 from surgewatch.core.evidence import REMOTE_SERVICE, AttackSamples, Evidence
+from surgewatch.core.heavy_hitters import Ranking
 from surgewatch.core.jit import Records
 from surgewatch.core.packet import UDP
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.tracking.open_incident import OpenIncident
+
+_MOST_SOURCES = 1000
 
 
 def evidence_of(
@@ -33,9 +36,11 @@ def evidence_of(
         structured_to_unstructured(baselines[name], float).sum(axis=0)
         for name in ("baseline_pps", "baseline_byte_rate")
     )
+    heavy_hitters = incident.volume.forensics().heavy_hitters
     return Evidence(
         attack=attack,
         windows=windows,
+        heavy_sources=heavy_hitters.top(_MOST_SOURCES)[Ranking.SOURCE],
         service_profile=profile[is_real & (profile["role"] > 0)],
         baseline_pps=pps,
         baseline_byte_rate=byte_rate,

@@ -57,6 +57,8 @@ class OpenIncident:
         self.is_outbound = first.is_outside
         self.watched_seconds = attack.baseline_seconds
         """Before the attack."""
+        self.blind_ns = 0
+        """The last time when the attack could have gone on unseen, as a feed was lost."""
         self.usage: Usage | None = None
         self.is_service_down = False
         """At some time in the attack, the target stopped answering most of its clients."""

@@ -28,6 +28,11 @@ def pause_ns(is_estimated: bool, next_record_ns: int) -> int:
     return tuning.PAUSE_NS + max(tuning.EXPORT_DELAY_NS, next_record_ns) * is_estimated
 
 
+def may_be_hidden(last_seen_ns: float, lost_ns: list[int]) -> bool:
+    """Whether one of the feeds that were last heard at those times fell silent with the attack."""
+    return any(abs(heard_ns - last_seen_ns) < tuning.PAUSE_NS for heard_ns in lost_ns)
+
+
 class Tracker:
     def __init__(self) -> None:
         self._suspects = Suspects(self._has_own_verdict)
@@ -63,6 +68,13 @@ class Tracker:
         started = self._start(self._suspects.take_alarms(now_ns, is_last=True), {}, offset_ns)
         self._suspects.expire(math.inf)
         return started + self._end(list(self._open.values()))
+
+    def wait_for_feeds(self, lost_ns: list[int], now_ns: int) -> None:
+        """Keep open the incidents that feeds, last heard at those times, may have carried."""
+        for incident in self._open.values():
+            last_ns = incident.last_verdict_ns
+            if now_ns - last_ns < tuning.LONGEST_BLIND_NS and may_be_hidden(last_ns, lost_ns):
+                incident.blind_ns = now_ns
 
     @property
     def open_incidents(self) -> Iterable[OpenIncident]:
@@ -208,7 +220,7 @@ class Tracker:
         alive: list[OpenIncident] = []
         for incident in self._open.values():
             longest_ns = pause_ns(incident.is_estimated, incident.next_record_ns)
-            is_over = now_ns - incident.last_verdict_ns > longest_ns
+            is_over = now_ns - max(incident.last_verdict_ns, incident.blind_ns) > longest_ns
             (over if is_over else alive).append(incident)
         if len(alive) > tuning.MAX_OPEN_INCIDENTS:
             over += sorted(alive, key=lambda each: -each.mean_pps)[tuning.MAX_OPEN_INCIDENTS :]

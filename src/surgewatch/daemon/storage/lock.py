@@ -12,7 +12,7 @@ def locked(folder: Path) -> IO[str]:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         lock = (folder / "lock").open("a")
     except OSError as error:
-        raise InputError(f"{folder}: cannot keep the state here ({error.strerror})") from None
+        raise InputError(f"{folder}: cannot keep the state here ({error.strerror})") from error
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -7,6 +7,7 @@ will. Times are seconds since 1970, and bodies are JSON.
 import io
 import json
 import sqlite3
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -86,7 +87,34 @@ def _version_3(database: sqlite3.Connection) -> None:
     database.execute("CREATE TABLE long_baselines (npz BLOB NOT NULL)")
 
 
-STEPS: list[Callable[[sqlite3.Connection], None]] = [_version_1, _version_2, _version_3]
+def _version_4(database: sqlite3.Connection) -> None:
+    """Addresses are 32 hexadecimal digits. The store derives the facts from the incidents."""
+    database.create_function("packed", 1, zlib.compress)
+    for statement in (
+        "UPDATE baselines SET npy = packed(npy)",
+        "UPDATE incidents SET timeline = packed(CAST(timeline AS BLOB))",
+        """CREATE TABLE incident_facts (
+            id TEXT PRIMARY KEY, is_open INTEGER NOT NULL, start REAL NOT NULL, end REAL NOT NULL,
+            severity INTEGER NOT NULL, target_first TEXT NOT NULL, target_last TEXT NOT NULL,
+            own_first TEXT, own_last TEXT, vectors TEXT NOT NULL, words TEXT NOT NULL
+        )""",
+        "CREATE INDEX facts_in_order ON incident_facts (is_open, start)",
+        "CREATE INDEX facts_by_owner ON incident_facts (own_first)",
+        """CREATE INDEX facts_of_prefixes ON incident_facts (own_first, own_last)
+            WHERE own_first < own_last""",
+        "CREATE INDEX marks_by_verdict ON marks (is_attack, incident)",
+        "CREATE INDEX audit_by_incident ON audit (incident)",
+        "CREATE TABLE sources (incident TEXT PRIMARY KEY, body BLOB NOT NULL)",
+        "CREATE TABLE customers (prefix TEXT PRIMARY KEY, name TEXT NOT NULL)",
+        """CREATE TABLE silences (
+            id TEXT PRIMARY KEY, target TEXT, vector TEXT, reason TEXT NOT NULL,
+            by TEXT NOT NULL, until REAL NOT NULL
+        )""",
+    ):
+        database.execute(statement)
+
+
+STEPS: list[Callable[[sqlite3.Connection], None]] = [_version_1, _version_2, _version_3, _version_4]
 
 
 def version_of(database: sqlite3.Connection) -> int:

@@ -9,9 +9,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from surgewatch.core.baseline import Baselines, LongBaselines
+from surgewatch.core.customers import Customers
 from surgewatch.core.jit import Records
-from surgewatch.daemon.alerts import Message
-from surgewatch.daemon.storage.store import Store, StoredIncident
+from surgewatch.daemon.alerts.messages import Message
+from surgewatch.daemon.storage.store import Store
+from surgewatch.daemon.storage.stored_incident import Source, StoredIncident
 
 _MOST_UNSAVED = 10_000
 _MOST_WINDOW_SETS = 200
@@ -29,10 +31,12 @@ class Snapshot:
     heard_ns: dict[str, int] = field(default_factory=dict)
     baselines: Baselines | None = None
     long_baselines: LongBaselines | None = None
+    customers: Customers | None = None
 
     def update(self, newer: Snapshot) -> None:
         self.exporters |= newer.exporters
         self.heard_ns |= newer.heard_ns
+        self.customers = newer.customers or self.customers
         if newer.baselines is not None:
             self.baselines = newer.baselines
         if newer.long_baselines is not None:
@@ -40,15 +44,17 @@ class Snapshot:
 
 
 class StateWriter:
-    """One thread saves. Others may add snapshots, read incidents and mark them."""
+    """One thread saves. Others may add snapshots, and read."""
 
     def __init__(self, store: Store, retention_days: float, say: Callable[[str], None]) -> None:
         self._store = store
-        self._retention_seconds = 86_400 * retention_days
+        self.retention_days = retention_days
         self._say = say
         self.problem = ""
         self.failed_writes = 0
         self.false_incidents = store.false_incidents()
+        self.silences = store.silences(time.time())
+        self._sources: dict[str, list[Source]] = {}
         self._incidents: dict[str, StoredIncident] = {}
         self._windows: dict[str, Records] = {}
         self._alerts: dict[tuple[str, str], Message | None] = {}
@@ -64,6 +70,16 @@ class StateWriter:
         self._incidents[stored.incident.id] = stored
         if windows is not None and len(self._windows) < _MOST_WINDOW_SETS:
             self._windows[stored.incident.id] = windows
+
+    def add_sources(self, incident: str, sources: list[Source]) -> None:
+        if len(self._sources) < _MOST_WINDOW_SETS:
+            self._sources[incident] = sources
+
+    def read_decisions(self) -> None:
+        """After someone has marked an incident, or changed the silences."""
+        with self._store.transaction():
+            self.false_incidents = self._store.false_incidents()
+            self.silences = self._store.silences(time.time())
 
     def add_alert(self, receiver: str, message: Message) -> None:
         self._alerts[receiver, message.key] = message
@@ -88,6 +104,7 @@ class StateWriter:
             self._say("The state is being saved again.")
             self.problem = ""
         self._incidents, self._windows, self._alerts, self._snapshot = {}, {}, {}, Snapshot()
+        self._sources = {}
 
     def _write(self) -> bool:
         store, snapshot = self._store, self._snapshot
@@ -106,14 +123,16 @@ class StateWriter:
                 store.note_heard(address, heard_ns)
             for name, windows in self._windows.items() if store.path else ():
                 store.put_windows(name, windows)
+            for name, sources in self._sources.items():
+                store.put_sources(name, sources)
+            if snapshot.customers:
+                store.put_customers(snapshot.customers)
             if baselines is not None:
                 store.put_baselines(baselines)
             if snapshot.long_baselines is not None:
                 store.put_long_baselines(snapshot.long_baselines)
-            if snapshot.baselines is not None:  # the command line may have marked one meanwhile
-                self.false_incidents = store.false_incidents()
             if time.monotonic() - self._forgot_at > _FORGET_SECONDS:
-                store.forget(time.time() - self._retention_seconds)
+                store.forget(time.time() - 86_400 * self.retention_days)
                 self._forgot_at = time.monotonic()
         return bool(self._incidents or self._alerts or snapshot.exporters) or baselines is not None
 
@@ -126,16 +145,8 @@ class StateWriter:
         self._incidents = dict(list(self._incidents.items())[-_MOST_UNSAVED:])
         self._alerts = dict(list(self._alerts.items())[-_MOST_UNSAVED:])
 
-    def incidents(self, limit: int, is_open: bool | None = None) -> list[StoredIncident]:
-        """As the store has them, or would have if it could be written."""
-        unsaved = self._incidents.copy()
-        found = {each.incident.id: each for each in self._store.incidents(limit, is_open)} | unsaved
-        wanted = [each for each in found.values() if is_open in (None, each.is_open)]
-        return sorted(wanted, key=lambda each: (each.is_open, each.incident.start))[::-1][:limit]
+    def unsaved_incidents(self) -> list[StoredIncident]:
+        return list(self._incidents.copy().values())
 
     def incident(self, name: str) -> StoredIncident | None:
         return self._incidents.get(name) or self._store.incident(name)
-
-    def mark(self, name: str, is_attack: bool) -> None:
-        with self._store.transaction():
-            self._store.mark(name, is_attack)

@@ -1,1 +1,1 @@
-"""The `server` of the dashboard and the JSON API, its `metrics`, and the `guard` before both."""
+"""The `server` of the JSON `api`, the `console` and the `metrics`, with a `guard` before them."""

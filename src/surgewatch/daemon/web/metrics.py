@@ -1,5 +1,6 @@
 """The service's status for Prometheus."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,8 +9,11 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from surgewatch.core.addresses import parsed
 from surgewatch.core.incident import SEVERITIES, VectorName
 from surgewatch.core.rule import RuleState
+from surgewatch.core.series import DIRECTIONS, customer_series
+from surgewatch.core.wording import some_of
 from surgewatch.daemon.components import Components
 
 ByLabels = Mapping[Any, float]
@@ -38,6 +42,8 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._of_traffic()
         yield from self._of_incidents()
+        yield from self._of_rules()
+        yield from self._of_customers()
         yield from self._of_exporters()
 
     def _of_traffic(self) -> Iterator[Metric]:
@@ -53,6 +59,9 @@ class _Metrics(Collector):
                 status.lag_seconds,
             ),
             ("overload_sampling", "One record in so many is judged.", status.overload_sampling),
+            ("feeds_lost", "Exporters and interfaces that are lost.", len(status.lost_feeds_ns)),
+            ("reload_failing", "1 if the last reload was refused.", daemon.has_reload_failed),
+            ("history_failing", "1 if history cannot be saved.", bool(daemon.recorder.problem)),
             ("status_timestamp_seconds", "When the detector last reported.", status.time_ns / 1e9),
             (
                 "state_errors_total",
@@ -72,6 +81,7 @@ class _Metrics(Collector):
             dropped["undecoded", feed.name] = feed.undecoded
         for each in status.exporters:
             dropped |= {(reason, each.address): count for reason, count in each.faults.items()}
+        dropped |= {("not_forwarded", to): n for to, n in daemon.forwarder.dropped.copy().items()}
         about = "What was dropped or used in part only, by reason and by feed or exporter."
         yield _family("dropped_total", about, "reason source", dropped)
         yield _family(
@@ -82,7 +92,10 @@ class _Metrics(Collector):
         )
 
     def _of_incidents(self) -> Iterator[Metric]:
-        dispatcher, receivers = self._daemon.dispatcher, self._daemon.receivers
+        dispatcher, receivers = (
+            self._daemon.dispatcher,
+            self._daemon.dispatcher.router.receivers.values(),
+        )
         still_open = Counter(
             incident.severity for incident in dispatcher.announced.open.copy().values()
         )
@@ -104,14 +117,47 @@ class _Metrics(Collector):
             "receiver outcome",
             {(each.name, what): n for each in receivers for what, n in each.outcomes.items()},
         )
-        states = Counter(entry.state for entry in self._daemon.enforcer.entries())
+        waiting = {(each.name,): len(each.waiting) for each in receivers}
+        yield _family("alerts_waiting", "Alerts not yet delivered.", "receiver", waiting)
+        silences = sum(each.until > time.time() for each in dispatcher.writer.silences)
+        yield _family("silences", "Silences in force.", "", {(): silences})
+
+    def _of_customers(self) -> Iterator[Metric]:
+        customers, totals = self._daemon.archive.customers, self._daemon.recorder.totals.copy()
+        for column, unit in enumerate(("packets", "bytes")):
+            samples = {
+                (name, direction): totals[series][row, column] if series in totals else 0
+                for name, series in ((each, customer_series(each)) for each in customers.prefixes)
+                for row, direction in enumerate(DIRECTIONS)
+            }
+            about = f"A customer's {unit}, with sampling undone."
+            yield _family(f"customer_{unit}_total", about, "customer direction", samples)
+        still_open = Counter(
+            (name, incident.severity)
+            for incident in self._daemon.dispatcher.announced.open.copy().values()
+            for name in customers.of(incident)
+        )
+        about = "A customer's incidents that have not ended."
+        yield _family("customer_incidents_open", about, "customer severity", still_open)
+
+    def _of_rules(self) -> Iterator[Metric]:
+        entries, customers = self._daemon.enforcer.entries(), self._daemon.archive.customers
+        for column, unit in enumerate(("packets", "bytes")):
+            samples = {
+                (rule.id, rule.target, some_of(customers.within(parsed(rule.target)))): dropped[
+                    column
+                ]
+                for rule, dropped in ((each.rule, each.dropped) for each in entries)
+                if dropped
+            }
+            about = f"The {unit} that a rule has dropped, where its back end counts them."
+            yield _family(f"rule_dropped_{unit}_total", about, "rule target customer", samples)
+        states = Counter(entry.state for entry in entries)
         shown: list[RuleState] = ["in force", "proposed", "pending", "failed"]
         rules = {(each.replace(" ", "_"),): states[each] for each in shown}
         yield _family("rules", "Filter rules.", "state", rules)
         is_failing = {(): bool(self._daemon.enforcer.problem)}
         yield _family("enforcement_failing", "1 if rules cannot be put in force.", "", is_failing)
-        waiting = {(each.name,): len(each.waiting) for each in receivers}
-        yield _family("alerts_waiting", "Alerts not yet delivered.", "receiver", waiting)
 
     def _of_exporters(self) -> Iterator[Metric]:
         exporters = self._daemon.engine.status.exporters

@@ -73,6 +73,9 @@ class InterfaceRing:
         self._reader.read(0, 0, 0)  # compiles now, and not while packets wait
         self._bind()
 
+    def protect(self, protected: PrefixSet) -> None:
+        self._reader.protect(protected)
+
     def _set_up(self) -> None:
         program = ctypes.create_string_buffer(struct.pack("HBBI", _BPF_RETURN, 0, 0, _HEADER_BYTES))
         cut_to_headers = struct.pack("HP", 1, ctypes.addressof(program))

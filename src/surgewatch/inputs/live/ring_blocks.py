@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.flow import Flows, flows_of
 from surgewatch.core.jit import Bytes, helper, kernel, signed
 from surgewatch.core.packet import PACKET, FrameFault, Packet, Packets
@@ -39,6 +40,9 @@ class BlockReader:
         self._data, self._tunnels = data, tunnels
         self._counts = np.zeros(len(FrameFault), np.int64)
         self.undecoded = 0
+
+    def protect(self, protected: PrefixSet) -> None:
+        self._tunnels = self._tunnels._replace(protected=protected.ranges)
 
     def read(self, at: int, count: int, mtu: int) -> tuple[Flows, int]:
         """With the packets that they were on the wire, before or after offloading joined them.

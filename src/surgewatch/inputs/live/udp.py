@@ -14,6 +14,8 @@ from surgewatch.core.errors import InputError
 from surgewatch.core.jit import Bytes, Records, kernel, record
 from surgewatch.core.packet import IPV4_MAPPED
 from surgewatch.core.units import NANOSECONDS
+from surgewatch.inputs.live.forwarding import Forwarder
+from surgewatch.inputs.live.messages import MESSAGE, addresses_of
 from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams
 from surgewatch.inputs.pcap.wire import u16, u32, u64
 
@@ -28,17 +30,6 @@ _SO_TIMESTAMPNS = 35
 _GATHERING_SECONDS = 0.002
 _WAIT_MICROSECONDS = 100_000
 
-# struct msghdr and struct mmsghdr, of recvmmsg(2).
-_HEADER = record(
-    name=np.uintp,
-    name_size=np.uint32,
-    vectors=np.uintp,
-    vector_count=np.uintp,
-    control=np.uintp,
-    control_size=np.uintp,
-    flags=np.int32,
-)
-_MESSAGE = record(header=_HEADER, size=np.uint32)
 # struct cmsghdr, with a struct timespec.
 _STAMP = record(size=np.uintp, level=np.int32, kind=np.int32, seconds=np.intp, nanoseconds=np.intp)
 _recvmmsg = ctypes.CDLL(None, use_errno=True).recvmmsg
@@ -65,7 +56,8 @@ class Listener:
     comfortable = 1 << 14
     """So many may wait before any is passed over. Large ones count as several."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, forwarder: Forwarder | None = None) -> None:
+        self._forwarder = forwarder
         self._socket = bound(endpoint, socket.SOCK_DGRAM)
         self.endpoint = Endpoint(endpoint.host, self._socket.getsockname()[1])
         self.name = str(self.endpoint)
@@ -83,12 +75,12 @@ class Listener:
         self._slots = np.empty((_SLOTS, _SLOT_BYTES), np.uint8)
         self._names = np.zeros((_SLOTS, _NAME_BYTES), np.uint8)
         self._vectors = np.full((_SLOTS, 2), _SLOT_BYTES, np.uintp)
-        self._vectors[:, 0] = _addresses_of(self._slots)
-        self._messages = np.zeros(_SLOTS, _MESSAGE)
+        self._vectors[:, 0] = addresses_of(self._slots)
+        self._messages = np.zeros(_SLOTS, MESSAGE)
         headers = self._messages["header"]
-        headers["name"], headers["name_size"] = _addresses_of(self._names), _NAME_BYTES
-        headers["vectors"], headers["vector_count"] = _addresses_of(self._vectors), 1
-        headers["control"], headers["control_size"] = _addresses_of(self._stamps), _STAMP.itemsize
+        headers["name"], headers["name_size"] = addresses_of(self._names), _NAME_BYTES
+        headers["vectors"], headers["vector_count"] = addresses_of(self._vectors), 1
+        headers["control"], headers["control_size"] = addresses_of(self._stamps), _STAMP.itemsize
         self.is_drained = True
         self._gathered(0)  # compiles now, and not while datagrams wait
 
@@ -104,6 +96,8 @@ class Listener:
                 raise OSError(code, os.strerror(code))
             return None
         datagrams = self._gathered(count)
+        if self._forwarder:
+            self._forwarder.send(datagrams)
         return datagrams, count, max(count, len(datagrams.data) // 1500)
 
     def _gathered(self, count: int) -> Datagrams:
@@ -120,10 +114,6 @@ class Listener:
 
     def close(self) -> None:
         self._socket.close()
-
-
-def _addresses_of(rows: np.ndarray) -> np.ndarray:
-    return np.asarray(rows.ctypes.data + rows.strides[0] * np.arange(len(rows)))
 
 
 @kernel

@@ -29,6 +29,7 @@ from surgewatch.inputs.netflow.records import (
 from surgewatch.inputs.netflow.sflow import LEAST_SAMPLE_SIZE, read_samples
 from surgewatch.inputs.netflow.templates import STEP, Template
 from surgewatch.inputs.pcap.tunnels import Tunnels
+from surgewatch.inputs.source_networks import SourceNetworks
 from surgewatch.inputs.two_way import is_possible
 
 # A record that is kept has two addresses, or the start of a packet.
@@ -88,7 +89,7 @@ class DatagramBatch:
                 self._layouts[place] = self._layout(stream, number, template)
 
     def decode(
-        self, data: Bytes, tunnels: Tunnels, sample_sources: SampleSources
+        self, data: Bytes, tunnels: Tunnels, sample_sources: SampleSources, networks: SourceNetworks
     ) -> tuple[Records, Records, list[int]]:
         """The records, each stream's outcome, and how many records came before each part."""
         self._return_borrowed_rates()
@@ -102,6 +103,7 @@ class DatagramBatch:
             np.zeros(len(FrameFault), np.int64),
             tunnels,
             sample_sources,
+            networks,
         )
         outcomes = np.zeros(len(self.streams), OUTCOME)
         outcomes["supplied_rate"] = [stream.exporter.supplied_rate for stream in self.streams]

@@ -21,6 +21,7 @@ from surgewatch.inputs.once import CountOnce
 from surgewatch.inputs.pcap.capture import Captures
 from surgewatch.inputs.pcap.datagrams import datagrams_in
 from surgewatch.inputs.pcap.tunnels import Tunnels, new_tunnels
+from surgewatch.inputs.source_networks import SourceNetworks
 from surgewatch.inputs.summary import InputSummary
 
 _ADVICE = {Fault.NO_SAMPLING_RATE: " Give it with --sampling-rate."}
@@ -33,11 +34,12 @@ class CapturedExports:
         sampling_rate: int,
         progress: Progress | None,
         tunnels: Tunnels | None = None,
+        source_networks: SourceNetworks | None = None,
     ) -> None:
         check_sampling_rate(sampling_rate)
         self.captures = Captures(inputs, progress)
         self._collector = Collector(
-            dict.fromkeys(EVERYONE, sampling_rate * (sampling_rate > 1)), tunnels
+            dict.fromkeys(EVERYONE, sampling_rate * (sampling_rate > 1)), tunnels, source_networks
         )
 
     def __iter__(self) -> Iterator[Decoded]:
@@ -84,7 +86,9 @@ class ExportInput:
         once: CountOnce | None = None,
     ) -> None:
         tunnels = new_tunnels(options.protected, seed=0)
-        self._exports = CapturedExports(given, options.sampling_rate, options.progress, tunnels)
+        self._exports = CapturedExports(
+            given, options.sampling_rate, options.progress, tunnels, options.source_networks
+        )
         self._summary, self._once = (
             summary,
             once or CountOnce(options.count_at, inside=options.inside),

@@ -9,7 +9,15 @@ from ipaddress import ip_address
 
 import numpy as np
 
-from surgewatch.core.addresses import Prefix, longest_match, parsed, prefix_of, text_of
+from surgewatch.core.addresses import (
+    Prefix,
+    PrefixSet,
+    longest_match,
+    number_of,
+    parsed,
+    prefix_of,
+    text_of,
+)
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.inputs.netflow.agent_drops import MOST_SOURCES, SAMPLE_SOURCE
 from surgewatch.inputs.netflow.batch import DatagramBatch, Decoded
@@ -19,6 +27,7 @@ from surgewatch.inputs.netflow.sampling import v5_rate
 from surgewatch.inputs.netflow.templates import FIRST_ID, NETFLOW_V5, templates_in
 from surgewatch.inputs.pcap.datagrams import Datagrams
 from surgewatch.inputs.pcap.tunnels import Tunnels, all_tunnels_open
+from surgewatch.inputs.source_networks import SourceNetworks, new_source_networks
 
 EVERYONE = parsed("0.0.0.0/0"), parsed("::/0")
 MOST_EXPORTERS = 1024
@@ -41,9 +50,15 @@ _UNKNOWN = -(1 << 40)
 class Collector:
     """`senders` are the prefixes that may export, each with a sampling rate to use, or 0."""
 
-    def __init__(self, senders: Mapping[Prefix, int], tunnels: Tunnels | None = None) -> None:
+    def __init__(
+        self,
+        senders: Mapping[Prefix, int],
+        tunnels: Tunnels | None = None,
+        source_networks: SourceNetworks | None = None,
+    ) -> None:
         self._tunnels = tunnels or all_tunnels_open()
         self._sample_sources = np.zeros(MOST_SOURCES, SAMPLE_SOURCE)
+        self.source_networks = new_source_networks() if source_networks is None else source_networks
         self.exporters: dict[tuple[int, int], Exporter] = {}
         self.faults: Counter[Fault] = Counter()
         """Of datagrams that belong to no exporter."""
@@ -52,6 +67,24 @@ class Collector:
         self._named = {text_of(each) for each in senders}
         self._searched_ns = 0
         self._rate_for = lru_cache(4096)(partial(_sender, senders))
+
+    def reconfigure(self, senders: Mapping[Prefix, int], protected: PrefixSet) -> None:
+        """Exporters that may still send keep their templates."""
+        self._tunnels = self._tunnels._replace(protected=protected.ranges)
+        self._named = {text_of(each) for each in senders}
+        self._rate_for = lru_cache(4096)(partial(_sender, senders))
+        self.strangers.clear()
+        for key, exporter in list(self.exporters.items()):
+            if (rate := self._rate_for(*key)[0]) is None:
+                del self.exporters[key]
+            else:
+                exporter.supplied_rate = rate
+
+    def expect_named(self) -> None:
+        """Those that are named by address are missed even if they have never sent."""
+        for prefix in map(parsed, sorted(self._named)):
+            if prefix.num_addresses == 1:
+                self.exporter(*divmod(number_of(prefix), 1 << 64))
 
     def exporter(self, high: int, low: int, now_ns: int = 0) -> Exporter | None:
         """Admits a new one, if it may send."""
@@ -94,7 +127,7 @@ class Collector:
                     at = _READERS[version](walk, exporter, port, time_ns, at, end)
                     version = walk.version_at(at, end) if at < end else None
         records, outcomes, before = walk.batch.decode(
-            datagrams.data, self._tunnels, self._sample_sources
+            datagrams.data, self._tunnels, self._sample_sources, self.source_networks
         )
         for stream, sequence, count, first, last in walk.messages:
             stream.follow(sequence, count + before[last] - before[first])

@@ -33,6 +33,7 @@ from surgewatch.inputs.pcap import links
 from surgewatch.inputs.pcap.decode import Counts, decode_header
 from surgewatch.inputs.pcap.tunnels import Tunnels
 from surgewatch.inputs.pcap.wire import u8, u16
+from surgewatch.inputs.source_networks import SourceNetworks, note_network
 from surgewatch.inputs.two_way import FLOW_DELETED, FLOW_DENIED, LARGEST_COUNT
 
 FieldValues = NDArray[np.uint64]
@@ -75,6 +76,7 @@ class DecodeTables(NamedTuple):
     header_counts: Counts
     tunnels: Tunnels
     sample_sources: SampleSources
+    source_networks: SourceNetworks
 
 
 @helper
@@ -95,6 +97,8 @@ def read_set(
         if not (_header(data, tables, exported) or _flow(layout, values, exported)):
             outcome.faults[Fault.NO_ADDRESSES.value] += 1
             continue
+        network = _count(values, e.SOURCE_NETWORK)
+        note_network(tables.source_networks, exported.source_high, exported.source_low, network)
         _times(part, layout, values, exported)
         _place(layout, values, exported)
         exported.sampling_rate = _rate(layout, tables.rates, values)

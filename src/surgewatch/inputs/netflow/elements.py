@@ -48,8 +48,9 @@ NetFlow v9 uses the same numbers. A record's wanted fields are first loaded into
     FRAME,
     IP_HEADER,
     FRAME_BYTES,
+    SOURCE_NETWORK,
     SLOTS,
-) = range(45)
+) = range(46)
 
 # How START and END are written.
 UPTIME_MS, SECONDS, MILLISECONDS, NTP, MICROSECONDS_AGO = range(5)
@@ -99,6 +100,7 @@ SOURCES = {
     FRAME: (315, 104),
     IP_HEADER: (313,),
     FRAME_BYTES: (312, 103),
+    SOURCE_NETWORK: (16,),
 }
 TIME_FORMS = {
     **dict.fromkeys((21, 22), UPTIME_MS),

@@ -20,6 +20,7 @@ from surgewatch.inputs.pcap import links
 from surgewatch.inputs.pcap.decode import Counts, decode_header
 from surgewatch.inputs.pcap.tunnels import Tunnels
 from surgewatch.inputs.pcap.wire import u32, u64
+from surgewatch.inputs.source_networks import note_network
 
 LEAST_SAMPLE_SIZE = 40
 _FLOW_SAMPLE = 1
@@ -27,6 +28,7 @@ _EXPANDED_FLOW_SAMPLE = 3
 _SAMPLED_HEADER = 1
 _SAMPLED_IPV4 = 3
 _SAMPLED_IPV6 = 4
+_EXTENDED_GATEWAY = 1003
 _NO_INTERFACE = 0x3FFFFFFF
 
 
@@ -49,6 +51,8 @@ def read_samples(
             if records_at <= end:
                 _read_head(data, at, tables, outcome, exported)
             if _read_sample(data, records_at, end, packet, counts, tunnels, exported):
+                high, low = exported.source_high, exported.source_low
+                note_network(tables.source_networks, high, low, _network_in(data, records_at, end))
                 exported.start_ns = exported.end_ns = part.arrival_ns
                 exported.skew_ns, kept = 0, kept + 1
             else:
@@ -124,6 +128,19 @@ def _read_sample(
             found = _digest(data, at, at + 40, IS_AGGREGATE | IPV6, exported)
         at = after
     return found
+
+
+@helper
+def _network_in(data: Bytes, at: int, end: int) -> int:
+    """The source's AS, or 0. In a gateway record it follows the next hop and the router's own."""
+    while _end_of(data, at, end) <= end:
+        after = _end_of(data, at, end)
+        if u32(data, at) == _EXTENDED_GATEWAY and at + 12 <= after:
+            kind = u32(data, at + 8)
+            number_at = at + 16 + (16 if kind == 2 else 4 if kind == 1 else 0)
+            return u32(data, number_at) if number_at + 4 <= after else 0
+        at = after
+    return 0
 
 
 @helper

@@ -167,6 +167,6 @@ def _fields(
     return fields, at
 
 
-_V5_ELEMENTS = (8, 12, 0, 10, 14, 2, 1, 22, 21, 7, 11, 0, 6, 4, 0)
-_V5_SIZES = (4, 4, 4, 2, 2, 4, 4, 4, 4, 2, 2, 1, 1, 1, 9)
+_V5_ELEMENTS = (8, 12, 0, 10, 14, 2, 1, 22, 21, 7, 11, 0, 6, 4, 0, 16, 0)
+_V5_SIZES = (4, 4, 4, 2, 2, 4, 4, 4, 4, 2, 2, 1, 1, 1, 1, 2, 6)
 NETFLOW_V5 = Template.of(zip(_V5_ELEMENTS, _V5_SIZES, strict=True))

@@ -27,7 +27,7 @@ class BackendChoice:
 
     @classmethod
     def of(cls, policy: Policy, routes_file: Path | None, state: Path | None) -> BackendChoice:
-        if policy.mode == "propose":
+        if not policy.enforces:
             return cls()
         has_bgp = set(policy.via) & set(BGP_FORMATS)
         owner = hashlib.sha256(bytes((state or Path()).resolve())).hexdigest()[:8]

@@ -1,7 +1,5 @@
 """The rates of all traffic. A record counts at its own rate, for as long as it lasted."""
 
-from collections import deque
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,15 +7,11 @@ from surgewatch.core import rates, tuning
 from surgewatch.core.flow import Flows
 from surgewatch.core.jit import kernel
 
-_KEPT_SECONDS = 900
-
 
 class LinkRates:
     def __init__(self) -> None:
         self.records = 0
         self.packets = self.ip_bytes = 0.0
-        self.history: deque[tuple[int, int, int]] = deque(maxlen=_KEPT_SECONDS)
-        """Nanoseconds since 1970, packets and bits a second."""
         # Packets and bytes a second, by how many more seconds they last.
         self._rates = np.zeros((tuning.LONGEST_ACTIVE_TIMEOUT_SECONDS, 2))
 
@@ -25,12 +19,11 @@ class LinkRates:
         self.records += len(flows)
         _add(flows, self._rates)
 
-    def close_second(self, now_ns: int, seconds: float) -> tuple[int, int]:
+    def close_second(self, seconds: float) -> tuple[int, int]:
         packets, ip_bytes = self._rates.sum(axis=0).tolist()
         self._rates[:-1], self._rates[-1] = self._rates[1:].copy(), 0
         self.packets, self.ip_bytes = self.packets + packets, self.ip_bytes + ip_bytes
-        self.history.append((now_ns, round(packets / seconds), round(8 * ip_bytes / seconds)))
-        return self.history[-1][1:]
+        return round(packets / seconds), round(8 * ip_bytes / seconds)
 
 
 @kernel

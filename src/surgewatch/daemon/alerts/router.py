@@ -1,0 +1,158 @@
+"""Who hears what. It remembers whom it has told of an incident, and tells just those of its end."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from surgewatch.config import Settings
+from surgewatch.core.addresses import parsed
+from surgewatch.core.incident import SEVERITIES, Event, Incident
+from surgewatch.core.wording import some_of
+from surgewatch.daemon.alerts.messages import (
+    Message,
+    Told,
+    message_for_script,
+    message_on_false_mark,
+    message_on_incident,
+    message_on_rule,
+)
+from surgewatch.daemon.alerts.receiver import Receiver
+from surgewatch.daemon.alerts.scripts import ScriptChannel
+from surgewatch.daemon.alerts.subscriptions import Subscription
+from surgewatch.mitigation.managed import RuleNews
+
+Alerts = list[tuple[Receiver, Message]]
+_DIRECTIONS = {"inbound": "incoming", "outbound": "outgoing"}
+
+
+class Router:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self.receivers: dict[str, Receiver] = {}
+        self.told: dict[str, Told] = {}
+        """By open incident."""
+        self._failed_rules: set[str] = set()
+
+    def follow(self, settings: Settings, subscriptions: list[Subscription]) -> list[Receiver]:
+        """Returns those that are gone. One that is owed an end stays until the next change."""
+        self._settings, self._policy = settings, settings.policy()
+        self._by_customer: defaultdict[str | None, list[Subscription]] = defaultdict(list)
+        kept = {}
+        for each in subscriptions:
+            self._by_customer[each.customer].append(each)
+            if each.receiver not in kept:
+                new = Receiver(each.name, each.receiver, each.channel, self._say)
+                kept[each.receiver] = receiver = self.receivers.get(each.receiver, new)
+                receiver.name, receiver.channel = each.name, each.channel
+        owed = {name for told in self.told.values() for name in told}
+        for name, receiver in self.receivers.items():
+            if name in owed and (_is_script(receiver) or not receiver.problem):
+                kept.setdefault(name, receiver)
+        gone = [each for name, each in self.receivers.items() if name not in kept]
+        self.receivers = kept
+        return gone
+
+    def resume(self, incident: Incident, told: Told | None) -> None:
+        """One that an earlier run left open. If that run kept no list, it told all who hear."""
+        heard = [each for each in self._hearing(incident) if not each.is_script]
+        assumed: Told = {each.receiver: incident.severity for each in heard}
+        self.told[incident.id] = assumed if told is None else told
+
+    def _subscribed(self, customers: list[str]) -> list[Subscription]:
+        return [each for name in (None, *customers) for each in self._by_customer.get(name, ())]
+
+    def _hearing(self, incident: Incident) -> list[Subscription]:
+        rank = SEVERITIES.index(incident.severity)
+        is_worth_telling = rank >= SEVERITIES.index(self._settings.of_incident(incident).alert_from)
+        return [
+            each
+            for each in self._subscribed(self._settings.ownership.of(incident))
+            if rank >= SEVERITIES.index(each.severity) and (is_worth_telling or each.is_script)
+        ]
+
+    def _name_for(self, receiver: str, incident: Incident) -> str:
+        """A customer's receiver learns no other customer's name."""
+        customers = self._settings.ownership.of(incident)
+        own = [each.customer for each in self._subscribed(customers) if each.receiver == receiver]
+        names = customers if None in own else list(filter(None, dict.fromkeys(own)))
+        return some_of(names)
+
+    def on_incident(self, event: Event, is_muted: bool) -> Alerts:
+        """An incident is news when it reaches a receiver's severity, rises, and ends."""
+        incident, alerts = event.incident, []
+        told = self.told.setdefault(incident.id, {})
+        if event.kind == "end":
+            alerts = self._last_words(incident, lambda name: message_on_incident(event, name))
+            del self.told[incident.id]
+            return alerts
+        for each in () if is_muted else self._hearing(incident):
+            receiver, earlier = self.receivers[each.receiver], told.get(each.receiver)
+            if each.is_script:
+                alerts += [] if earlier else self._ban(receiver, incident)
+            elif earlier not in SEVERITIES[SEVERITIES.index(incident.severity) :]:
+                told[receiver.id] = incident.severity
+                own = replace(event, kind="update" if earlier else "start")
+                name = self._name_for(receiver.id, incident)
+                alerts.append((receiver, message_on_incident(own, name)))
+        return alerts
+
+    def on_false_mark(self, incident: Incident) -> Alerts:
+        return self._last_words(incident, lambda name: message_on_false_mark(incident, name))
+
+    def _last_words(self, incident: Incident, message_for: Callable[[str], Message]) -> Alerts:
+        told, alerts = self.told.get(incident.id, {}), []
+        for receiver in [self.receivers[name] for name in told if name in self.receivers]:
+            if not _is_script(receiver):
+                alerts.append((receiver, message_for(self._name_for(receiver.id, incident))))
+            elif not self._is_banned(receiver, side := told.pop(receiver.id)):
+                alerts.append((receiver, message_for_script(incident, side, "unban")))
+        return alerts
+
+    def _ban(self, script: Receiver, incident: Incident) -> Alerts:
+        """Not for what no rule may cover whole, as a script may black-hole all that it is given."""
+        address = incident.protected_side
+        if not address or self._policy.pieces_of(address) != [parsed(address)]:
+            return []
+        side = f"{address} {_DIRECTIONS[incident.direction]}"
+        is_banned = self._is_banned(script, side)
+        self.told[incident.id][script.id] = side
+        return [] if is_banned else [(script, message_for_script(incident, side, "ban"))]
+
+    def _is_banned(self, script: Receiver, side: str) -> bool:
+        """A host that floods two victims has two incidents, and one ban."""
+        return any(told.get(script.id) == side for told in self.told.values())
+
+    def on_rule(self, news: RuleNews, incident: Incident | None, is_muted: bool) -> Alerts:
+        """To those who hear of its incident. The operator also hears of each failure and ban."""
+        if incident:
+            hearing = [] if is_muted else self._hearing(incident)
+            chosen = [each.receiver for each in hearing] + list(self.told.get(incident.id, ()))
+        else:
+            customers = self._settings.ownership.within(parsed(news.target))
+            chosen = [each.receiver for each in self._subscribed(customers)]
+        if news.mitigation.state == "failed" or news.mitigation.id in self._failed_rules:
+            chosen += [each.receiver for each in self._subscribed([])]
+        self._failed_rules.discard(news.mitigation.id)
+        if news.mitigation.state == "failed":
+            self._failed_rules.add(news.mitigation.id)
+        return self._to(chosen, message_on_rule(news))
+
+    def on_service(self, message: Message) -> Alerts:
+        """Customers do not hear of the operator's own troubles."""
+        return self._to([each.receiver for each in self._subscribed([])], message)
+
+    def _to(self, names: list[str], message: Message) -> Alerts:
+        receivers = (self.receivers.get(name) for name in dict.fromkeys(names))
+        return [(each, message) for each in receivers if each and not _is_script(each)]
+
+    def on_failed_scripts(self) -> Alerts:
+        alerts = []
+        for script in self.receivers.values():
+            while _is_script(script) and script.given_up:
+                text = script.given_up.popleft()
+                alerts += self.on_service(Message.notice("script_failed", text, script=script.name))
+        return alerts
+
+
+def _is_script(receiver: Receiver) -> bool:
+    return isinstance(receiver.channel, ScriptChannel)
