@@ -72,7 +72,7 @@ class Router:
         return (self.sent - before) / (time.time() - began)
 
 
-def _process_figures(watch: Process) -> tuple[float, float]:
+def process_figures(watch: Process) -> tuple[float, float]:
     """Resident MiB, and processor seconds."""
     fields = Path(f"/proc/{watch.popen.pid}/stat").read_text().split()
     return int(fields[23]) / 256, (int(fields[13]) + int(fields[14])) / 100
@@ -85,11 +85,11 @@ def _live(rate: float, periods: int, seconds: float) -> None:
         options = "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state", state
         with Process(*options) as watch:
             for period in range(1, periods + 1):
-                used, lags, rates = _process_figures(watch)[1], [], []
+                used, lags, rates = process_figures(watch)[1], [], []
                 for _ in range(int(seconds // 5)):
                     rates.append(router.send(watch.port, rate, 5))
                     lags.append(requests.get(watch.url("/api/status")).json()["lag_seconds"])
-                memory, total = _process_figures(watch)
+                memory, total = process_figures(watch)
                 time.sleep(2.5)
                 status = requests.get(watch.url("/api/status")).json()
                 row(

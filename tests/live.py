@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from threading import Event, Thread
 
@@ -116,3 +117,11 @@ def amplification(port, rate=100, victim=SERVER):
 
 def webhook(hook, severity="low", section="webhooks"):
     return f'[[{section}]]\nurl = "http://{hook.address}/secret"\nseverity = "{severity}"\n'
+
+
+def announced(routes):
+    """The file also keeps those that have just been withdrawn."""
+    lines = re.findall(r"# until (\S+)\n(.*)", routes.read_text())
+    return [
+        line for until, line in lines if datetime.fromisoformat(until).timestamp() > time.time()
+    ]

@@ -11,7 +11,7 @@ NAME = '<img src=x> "shop"/?'
 SETTINGS = f"[customers.'{NAME}']\nprefixes = '203.0.113.0/24'\n[exporters.'127.0.0.1']\n"
 SETTINGS += f"name = '{NAME}'\n[response]\nmode = 'approve'\nvia = 'flowspec'\n"
 SETTINGS += "routes_file = 'routes'\n" + WITH_TOKEN
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=15_000)
 
 
 @pytest.fixture
@@ -70,8 +70,7 @@ def test_an_action_names_its_object_and_a_double_click_changes_nothing(console, 
     page.get_by_role("button", name="Approve").dblclick()
     expect(page.locator("#question")).to_contain_text(f"for {SERVER} ({NAME})")
     assert not routes.read_text()
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
+    page.locator("dialog .primary").press("Enter")
     expect(page.locator("#outcome")).to_contain_text("applied")
     assert SERVER in routes.read_text()
     expect(page.locator("#audit")).to_contain_text("web 127.0.0.1")
@@ -83,6 +82,7 @@ def test_a_false_mark_offers_a_silence_on_a_phone(attacked, console, tmp_path):
     page.get_by_label("Also silence").check()
     page.get_by_label("Reason").fill("<b>backup")
     page.locator("dialog .primary").click()
+    expect(page.locator("dialog")).to_be_hidden()
     expect(page.locator("#state")).to_contain_text("a false alarm")
     expect(page.locator("#course")).to_contain_text("is marked as a false alarm. (web")
     (silence,) = surgewatch.Silences(tmp_path / "state").entries()

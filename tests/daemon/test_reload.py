@@ -10,7 +10,7 @@ import requests
 import surgewatch
 from surgewatch.core.model_file import BUNDLED
 from tests.export_builders import RECORD, data, message, template
-from tests.live import WITH_TOKEN, Process, amplification, eventually, send, webhook
+from tests.live import WITH_TOKEN, Process, amplification, announced, eventually, send, webhook
 from tests.packet_builders import SERVER
 
 
@@ -80,10 +80,10 @@ def test_rules_stay_through_a_reload_unless_the_customer_opts_out(watching, tmp_
     with amplification(watched.port):
         eventually(routes.read_text)
         watched.service.reload()
-        assert SERVER in routes.read_text()
+        assert SERVER in announced(routes)[0]
         (tmp_path / "watch.toml").write_text(settings + 'response.mode = "propose"')
         watched.service.reload()
-        assert not routes.read_text()
+        assert not announced(routes)
     with pytest.raises(surgewatch.InputError, match=f"enforcement is off for {SERVER}"):
         surgewatch.Rules(tmp_path / "state").ban(SERVER, protocol="udp")
 

@@ -7,7 +7,7 @@ import surgewatch
 from surgewatch.core.incident import Vector
 from surgewatch.daemon.silences import NewSilence
 from surgewatch.daemon.storage.store import Store
-from tests.live import WITH_TOKEN, amplification, eventually, webhook
+from tests.live import WITH_TOKEN, amplification, announced, eventually, webhook
 from tests.packet_builders import SERVER
 from tests.traffic_builders import an_incident
 
@@ -66,7 +66,7 @@ def test_a_false_mark_lifts_the_rules_and_says_so(watching, new_hook, tmp_path):
         assert len(watched.change(path).json()["done"]) == 1
         eventually(lambda: "rule_lifted" in [each["event"] for each in hook.received])
         assert [each["event"] for each in hook.received].count("marked_false") == 1
-        assert not routes.read_text()
+        assert not announced(routes)
 
 
 def test_a_ban_by_http_is_alerted_and_can_be_lifted(watching, new_hook, tmp_path):
@@ -77,7 +77,7 @@ def test_a_ban_by_http_is_alerted_and_can_be_lifted(watching, new_hook, tmp_path
     assert watched.change("/api/bans", target="198.51.100.1", protocol="udp").status_code == 409
     assert watched.change(f"/api/bans/{SERVER}", "DELETE").ok
     (lifted,) = eventually(lambda: [each for each in hook.received if "lifted" in each["event"]])
-    assert (lifted["target"], (tmp_path / "routes").read_text()) == (SERVER, "")
+    assert (lifted["target"], announced(tmp_path / "routes")) == (SERVER, [])
 
 
 @pytest.mark.parametrize(

@@ -101,9 +101,10 @@ def test_overload_is_sampled_and_scaled_and_said(watching, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     watched, rng = watching(), np.random.default_rng(0)
     datagram = sflow(*(reflected(rng) for _ in range(8)))
+    (backlog,) = watched.service.components.engine._live_input.backlogs
     for sent in range(1, 41):
         send(watched.port, *[datagram] * 100)
-        eventually(lambda: watched.service.engine._live_input.backlogs[0].received == 100 * sent)  # noqa: B023
+        eventually(lambda sent=sent: backlog.received == 100 * sent)
     with feeding(watched.port, lambda _: sflow()):
         eventually(
             lambda: watched.service.status.feeds and watched.service.status.feeds[0].received > 4050
@@ -137,7 +138,7 @@ def test_a_port_in_use_is_named():
 
 def test_a_failed_thread_ends_the_service(monkeypatch):
     with surgewatch.watch(listen="127.0.0.1:0") as service:
-        monkeypatch.setattr(service.engine, "_cycle", lambda: 1 / 0)
+        monkeypatch.setattr(service.components.engine, "_cycle", lambda: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             list(service)
 

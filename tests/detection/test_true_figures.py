@@ -44,11 +44,11 @@ def test_a_steady_flow_has_its_rate_and_baseline_whatever_the_timeout(flows, tim
     for second in range(int(end)):
         link.add(batch := seen[seconds == second])
         assert not detector.add(batch)
-        link.close_second(0, 1)
+        pps, _ = link.close_second(1)
     detector.advance(START_NS + int(end) * 10**9)
     (host,) = (each for each in top.busiest() if each.target == traffic.address(HOST))
     assert (host.pps, host.normal_pps) == pytest.approx((500, 500), rel=0.05)
-    assert link.history[-1][1] == pytest.approx(1000, rel=0.05)
+    assert pps == pytest.approx(1000, rel=0.05)
 
 
 @pytest.mark.parametrize("timeout", [10, 300, 1800])

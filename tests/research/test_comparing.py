@@ -14,6 +14,7 @@ from surgewatch.research.dataset import Rows
 from surgewatch.research.metrics import Confusion
 from surgewatch.research.protocols import trials
 from tests.builders import QUICK, flow_table
+from tests.pages import clipped_on_paper, drawn_charts
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +27,7 @@ def quick(monkeypatch, tmp_path):
             monkeypatch.setitem(known, name, replace(method, changes=QUICK | method.changes))
 
 
-def test_every_method_learns_and_the_report_draws(table, command, browse, tmp_path):
+def test_every_method_learns_and_the_report_draws(table, command, visit, tmp_path):
     options = "--protocol", "time", "--seeds", 1, "--report", tmp_path / "r.html", "--json"
     status, output, _ = command("compare", table, *options)
     summary = json.loads(output)["summary"]["time"]
@@ -34,7 +35,9 @@ def test_every_method_learns_and_the_report_draws(table, command, browse, tmp_pa
     assert (status, errors.pop("always-attack"), len(errors)) == (0, 0.5, 9)
     assert errors.pop("paper") <= 0.5  # two epochs of five batches teach it little
     assert max(errors.values()) < 0.05
-    assert browse((tmp_path / "r.html").as_uri())[1] == [
+    page = visit((tmp_path / "r.html").as_uri())
+    assert not clipped_on_paper(page)
+    assert drawn_charts(page) == [
         "benign_time",
         "attack_time",
         "calibration_time",

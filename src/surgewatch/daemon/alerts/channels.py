@@ -104,6 +104,8 @@ class AppriseChannel:
         if self._service.overflow_mode == apprise.OverflowMode.UPSTREAM:
             self._service.overflow_mode = apprise.OverflowMode.TRUNCATE
         self._key_fields = _KEY_FIELDS.get(type(self._service).__name__, ())
+        # Made now, so that the copies share it: some services close an alert by what it holds.
+        self._memory = self._service.store
         self.takes_digests = not self._key_fields
         self._deadline = _Deadline()
 

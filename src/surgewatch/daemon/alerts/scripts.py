@@ -37,29 +37,26 @@ class ScriptChannel:
             raise DeliveryError(f"with '{message.text}', {problem}", is_hopeless=True)
 
     def _run(self, arguments: list[str], incident: object) -> str:
-        """Files in place of pipes, so that neither an unread input nor a child holds it up."""
+        """Its errors go to a file, as a child that it leaves behind would hold a pipe open."""
         environment = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
-        with (
-            open(os.memfd_create("incident"), "w+") as given,  # noqa: PTH123
-            tempfile.TemporaryFile() as errors,
-        ):
-            print(json.dumps(incident), file=given, flush=True)
-            given.seek(0)
+        with tempfile.TemporaryFile() as errors:
             process = subprocess.Popen(
                 [self._script.path, *arguments],
-                stdin=given,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
                 env=environment,
                 start_new_session=True,
             )
             try:
-                status = process.wait(self._script.timeout_seconds)
+                given = f"{json.dumps(incident)}\n".encode()
+                process.communicate(given, self._script.timeout_seconds)
             except subprocess.TimeoutExpired:
                 with suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
-                    process.wait()
+                    process.communicate()
                 return f"it timed out after {self._script.timeout_seconds:g} s, and was killed"
             errors.seek(max(errors.seek(0, os.SEEK_END) - _SHOWN_BYTES, 0))
             said = " ".join(errors.read(_SHOWN_BYTES).decode(errors="replace").split())
+        status = process.returncode
         return f"it ended with status {status}{said and f' ({said})'}" if status else ""

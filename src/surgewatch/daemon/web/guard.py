@@ -23,8 +23,8 @@ def refusal(request: Request, http: Http) -> Response | None:
             return PlainTextResponse(
                 "Give the token: as a bearer token, or as the password for any user name.\n",
                 401,
-                # The console says so itself, in place of the browser's prompt at each refresh.
-                None if _OWN_HEADER in request.headers else _CHALLENGE,
+                # The console tells of an old token itself, in place of a prompt at each refresh.
+                None if given and _OWN_HEADER in request.headers else _CHALLENGE,
             )
     if request.method not in ("GET", "HEAD") and not _may_change(request, http):
         return PlainTextResponse(f"A change needs the token, and the header {_OWN_HEADER}.\n", 403)

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from urllib.parse import parse_qsl, urlencode
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
@@ -32,6 +33,13 @@ def server_for(daemon: Components) -> uvicorn.Server:
 
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        if not _is_for_api(request):  # a form sends its empty fields too
+            given = [
+                (name, value)
+                for name, value in parse_qsl(request.scope["query_string"].decode("latin-1"))
+                if value.strip()
+            ]
+            request.scope["query_string"] = urlencode(given).encode()
         response = refusal(request, daemon.settings.http) or await answer(request)
         response.headers.update(_HEADERS)
         if "etag" in response.headers:
@@ -57,6 +65,10 @@ def server_for(daemon: Components) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
+def _is_for_api(request: Request) -> bool:
+    return str(request.scope["path"]).startswith("/api/")
+
+
 def _mistake(request: Request, error: Exception) -> Response:
     match error:
         case HTTPException():
@@ -70,6 +82,6 @@ def _mistake(request: Request, error: Exception) -> Response:
             status, text = 422 if request.method == "GET" else 409, str(error)
         case _:
             status, text = 503, f"the state cannot be read ({error})"
-    if request.scope["path"].startswith("/api/"):
+    if _is_for_api(request):
         return JSONResponse({"detail": text}, status)
     return console.page(request, "mistake", "This cannot be shown", status, text=text)

@@ -39,7 +39,7 @@ async function send(method, path, fields) {
 
 async function carryOut(event) {
   event.preventDefault();
-  const { also_silence, ...fields } = Object.fromEntries(new FormData(form));
+  const { also_silence, ...fields } = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
   const { method, path, form: kind } = action;
   form.elements.confirm.disabled = true;
   const done = [];

@@ -59,8 +59,3 @@ if (!document.getElementById("mistake")) {
     else refresh();
   });
 }
-
-// The server refuses a filter that is empty.
-document.addEventListener("formdata", ({ formData }) => {
-  for (const [name, value] of [...formData]) if (!value.trim()) formData.delete(name);
-});
