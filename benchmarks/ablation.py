@@ -17,7 +17,6 @@ from surgewatch.core import tuning
 from surgewatch.core.flow import flows_of
 from surgewatch.core.hashing import new_key
 from surgewatch.core.incident import VectorName
-from surgewatch.detection import marks, verdicts
 from surgewatch.detector import Detector
 from surgewatch.tracking import vectors
 from surgewatch.training.simulation.attacks import LEAST_PPS, STATEFUL, Attack
@@ -32,11 +31,11 @@ from surgewatch.training.simulation.wire import joined
 from training.corpus import field_captures, public_captures
 
 RULES = {
-    "doubt": (tuning, "WIDEST_DOUBT_LOG_ODDS", 0),
-    "slow-server": (marks, "_waits_for_slow_server", lambda w: np.zeros(w.samples.shape, bool)),
-    "confirmation": (marks, "_is_confirmed", lambda _, marked, __: np.ones_like(marked)),
-    "companions": (verdicts, "_COMPANIONS", []),
-    "least-packets": (tuning, "ALARM_PACKETS", 0),
+    "continuity": (tuning, "CONTINUITY_LOG_ODDS", 0),
+    "downloads": (tuning, "DOWNLOAD_PPS", 1e12),
+    "drift": (tuning, "DRIFT_LOG_ODDS", 0),
+    "least-samples": (tuning, "ALARM_SAMPLES", 1),
+    "trickle": (tuning, "TRICKLE_SHARE", 0),
     "neighbours": (tuning, "NEIGHBOURING_SUSPECTS", 10**9),
     "drip": (vectors, "_is_drip", lambda attack: np.zeros(len(attack.samples), bool)),
 }

@@ -7,6 +7,7 @@ import pytest
 
 import surgewatch
 from surgewatch.core.aggregates import infer_all
+from surgewatch.core.flow import IS_AGGREGATE
 from surgewatch.detection.classifier import FixedVerdict
 from tests.packet_builders import ip, pcap, tcp
 from tests.traffic_builders import Traffic, incidents_in
@@ -215,3 +216,35 @@ def test_one_likely_record_is_enough_only_if_it_is_heavy(traffic, pps, incidents
 def test_records_of_synacks_between_two_service_ports_are_no_transfer(traffic):
     traffic.records(10, 40, 200_000, (PEER, 80), (HOST + 1, 80), 10, 40, flags="SA")
     assert vectors_in(traffic) == [("synack_flood", None)]
+
+
+def test_a_slow_attack_that_began_before_the_capture_is_no_ack_flood(traffic):
+    ports = traffic.ports(300)
+    for start in (0, 10, 20):
+        sizes = traffic.rng.integers(8, 40, 300)
+        traffic.send(traffic.times(start, start + 10, 30), (PEER, ports), (HOST, 80), "PA", sizes)
+    assert vectors_in(traffic) == [("slow_connections", None)]
+
+
+def test_neighbours_confirm_each_other_when_each_is_reported_once():
+    traffic = Traffic()
+    traffic.web(0, 100, 2, HOST + 256)
+    for host in range(0x7100, 0x7140):
+        for source in traffic.outsiders(2):
+            traffic.records(30, 90, 200, (source, 123), (host, 40_000), 60, 468, sampling_rate=1000)
+    assert [each.target for each in incidents_in(traffic.flows())] == ["203.0.113.0/26"]
+
+
+def test_connections_that_a_router_reports_long_after_their_close_were_not_held_open():
+    traffic = Traffic()
+    times = traffic.times(0, 10, 150)
+    ends = [(traffic.outsiders(len(times)), traffic.ports(len(times))), (HOST, 80)]
+    for step in (1, -1):
+        traffic.send(
+            times, *ends[::step], "SPAF", 300, packets=5, seconds=0.2, record_flags=IS_AGGREGATE
+        )
+    flows = traffic.flows()
+    flows["arrival_ns"] += 45 * 10**9
+    found = incidents_in(flows, classifier=FixedVerdict(10))
+    names = [each.vectors[0].name for each in found if each.target == traffic.address(HOST)]
+    assert names == ["request_flood"]

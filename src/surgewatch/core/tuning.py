@@ -183,14 +183,10 @@ MAX_DOWNLOADS = 16
 """if no more than so many of its size would make up its traffic class."""
 SURGE_FACTOR = 4
 """A traffic class at so many times its baseline has surged."""
-WIDEST_DOUBT_LOG_ODDS = 3
-"""Beside a blatant vector, the model may score a lesser one too low by up to this."""
 CONTINUITY_LOG_ODDS = 3.5
 """Added where a suspect's surge goes on. It keeps the figures whole, and raises no alarm."""
 CONFIRMING_MARKS = 3
 """Marked samples that make a traffic class part of the attack."""
-SURE_LOG_ODDS = 2
-"""One sample with this score does so alone."""
 BY_FLOW_WEIGHT = 0.02
 """Beside a sample by packet. One by flow only stands in for a class that the others missed."""
 MAIN_CLASS_SHARE = 0.2
@@ -201,10 +197,6 @@ ORDINARY_FACTOR = 2
 """Records unlike the marked ones are attack too, if they are so many times the ordinary traffic."""
 STRAY_SHARE = 0.02
 """Of a window's attack. Less does not set its times, and may be the target's own clients."""
-OLD_QUERY_SECONDS = 0.75
-"""By this age, a working UDP server has answered."""
-SERVED_SHARE = 0.65
-"""If it has answered this share of the old queries, the new ones are only waiting."""
 HELD_CONNECTION_SECONDS = 2
 """A marked connection that lasts longer is being held open."""
 FASTEST_DRIP_PPS = 1000
@@ -227,10 +219,8 @@ DRIFT_LOG_ODDS = 1.5
 """Taken off each window's log-odds, so that doubtful windows never add up."""
 ALARM_SCORE = 5.0
 """One clear window reaches it, or a few likely ones in a row."""
-ALARM_PACKETS = 80
-"""Fewer attack packets harm nobody, whatever the score."""
 ALARM_SAMPLES = 25
-"""Nor does an incident rest on fewer observed ones, however many each stands for."""
+"""No incident rests on fewer observed packets, however many each stands for."""
 ALARM_SAMPLES_PER_SECOND = 0.2
 """They must also come at this pace in some window. Over hours, any trickle adds up to 25."""
 HEAVY_WINDOW_PPS = 4000

@@ -33,7 +33,7 @@ def chart_of(
     else:
         notes.append("There is no baseline yet.")
     if attack and unit == "pps":
-        curves.append(Curve.of("attack", "attack", attack.timeline))
+        curves.append(Curve.of_attack(attack))
     bands = _bands_of(traffic)
     labels = {each.label for each in bands}
     if _UNCOUNTED in labels:

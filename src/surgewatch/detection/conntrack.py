@@ -35,6 +35,7 @@ CONNECTION = record(
     speaker=np.uint8,  # the side that last sent a payload
     turns=np.uint8,  # how often that has changed; flow records do not tell
     answer_seconds=np.float32,  # from the last request to its answer
+    late_seconds=np.float32,  # from its close to the arrival of the record that told of it
 )
 Connection = Record
 Connections = Records
@@ -152,7 +153,7 @@ def begin(connection: Connection, fingerprint: np.uint64, start_ns: int, side: i
     connection.start_ns = start_ns
     connection.initiator = side
     connection.first_contact = connection.speaker = NEITHER_SIDE
-    connection.turns = connection.answer_seconds = 0
+    connection.turns = connection.answer_seconds = connection.late_seconds = 0
     for each in range(2):
         connection.last_ns[each] = connection.flags[each] = 0
         connection.packets[each] = connection.payload_bytes[each] = 0
@@ -180,6 +181,8 @@ def add(connection: Connection, flow: Flow, start_ns: int, side: int, now_ns: in
         elif flags == ACK and flow.tcp_window == 0 and not is_aggregate:
             flags |= ZERO_WINDOW
         connection.flags[side] |= flags
+        if is_aggregate and flags & (FIN | RST):
+            connection.late_seconds = max((now_ns - start_ns) / NANOSECONDS - flow.seconds, 0)
 
 
 @helper

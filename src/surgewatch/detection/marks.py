@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.packet import TCP, UDP
+from surgewatch.core.packet import TCP
 from surgewatch.detection.aggregator import Windows
 from surgewatch.detection.targets import OWN_SLOTS, SLOTS
 
@@ -65,58 +65,4 @@ def all_marks(windows: Windows) -> Marks:
 
 def marks_of(windows: Windows, log_odds: NDArray[np.float32]) -> Marks:
     """`log_odds` has a score for each slot."""
-    samples = windows.samples
-    log_odds = np.where(samples["is_present"], log_odds, -np.inf)
-    has_surged = np.take_along_axis(_surged_classes(windows), samples["traffic_class"], axis=1)
-    # Beside a blatant vector the model is unsure of the other flows, ordinary or not. Those that
-    # it is unsure of count if they went unanswered, and their class has surged.
-    doubt = np.clip(log_odds.max(axis=1, keepdims=True) / 2 - 2, 0, tuning.WIDEST_DOUBT_LOG_ODDS)
-    is_likely = has_surged & (samples["payload_out"] == 0)
-    marks: Marks = log_odds > np.where(is_likely, -doubt, 0)
-    marks &= has_surged | ~_waits_for_slow_server(windows)
-    own = np.s_[:, :OWN_SLOTS]
-    is_unanimous = (marks[own] == samples["is_present"][own]).all(axis=1, keepdims=True)
-    is_confirmed = _is_confirmed(samples["traffic_class"][own], marks[own], log_odds[own])
-    marks[own] &= is_unanimous | is_confirmed
-    return marks
-
-
-def _surged_classes(windows: Windows) -> NDArray[np.bool_]:
-    """A short baseline needs a larger jump."""
-    seconds = windows.headers["target"]["baseline_seconds"][:, None]
-    trust = np.minimum(seconds / tuning.TRUSTED_BASELINE_SECONDS, 1)
-    factor = (1 + windows.class_pps) / (1 + windows.counters["baseline_pps"])
-    return np.asarray(factor**trust > tuning.SURGE_FACTOR)
-
-
-def _waits_for_slow_server(windows: Windows) -> Marks:
-    """UDP queries that are too young for an answer. Older ones to that port tell, or any answer."""
-    samples, ports = windows.samples, windows.samples["flow"]["destination_port"]
-    is_query = (samples["flow"]["protocol"] == UDP) & ~samples["target_began"]
-    is_query &= windows.headers["target"]["window"]["aggregates"][:, None] == 0
-    if not is_query.any():
-        return np.asarray(is_query)
-    is_alike = (ports[:, :, None] == ports[:, None]) & is_query[:, None]
-    is_old = samples["age_seconds"] > tuning.OLD_QUERY_SECONDS
-    is_answered = samples["payload_out"] > 0
-    old, old_answered, answered = (
-        (is_alike & among[:, None]).sum(axis=2)
-        for among in (is_old, is_old & is_answered, is_answered)
-    )
-    is_served = np.where(
-        old >= tuning.CONFIRMING_MARKS,
-        old_answered >= tuning.SERVED_SHARE * old,
-        answered > old - old_answered,
-    )
-    return np.asarray(is_served & is_query)
-
-
-def _is_confirmed(
-    traffic_class: NDArray[np.uint8], marks: Marks, log_odds: NDArray[np.float32]
-) -> Marks:
-    """One doubtful mark must not make attack of a whole class that has few samples."""
-    is_alike = traffic_class[:, :, None] == traffic_class[:, None]
-    marks_in_class = (is_alike & marks[:, None]).sum(axis=2)
-    return np.asarray(
-        (marks_in_class >= tuning.CONFIRMING_MARKS) | (log_odds > tuning.SURE_LOG_ODDS)
-    )
+    return np.asarray(windows.samples["is_present"] & (log_odds > 0))

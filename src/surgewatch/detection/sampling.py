@@ -175,7 +175,8 @@ def _describe(sample: Sample, slot: Slot, connection: Connection, now_ns: int) -
     sample.connection_id = slot.connection_id
     sample.traffic_class = slot.traffic_class
     sample.gap_seconds = slot.gap_seconds
-    sample.age_seconds = (now_ns - connection.start_ns) / NANOSECONDS
+    # A router may sit on a closed connection, which must not look as if it had been held open.
+    sample.age_seconds = (now_ns - connection.start_ns) / NANOSECONDS - connection.late_seconds
     sample.idle_seconds = (now_ns - max(connection.last_ns[0], connection.last_ns[1])) / NANOSECONDS
     sample.answer_seconds = connection.answer_seconds
     sample.packets_in = connection.packets[inward]

@@ -32,9 +32,6 @@ from surgewatch.detection.targets import Target
 _SLOT_WEIGHTS = np.repeat(
     [1, tuning.BY_FLOW_WEIGHT, 0], [tuning.BY_PACKET, tuning.BY_FLOW, tuning.RECENT]
 )
-_REFLECTED = [TrafficClass.TCP_SYNACK, TrafficClass.UDP_REFLECTED]
-# What reflection brings with it: refusals from reflectors, and the tails of large answers.
-_COMPANIONS = [TrafficClass.TCP_RESET, TrafficClass.ICMP_ERROR, TrafficClass.LATER_FRAGMENT]
 _LEAST_SAMPLING_RATE = 1.04
 """A window's mean rate may exceed 1 by rounding alone."""
 
@@ -167,16 +164,8 @@ def _forensics_of(attribution: Attribution, key: Key) -> dict[bool, Forensics]:
 
 
 def _shares_of(windows: Windows, marks: Marks) -> Shares:
-    traffic_class, packets = windows.samples["traffic_class"], windows.counters["packets"]
+    traffic_class = windows.samples["traffic_class"]
     weights = (_SLOT_WEIGHTS * windows.samples["is_present"])[..., None]
     weights = weights * (traffic_class[..., None] == np.arange(CLASSES))
     sampled = weights.sum(axis=1, keepdims=True)
-    shares = weights / np.maximum(sampled, 1e-9) * marks[..., None]
-
-    # A reflection's samples also stand for its companions, where none of those was sampled.
-    reflected = np.einsum("wsc,wc->ws", shares[..., _REFLECTED], packets[:, _REFLECTED])
-    total = reflected.sum(axis=1, keepdims=True)
-    is_reflection = total > packets.sum(axis=1, keepdims=True) / 2
-    among_reflected = is_reflection * reflected / np.maximum(total, 1e-9)
-    shares[..., _COMPANIONS] += among_reflected[..., None] * (sampled[..., _COMPANIONS] == 0)
-    return np.asarray(shares)
+    return np.asarray(weights / np.maximum(sampled, 1e-9) * marks[..., None])

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from surgewatch.core.incident import Incident
+
 PACKETS = "packets/s"
 
 
@@ -14,6 +16,15 @@ class Curve:
     """A number picks the colour of an area. Areas are stacked."""
     times: Sequence[float]
     values: Sequence[float | None]
+
+    @classmethod
+    def of_attack(cls, incident: Incident) -> Curve:
+        """Each point lies in the middle of its interval, so the first and last are drawn out."""
+        points = incident.timeline
+        start_ns, end_ns = (int(1e9 * each.timestamp()) for each in (incident.start, incident.end))
+        if points:
+            points = [(start_ns, points[0][1]), *points, (end_ns, points[-1][1])]
+        return cls.of("attack", "attack", sorted(points))
 
     @classmethod
     def of(

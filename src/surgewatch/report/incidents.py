@@ -13,8 +13,8 @@ MOST_DETAILED = 100
 
 
 def _own_chart(incident: Incident) -> TrafficChart:
-    curve = Curve.of("attack", "attack", incident.timeline)
-    return TrafficChart("The attack alone", PACKETS, [curve], _averaging(curve))
+    notes = _averaging(Curve.of("", "attack", incident.timeline))
+    return TrafficChart("The attack alone", PACKETS, [Curve.of_attack(incident)], notes)
 
 
 def _averaging(curve: Curve) -> list[str]:

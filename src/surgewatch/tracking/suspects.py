@@ -123,10 +123,7 @@ def _has_enough_samples(incident: OpenIncident) -> bool:
 def _is_clear(suspect: _Suspect) -> bool:
     if suspect.incident.thresholds:
         return True
-    if suspect.score < tuning.ALARM_SCORE:
-        return False
-    incident = suspect.incident
-    return incident.volume.packets >= tuning.ALARM_PACKETS and _has_enough_samples(incident)
+    return suspect.score >= tuning.ALARM_SCORE and _has_enough_samples(suspect.incident)
 
 
 def _lacks_samples(suspect: _Suspect) -> bool:

@@ -24,6 +24,7 @@ _STEPS = (1, 2, 5, 10, 20, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10_800, 21
 _MOST_POINTS = 400
 _DAY = 86_400
 _BASELINE_DAYS = 7
+_LEAST_BASELINE_MINUTES = 10
 _WELL_WATCHED = 0.9
 _UNITS = {"pps": 1, "bps": 8}
 
@@ -130,7 +131,8 @@ def _baseline(read: Reader, times: NDArray[np.int64], step: int, now: float) -> 
             first = int(times[0]) // 60 * 60 - 3600
             minutes = _totals(read, _MINUTES, first, (int(times[-1]) - first) // 60)
             hours = sliding_window_view(minutes, 60, axis=0)[(times - first) // 60 - 60]
-            baseline = np.where(np.isnan(baseline), np.nanmedian(hours, axis=-1), baseline)
+            is_enough = np.isfinite(hours).sum(axis=-1) >= _LEAST_BASELINE_MINUTES
+            baseline = np.where(np.isnan(baseline) & is_enough, np.nanmedian(hours, -1), baseline)
     return np.asarray(baseline)
 
 

@@ -1,6 +1,6 @@
 Chart.defaults.animation = false;
 Chart.defaults.maintainAspectRatio = false;
-Chart.defaults.color = getComputedStyle(document.querySelector("header p")).color;
+Chart.defaults.color = "#7a8594"; // it must show on light, on dark and on paper
 Chart.defaults.borderColor = "#8884";
 
 function area(label, data, color) {
