@@ -7,8 +7,8 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.common import WORK, heading, row
 from surgewatch.research.table_model import THRESHOLD, TableModel
 from training.corpus import public_captures
+from training.folds import FOLDS, fold_of
 from training.table_model import COLUMNS, all_stretches, table_of, train
-from training.traffic_model import FOLDS, fold_of
 
 
 def _train_without(fold: int, stretches: dict) -> None:

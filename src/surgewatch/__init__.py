@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from surgewatch.api.comparing import compare
     from surgewatch.api.detection import detect
     from surgewatch.api.metering import flows
+    from surgewatch.api.networks import open_model
     from surgewatch.api.records import history, incidents, write_report
     from surgewatch.api.rules import Rules
     from surgewatch.api.scoring import evaluate, score
@@ -17,9 +18,11 @@ if TYPE_CHECKING:
     from surgewatch.api.simulation import simulate
     from surgewatch.api.training import train
     from surgewatch.api.watching import check, reload, watch
+    from surgewatch.research.methods import Method
 
 __all__ = [
     "InputError",
+    "Method",
     "Rules",
     "Silences",
     "adapt",
@@ -30,6 +33,7 @@ __all__ = [
     "flows",
     "history",
     "incidents",
+    "open_model",
     "reload",
     "score",
     "simulate",
@@ -48,6 +52,8 @@ _JOBS = {
     "train": "training",
     "adapt": "adapting",
     "compare": "comparing",
+    "Method": "comparing",
+    "open_model": "networks",
     "watch": "watching",
     "Rules": "rules",
     "check": "watching",
@@ -60,6 +66,8 @@ _JOBS = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("surgewatch")
     if name not in _JOBS:
         raise AttributeError(f"module 'surgewatch' has no attribute {name!r}")
     return getattr(import_module(f"surgewatch.api.{_JOBS[name]}"), name)

@@ -18,6 +18,8 @@ def test_the_training_report_draws_and_labels_stay_text(visit, tmp_path):
         "labels",
         "loss",
         "validation",
+        "roc",
+        "precision",
     }
     assert not page.locator("img").count()
     assert "DDoS </script>" in page.inner_text("main")

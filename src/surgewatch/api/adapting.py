@@ -7,7 +7,6 @@ from typing import Literal
 from surgewatch.api import own_inputs
 from surgewatch.core.errors import InputError, require_extra
 from surgewatch.core.files import (
-    Paths,
     StrPath,
     as_paths,
     check_output,
@@ -23,6 +22,7 @@ from surgewatch.detection.classifier import TrafficModel
 from surgewatch.inputs.base import ReadOptions
 from surgewatch.inputs.formats import kind_of, open_files
 from surgewatch.inputs.summary import InputSummary
+from surgewatch.inputs.tables.frames import TableInputs, as_files
 from surgewatch.inputs.tables.labels import NO_LABEL, Labels
 from surgewatch.inputs.tables.reader import Tables
 from surgewatch.research.table_model import TableModel
@@ -35,8 +35,8 @@ _LEAST_ROWS = 10
 def adapt(
     output: StrPath,
     *,
-    benign: Paths = (),
-    attack: Paths = (),
+    benign: TableInputs = (),
+    attack: TableInputs = (),
     state: StrPath | None = None,
     model: StrPath | None = None,
     kind: Literal["traffic", "table"] | None = None,
@@ -54,6 +54,7 @@ def adapt(
     gives a traffic model, for `detect` and `watch`. `state` adds the incidents marked there.
     """
     require_extra("adapting", "torch", "onnx")
+    benign, attack = as_files(benign), as_files(attack)
     normal, attacks = (as_paths(each) if each else [] for each in (benign, attack))
     folder = None if state is None else Path(state)
     if not normal and folder is None:

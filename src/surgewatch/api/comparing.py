@@ -1,22 +1,30 @@
 """`compare`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Unpack, get_args
 
 from surgewatch.core.columns import LABEL, PORTS, TIMESTAMP
 from surgewatch.core.errors import InputError, require_extra
 from surgewatch.core.files import StrPath, check_output
 from surgewatch.core.progress import Progress
 from surgewatch.core.remarks import Remarks
-from surgewatch.core.wording import listed, some_of
+from surgewatch.core.wording import some_of
+from surgewatch.inputs.tables.frames import TableInputs
 from surgewatch.inputs.tables.labels import Labels
-from surgewatch.inputs.tables.reader import TableInputs, Tables
+from surgewatch.inputs.tables.reader import Tables
 from surgewatch.research.comparison_result import Comparison
 from surgewatch.research.dataset import check_classes, load_rows
-from surgewatch.research.methods import ABLATIONS, COLUMNS, METHODS, Method
+from surgewatch.research.methods import ABLATIONS, METHODS, Method
 from surgewatch.research.protocols import Protocol, trials
-from surgewatch.training.hyperparameters import FEATURES
+from surgewatch.research.table_model import THRESHOLD
+from surgewatch.training.hyperparameters import (
+    Hyperparameters,
+    check_threshold,
+    feature_columns,
+    resolve,
+)
 
 _MOST_SEEDS = 100
 
@@ -26,7 +34,10 @@ def compare(
     *,
     test: TableInputs | None = None,
     protocols: Sequence[Protocol] = (),
-    methods: Sequence[str] = (),
+    methods: Sequence[str | Method] = (),
+    features: Sequence[str] = (),
+    label: str | None = None,
+    threshold: float = THRESHOLD,
     ablations: bool = False,
     seeds: int = 3,
     report: StrPath | None = None,
@@ -34,25 +45,32 @@ def compare(
     attack_labels: Sequence[str] = (),
     time_format: str | None = None,
     progress: Progress | None = None,
+    **changes: Unpack[Hyperparameters],
 ) -> Comparison:
     """Train and test several methods under the same splits.
 
     The protocols are "paper" and "time" unless given, or "other" if there are `test` tables. With
     `ablations`, the methods are both recipes and their variants. An interrupted comparison resumes.
+    A method is one of our names, or a `Method` of your own. `features`, `label`, `threshold` and
+    further settings are as for `train`, and hold for every method that sets no other.
     """
     require_extra("comparing", "torch", "onnx", "sklearn", "lightgbm")
-    chosen, plan = _methods(listed(methods), ablations), _protocols(protocols, test is not None)
+    chosen, plan = _methods(methods, ablations, changes), _protocols(protocols, test is not None)
+    check_threshold(threshold)
+    dropped = changes.get("drop_feature", [])
+    required = feature_columns("default", dropped, features)
     if not 1 <= seeds <= _MOST_SEEDS:
         raise InputError(f"the number of seeds must lie between 1 and {_MOST_SEEDS}")
     sources = [
-        Tables(each, [*FEATURES["default"], LABEL]) for each in (tables, test) if each is not None
+        Tables(each, [*required, LABEL], label=label) for each in (tables, test) if each is not None
     ]
     if report is not None:
         check_output(Path(report), [path for source in sources for path in source.paths])
     reading, labels = sources[0].reading, Labels(benign_labels, attack_labels)
     present = set.intersection(*(own for source in sources for own in source.columns.values()))
-    columns = [name for name in COLUMNS if name in present]
-    if missing := [name for name in COLUMNS if name not in present]:
+    wanted = feature_columns("paper", dropped, features)
+    columns = [name for name in wanted if name in present]
+    if missing := [name for name in wanted if name not in present]:
         reading.remark(f"No method gets {some_of(missing)}, which some tables lack.")
     rows, *other = (load_rows(source, columns, labels, time_format) for source in sources)
     for source in sources:
@@ -61,7 +79,7 @@ def compare(
     labels.log_mapping()
     if "time" in plan and not all(TIMESTAMP in own for own in sources[0].columns.values()):
         reading.remark("Some tables have no times, so the blocks of 'time' follow the file order.")
-    if set(PORTS) & set(missing):
+    if features or set(PORTS) - set(columns):
         chosen = _without_port_ablations(chosen, reading)
     for source in sources[1:]:
         reading.tables += source.reading.tables
@@ -83,8 +101,8 @@ def compare(
 
     comparison = Comparison(
         {name: method.title for name, method in chosen.items()},
-        [trial_facts(trial, columns) for trial in planned],
-        runs_of(planned, chosen, columns, progress),
+        [trial_facts(trial, columns, bool(features)) for trial in planned],
+        runs_of(planned, chosen, columns, bool(features), threshold, progress),
         reading,
     )
     if report is not None:
@@ -94,13 +112,25 @@ def compare(
     return comparison
 
 
-def _methods(names: list[str], ablations: bool) -> dict[str, Method]:
+def _methods(
+    given: Sequence[str | Method], ablations: bool, changes: Hyperparameters
+) -> dict[str, Method]:
+    """A user's own goes by its title."""
     known = METHODS | ABLATIONS
-    if unknown := [name for name in names if name not in known]:
-        raise InputError(f"there is no method '{unknown[0]}'; choose among {', '.join(known)}")
-    if ablations:
-        names = [*names, "transformer", "paper", *ABLATIONS]
-    return {name: known[name] for name in names or METHODS}
+    wanted = [given] if isinstance(given, str | Method) else list(given)
+    wanted += ["transformer", "paper", *ABLATIONS] * ablations
+    chosen: dict[str, Method] = {}
+    for each in wanted or METHODS:
+        if not isinstance(each, Method) and each not in known:
+            raise InputError(f"there is no method '{each}'; choose among {', '.join(known)}")
+        name, method = (each.title, each) if isinstance(each, Method) else (each, known[each])
+        if "drop_feature" in method.changes:
+            raise InputError("drop_feature holds for all methods, so give it to compare itself")
+        method = replace(method, changes=changes | method.changes)
+        resolve(method.recipe, method.changes)
+        if chosen.setdefault(name, method) != method:
+            raise InputError(f"two methods are called '{name}'")
+    return chosen
 
 
 def _without_port_ablations(methods: dict[str, Method], notes: Remarks) -> dict[str, Method]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, cast, get_args
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import PrefixSet, text_of
@@ -33,6 +33,9 @@ from surgewatch.inputs.summary import InputSummary
 from surgewatch.mitigation.listing import rules_text
 from surgewatch.mitigation.policy import Policy
 
+if TYPE_CHECKING:
+    from surgewatch.inputs.tables.frames import TableInputs
+
 # Files get the same verdict every time. No table slows down under collisions, so nothing is risked.
 _SEED = 0
 
@@ -41,8 +44,14 @@ class Detection(Iterator[Incident]):
     """Yields each incident as it ends. `survey` is complete when the last has been taken."""
 
     def __init__(
-        self, incidents: Iterator[Incident], summary: InputSummary, policy: Policy, least: Severity
+        self,
+        incidents: Iterator[Incident],
+        summary: InputSummary,
+        policy: Policy,
+        least: Severity,
+        inputs: object,
     ) -> None:
+        self._inputs = inputs  # a data frame's file lasts only as long as this
         self._incidents, self._policy, self._least = incidents, policy, least
         self.survey = summary
 
@@ -65,7 +74,7 @@ class Detection(Iterator[Incident]):
 
 
 def detect(
-    inputs: Paths,
+    inputs: TableInputs,
     *,
     protect: Sequence[str] = (),
     model: StrPath | None = None,
@@ -108,7 +117,11 @@ def detect(
         if "severity" in settings.response.model_fields_set:
             least = settings.response.severity
     prefixes = PrefixSet([str(each) for each in policy.protected])
-    given = as_paths(inputs)
+    if hasattr(type(inputs), "columns"):  # Polars is slow to import
+        from surgewatch.inputs.tables.frames import as_files
+
+        inputs = as_files(inputs)
+    given = as_paths(cast(Paths, inputs))
     files = [path for path, _ in find_files(given)]
     if report is not None:
         check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
@@ -141,7 +154,7 @@ def detect(
         from surgewatch.api.learning import kept_in
 
         incidents = kept_in(Path(state), detector, incidents, summary, customers)
-    return Detection(incidents, summary, policy, least)
+    return Detection(incidents, summary, policy, least, inputs)
 
 
 def _incidents(

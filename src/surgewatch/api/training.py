@@ -2,23 +2,29 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from surgewatch.core.columns import LABEL
 from surgewatch.core.errors import InputError, require_extra
 from surgewatch.core.files import StrPath, check_output
 from surgewatch.core.progress import Progress
+from surgewatch.inputs.tables.frames import TableInputs
 from surgewatch.inputs.tables.labels import Labels
-from surgewatch.inputs.tables.reader import TableInputs, Tables
+from surgewatch.inputs.tables.reader import Tables
 from surgewatch.research.dataset import drop_incomplete, split_rows, stored_rows
+from surgewatch.research.table_model import THRESHOLD
 from surgewatch.research.training_result import Training
 from surgewatch.training.hyperparameters import (
     Hyperparameters,
     Recipe,
     check_seed,
+    check_threshold,
     feature_columns,
     resolve,
 )
+
+if TYPE_CHECKING:
+    from surgewatch.training.network import OwnEncoder
 
 
 def train(
@@ -27,6 +33,10 @@ def train(
     *,
     recipe: Recipe = "default",
     seed: int = 0,
+    features: Sequence[str] = (),
+    label: str | None = None,
+    threshold: float = THRESHOLD,
+    own_encoder: OwnEncoder | None = None,
     report: StrPath | None = None,
     benign_labels: Sequence[str] = (),
     attack_labels: Sequence[str] = (),
@@ -36,13 +46,18 @@ def train(
 ) -> Training:
     """Train a table model, write it to `output`, and test it on the rows held out.
 
+    `features` names the columns to learn from, in place of the recipe's, and `label` the one with
+    the labels. `own_encoder` takes a width D, and returns a PyTorch module that maps
+    [windows, rows, D] to the same shape.
+
     An interrupted training resumes when it is called again with the same data and settings.
     """
     require_extra("training", "torch", "onnx", "sklearn")
     check_seed(seed)
+    check_threshold(threshold)
     settings = resolve(recipe, changes)
-    features = feature_columns(recipe, settings["drop_feature"])
-    source = Tables(tables, [*features, LABEL])
+    features = feature_columns(recipe, settings["drop_feature"], features)
+    source = Tables(tables, [*features, LABEL], label=label)
     check_output(Path(output), source.paths)
     if report is not None:
         check_output(Path(report), source.paths)
@@ -70,6 +85,8 @@ def train(
             seed=seed,
             labels=labels,
             reading=source.reading,
+            threshold=threshold,
+            own_encoder=own_encoder,
             progress=progress,
         )
     if report is not None:

@@ -26,3 +26,10 @@ Ray = Annotated[
 ]
 BenignLabels = Annotated[Sequence[str], Parameter(help="A label to read as benign; repeatable.")]
 AttackLabels = Annotated[Sequence[str], Parameter(help="A label to read as attack; repeatable.")]
+Features = Annotated[
+    Sequence[str], Parameter(help="A column to learn from, in place of the recipe's; repeatable.")
+]
+LabelColumn = Annotated[str | None, Parameter(help="The column with the labels, if not 'Label'.")]
+Threshold = Annotated[
+    float, Parameter(help="From this probability on, a flow is an attack; 0.5 if not given.")
+]

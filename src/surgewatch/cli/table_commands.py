@@ -9,13 +9,16 @@ import surgewatch
 from surgewatch.cli.options import (
     AttackLabels,
     BenignLabels,
+    Features,
     InputArguments,
     Json,
+    LabelColumn,
     Model,
     Output,
     Ray,
     Report,
     Switch,
+    Threshold,
     TimeFormat,
 )
 from surgewatch.cli.terminal import progress_bar, results_alone
@@ -25,7 +28,13 @@ log = logging.getLogger(__name__)
 
 
 def score(
-    tables: InputArguments, /, *, output: Output, model: Model = None, ray: Ray = None
+    tables: InputArguments,
+    /,
+    *,
+    output: Output,
+    model: Model = None,
+    threshold: Threshold = 0.5,
+    ray: Ray = None,
 ) -> None:
     """Give every row of flow tables a verdict.
 
@@ -34,7 +43,9 @@ def score(
         output: The .csv or .parquet file to write.
     """
     with progress_bar("Scoring") as progress, results_alone():
-        scores = surgewatch.score(tables, model=model, ray=ray, progress=progress)
+        scores = surgewatch.score(
+            tables, model=model, threshold=threshold, ray=ray, progress=progress
+        )
         scores.write(output)
     flagged, rows = scores.notes.flagged, scores.notes.reading.rows
     log.info("Wrote %s: %s of %s flows are attacks.", output, f"{flagged:,}", f"{rows:,}")
@@ -45,6 +56,8 @@ def evaluate(
     /,
     *,
     model: Model = None,
+    threshold: Threshold = 0.5,
+    label: LabelColumn = None,
     json: Json = False,
     report: Report = None,
     benign_label: BenignLabels = (),
@@ -59,6 +72,8 @@ def evaluate(
         evaluation = surgewatch.evaluate(
             tables,
             model=model,
+            threshold=threshold,
+            label=label,
             report=report,
             benign_labels=benign_label,
             attack_labels=attack_label,
@@ -80,6 +95,9 @@ def train(
     output: Output,
     recipe: Recipe = "default",
     seed: int = 0,
+    feature: Features = (),
+    label: LabelColumn = None,
+    threshold: Threshold = 0.5,
     json: Json = False,
     report: Report = None,
     benign_label: BenignLabels = (),
@@ -103,6 +121,9 @@ def train(
             output,
             recipe=recipe,
             seed=seed,
+            features=feature,
+            label=label,
+            threshold=threshold,
             report=report,
             benign_labels=benign_label,
             attack_labels=attack_label,
@@ -129,11 +150,15 @@ def compare(
     method: Sequence[str] = (),
     ablations: Switch = False,
     seeds: int = 3,
+    feature: Features = (),
+    label: LabelColumn = None,
+    threshold: Threshold = 0.5,
     json: Json = False,
     report: Report = None,
     benign_label: BenignLabels = (),
     attack_label: AttackLabels = (),
     time_format: TimeFormat = None,
+    **settings: Unpack[Hyperparameters],
 ) -> None:
     """Train and test several methods on the same splits of flow tables.
 
@@ -156,11 +181,15 @@ def compare(
             methods=method,
             ablations=ablations,
             seeds=seeds,
+            features=feature,
+            label=label,
+            threshold=threshold,
             report=report,
             benign_labels=benign_label,
             attack_labels=attack_label,
             time_format=time_format,
             progress=progress,
+            **settings,
         )
     if json:
         print(dumps(comparison.as_dict()))

@@ -26,13 +26,14 @@ def write_training_report(training: Training, model: str, path: Path) -> None:
 def _write(
     path: Path, title: str, result: Evaluation, tables: list[FigureTable], training: Training | None
 ) -> None:
-    encoder = training.settings["encoder"] if training else result.encoder
-    methods: dict[str, Confusion] = {encoder_name(encoder): result}
+    methods: dict[str, Confusion] = {encoder_name(result.encoder): result}
     if training and training.naive_bayes:
         methods["Naive Bayes"] = training.naive_bayes
     charts = {
         "methods": [{"name": name, **Confusion.as_dict(c)} for name, c in methods.items()],
         "labels": [label.as_dict() for label in result.labels if label.recall is not None],
+        "roc": result.curves.drawn("false_alarm_rate", "recall"),
+        "precision": result.curves.drawn("recall", "precision"),
         "history": [asdict(epoch) for epoch in training.history] if training else [],
     }
     write_page(

@@ -16,7 +16,7 @@ _RATIOS = [
     f"{kind}_{name}" for kind in ("benign", "attack") for name in ("precision", "recall", "f1")
 ]
 _HEADINGS = ["Method", "Benign P", "R", "F1", "Attack P", "R", "F1", "False alarms"]
-_HEADINGS += ["Balanced error", "Calibration error", "Training", "Rows/s"]
+_HEADINGS += ["Balanced error", "ROC area", "Calibration error", "Training", "Rows/s"]
 
 
 def _percent(spread: Spread | None, with_range: bool = True) -> str:
@@ -37,6 +37,7 @@ def _methods(comparison: Comparison, protocol: str) -> FigureTable:
                 title,
                 *(ratio(means[name]) for name in _RATIOS),
                 *(_percent(figures[name]) for name in ("false_alarm_rate", "balanced_error")),
+                ratio(means["roc_auc"]),
                 _percent(figures["calibration_error"], with_range=False),
                 f"{means['training_seconds']:.1f} s",
                 f"{means['rows_per_second']:,.0f}",

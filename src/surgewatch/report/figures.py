@@ -20,8 +20,8 @@ class FigureTable:
     text_columns: int
 
 
-def encoder_name(encoder: object) -> str:
-    return "Transformer" if encoder == "transformer" else str(encoder).upper()
+def encoder_name(encoder: str) -> str:
+    return {"transformer": "Transformer", "own": "Your encoder"}.get(encoder, encoder.upper())
 
 
 def ratio(value: float | None) -> str:
@@ -61,10 +61,16 @@ def _labels(evaluation: Evaluation) -> FigureTable:
     return FigureTable("By label", ["Label", "Read as", "Rows", "Flagged", "Recall"], rows, 2)
 
 
+def _more(evaluation: Evaluation) -> list[FigureTable]:
+    areas = [ratio(evaluation.roc_auc), ratio(evaluation.average_precision)]
+    headings = ["Area under ROC", "Average precision"]
+    return [_labels(evaluation), FigureTable("Over all thresholds", headings, [areas], 0)]
+
+
 def evaluation_tables(evaluation: Evaluation) -> list[FigureTable]:
     return [
         _classes("By class", _class_rows(encoder_name(evaluation.encoder), evaluation)),
-        _labels(evaluation),
+        *_more(evaluation),
     ]
 
 
@@ -72,11 +78,12 @@ def training_tables(training: Training) -> list[FigureTable]:
     if training.test.accuracy is None:
         return []
     rows = [
-        *_class_rows(encoder_name(training.settings["encoder"]), training.test),
+        *_class_rows(encoder_name(training.test.encoder), training.test),
         *_class_rows("  on unseen rows", training.unseen),
+        *(_class_rows("  by its own windows", training.windows) if training.windows else []),
         *(_class_rows("Naive Bayes", training.naive_bayes) if training.naive_bayes else []),
         ["The paper, on all", "Benign", *map(ratio, _PAPER["Benign"]), ratio(_PAPER_ACCURACY), ""],
         ["of CIC-DDoS2019", "Attack", *map(ratio, _PAPER["Attack"]), "", ""],
     ]
     title = "The test rows, beside the paper's Table 14 (unseen: equal to no training row)"
-    return [_classes(title, rows), _labels(training.test)]
+    return [_classes(title, rows), *_more(training.test)]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -18,22 +19,22 @@ from surgewatch.core.files import whole_file
 from surgewatch.core.model_file import WORKERS
 from surgewatch.core.progress import Progress
 from surgewatch.research.comparison_result import Run, TrialFacts
+from surgewatch.research.curves import Curves
 from surgewatch.research.dataset import Rows, Split
-from surgewatch.research.methods import Method
+from surgewatch.research.methods import METHODS, Method
 from surgewatch.research.metrics import Confusion
 from surgewatch.research.protocols import Trial
-from surgewatch.research.table_model import THRESHOLD
-from surgewatch.training.hyperparameters import FEATURES
+from surgewatch.training.hyperparameters import resolve
 
 log = logging.getLogger(__name__)
 
-_CURVE_POINTS = 80
 _BINS = 10
 
 
-def trial_facts(trial: Trial, columns: list[str]) -> TrialFacts:
+def trial_facts(trial: Trial, columns: list[str], are_named: bool) -> TrialFacts:
     split = trial.split
-    twins = split.duplicates([at for at, name in enumerate(columns) if name in FEATURES["default"]])
+    used = METHODS["transformer"].columns(columns, are_named)
+    twins = split.duplicates([columns.index(name) for name in used])
     training, test = (
         np.bincount(p.is_attack, minlength=2).tolist() for p in (split.training, split.test)
     )
@@ -45,6 +46,8 @@ def runs_of(
     trials: Sequence[Trial],
     methods: Mapping[str, Method],
     columns: list[str],
+    are_named: bool,
+    threshold: float,
     progress: Progress | None,
 ) -> list[Run]:
     """A run is found again by a digest of its rows, so a changed command reuses what it can."""
@@ -53,12 +56,23 @@ def runs_of(
     jobs: dict[Path, tuple[Trial, str]] = {}
     for trial in trials:
         digest = hashlib.sha256(
-            repr((version("surgewatch"), trial.protocol, trial.case, trial.seed, columns)).encode()
+            repr(
+                (
+                    version("surgewatch"),
+                    trial.protocol,
+                    trial.case,
+                    trial.seed,
+                    columns,
+                    are_named,
+                    threshold,
+                )
+            ).encode()
         )
         for part in vars(trial.split).values():
             digest.update(part.fingerprints().tobytes() + part.is_attack.tobytes())
         jobs |= {
-            folder / f"{digest.hexdigest()[:24]}-{name}.json": (trial, name) for name in methods
+            folder / f"{digest.hexdigest()[:24]}-{_key_of(name, method)}.json": (trial, name)
+            for name, method in methods.items()
         }
     # The slowest first, so that no core idles at the end.
     waiting = [path for path in jobs if not path.exists()]
@@ -71,7 +85,10 @@ def runs_of(
     if len(waiting) < len(jobs):
         log.info("Resuming: %d of %d runs are done.", len(jobs) - len(waiting), len(jobs))
     workers = min(WORKERS, max(len(waiting), 1))
-    calls = (delayed(_run)(*jobs[path], methods[jobs[path][1]], columns, path) for path in waiting)
+    calls = (
+        delayed(_run)(*jobs[path], methods[jobs[path][1]], columns, are_named, threshold, path)
+        for path in waiting
+    )
     finished = Parallel(workers, batch_size=1, return_as="generator_unordered")(calls)
     for done, run in enumerate(finished, start=len(jobs) - len(waiting) + 1):
         log.info(
@@ -90,50 +107,61 @@ def runs_of(
     return runs
 
 
-def _run(trial: Trial, name: str, method: Method, columns: list[str], path: Path) -> Run:
-    own = method.columns(set(columns))
+def _key_of(name: str, method: Method) -> str:
+    """Nothing tells whether a user's own code has changed, so its runs are never used again."""
+    is_ours = method.classifier in [each.classifier for each in METHODS.values()]
+    if method.own_encoder or not is_ours:
+        return secrets.token_hex(8)
+    described = replace(method, classifier=None), getattr(method.classifier, "__name__", "")
+    return hashlib.sha256(repr((name, described)).encode()).hexdigest()[:16]
+
+
+def _run(
+    trial: Trial,
+    name: str,
+    method: Method,
+    columns: list[str],
+    are_named: bool,
+    threshold: float,
+    path: Path,
+) -> Run:
+    own = method.columns(columns, are_named)
     used, rng = [columns.index(column) for column in own], np.random.default_rng(trial.seed)
 
     def taken(rows: Rows) -> Rows:
         order = rng.permutation(len(rows)) if method.is_shuffled else np.arange(len(rows))
         return replace(rows, values=rows.columns(used))[order]
 
-    split = Split(*map(taken, vars(trial.split).values()))
+    order = resolve(method.recipe, method.changes)["row_order"]
+    ordered = trial.split.ordered(order, trial.seed)
+    test = trial.split.test.ordered("time", trial.seed) if order == "label" else ordered.test
+    split = Split(*map(taken, (ordered.training, ordered.validation, test)))
     method.warm_up()
     began = time.perf_counter()
     score = method.fit(split, own, trial.seed)
     trained = time.perf_counter()
     probabilities = np.asarray(score(split.test.columns()), float)
     rate, truth = len(split.test) / (time.perf_counter() - trained), split.test.is_attack
+    curves = Curves().add(truth, probabilities)
     run = Run(
         name,
         trial.protocol,
         trial.case,
         trial.seed,
-        Confusion.of(truth, probabilities >= THRESHOLD),
+        Confusion.of(truth, probabilities >= threshold),
         trained - began,
         rate,
-        {"attack": _curve(truth, probabilities), "benign": _curve(~truth, 1 - probabilities)},
+        {
+            "attack": curves.drawn("recall", "precision"),
+            "benign": Curves().add(~truth, 1 - probabilities).drawn("recall", "precision"),
+            "roc": curves.drawn("false_alarm_rate", "recall"),
+        },
         _calibration(truth, probabilities),
+        curves.areas(),
     )
     with whole_file(path) as scratch:
         scratch.write_text(json.dumps(asdict(run)))
     return run
-
-
-def _curve(truth: NDArray[np.bool_], scores: NDArray[np.float64]) -> list[list[float]]:
-    """Recall and precision, with points spread evenly along the curve."""
-    from sklearn.metrics import precision_recall_curve
-
-    if not truth.any():
-        return []
-    precision, recall, _ = precision_recall_curve(truth, scores)
-    points = np.stack([recall, precision], axis=1)[-2::-1]
-    along = np.cumsum(np.abs(np.diff(-np.log10(1.0001 - points), axis=0, prepend=0)).sum(axis=1))
-    chosen = np.searchsorted(along, np.linspace(along[0], along[-1], _CURVE_POINTS)).clip(
-        0, len(along) - 1
-    )
-    return list(points[np.unique(chosen)].round(6).tolist())
 
 
 def _calibration(truth: NDArray[np.bool_], scores: NDArray[np.float64]) -> list[list[float]]:

@@ -4,6 +4,8 @@ import statistics
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import polars as pl
+
 from surgewatch.inputs.tables.notes import Reading
 from surgewatch.research.metrics import Confusion
 
@@ -34,9 +36,10 @@ class Run:
     training_seconds: float
     rows_per_second: float
     curves: dict[str, list[list[float]]]
-    """By class: recall and precision."""
+    """By class: recall and precision. Under "roc": false alarm rate and recall."""
     calibration: list[list[float]]
     """Mean probability, share of attacks, and rows."""
+    areas: dict[str, float | None]
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Run:
@@ -57,6 +60,8 @@ class Run:
             figures[f"{name}_f1"] = own.f1 if has_benign and has_attack else None
         false_alarms = self.confusion.fp / benign.rows if has_benign else None
         misses = self.confusion.fn / attack.rows if has_attack else None
+        for name, area in self.areas.items():
+            figures[name] = area if has_benign and has_attack else None
         return figures | {
             "false_alarm_rate": false_alarms,
             "balanced_error": None
@@ -89,6 +94,15 @@ class Comparison:
 
     def runs_of(self, protocol: str, method: str) -> list[Run]:
         return [run for run in self.runs if (run.protocol, run.method) == (protocol, method)]
+
+    def frame(self) -> pl.DataFrame:
+        """A row for each run."""
+        named = ("method", "protocol", "case", "seed")
+        rows = [
+            {name: getattr(run, name) for name in named} | asdict(run.confusion) | run.figures()
+            for run in self.runs
+        ]
+        return pl.DataFrame(rows, infer_schema_length=None)
 
     def summary(self, protocol: str, method: str) -> dict[str, Spread | None]:
         """Over the runs in which a figure was not withheld."""

@@ -18,6 +18,7 @@ from surgewatch.inputs.tables.reader import NEGATIVE_DURATION, NOT_FINITE, Table
 from surgewatch.inputs.tables.times import TimeReader, UnclearTimesError
 from surgewatch.research.encoding import Values, values_of
 from surgewatch.research.value_file import Chosen, StoredValues, ValueFile, blocks_of, value_file
+from surgewatch.training.hyperparameters import RowOrder
 
 _NO_TIMES = "there is no Timestamp column"
 _LAST = np.iinfo(np.int64).max
@@ -29,6 +30,8 @@ class Rows:
     label_codes: NDArray[np.int32]
     is_attack: NDArray[np.bool_]
     is_complete: NDArray[np.bool_]
+    moments: NDArray[np.uint32]
+    """They rise with time. Rows have the same if their times do not tell which came first."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -48,9 +51,17 @@ class Rows:
 
     @classmethod
     def of(cls, values: Values, is_attack: NDArray[np.bool_]) -> Rows:
-        return cls(
-            values, is_attack.astype(np.int32), is_attack, np.all(np.isfinite(values), axis=1)
-        )
+        is_complete, moments = np.all(np.isfinite(values), axis=1), np.arange(len(values))
+        return cls(values, is_attack.astype(np.int32), is_attack, is_complete, moments.astype("u4"))
+
+    def ordered(self, order: RowOrder, seed: int) -> Rows:
+        """A table may be sorted by label, and then a window's neighbours would give it away."""
+        if order == "label":
+            return self[np.argsort(self.label_codes, kind="stable")]
+        if order == "file":
+            return self
+        shuffled = np.random.default_rng(seed).permutation(len(self))
+        return self[shuffled[np.argsort(self.moments[shuffled], kind="stable")]]
 
     def joined(self, *others: Rows) -> Rows:
         columns = zip(*(vars(rows).values() for rows in (self, *others)), strict=True)
@@ -71,6 +82,9 @@ class Split:
     training: Rows
     validation: Rows
     test: Rows
+
+    def ordered(self, order: RowOrder, seed: int) -> Split:
+        return Split(*(part.ordered(order, seed) for part in vars(self).values()))
 
     def duplicates(self, used: list[int]) -> NDArray[np.bool_]:
         """Which test rows equal a training or validation row in these columns."""
@@ -125,7 +139,9 @@ def _in_order(
         table.notes.skip_after_all(NEGATIVE_DURATION)
     for reason, names in unordered.items():
         advice = "" if reason == _NO_TIMES else " To sort by time, give --time-format."
-        tables.reading.remark(f"Kept the file order of {some_of(names)}: {reason}.{advice}")
+        tables.reading.remark(
+            f"The rows of {some_of(names)} cannot be put in time order: {reason}.{advice}"
+        )
     whole = pl.concat(facts)
     order = np.argsort(whole["time"].to_numpy(), kind="stable").astype(
         np.min_scalar_type(file.rows)
@@ -134,7 +150,8 @@ def _in_order(
     kinds = labels.kinds(codes)
     order = order[((kinds != Kind.LEFT_OUT) & ~whole["is_corrupt"].to_numpy())[order]]
     is_attack, is_complete = kinds[order] == Kind.ATTACK, whole["is_complete"].to_numpy()[order]
-    return Rows(StoredValues(file, order), codes[order], is_attack, is_complete)
+    moments = whole["time"].rank("dense").to_numpy()[order]
+    return Rows(StoredValues(file, order), codes[order], is_attack, is_complete, moments)
 
 
 def _stored(

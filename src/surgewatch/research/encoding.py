@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from surgewatch.core.columns import DESTINATION_IP, TIMESTAMP
+from surgewatch.core.columns import DESTINATION_IP, PROTOCOL, TIMESTAMP
+from surgewatch.inputs.tables.text_numbers import protocol_number
 
 Values = NDArray[np.float32]
 """[rows, columns]"""
@@ -48,7 +49,10 @@ def values_of(frame: pl.DataFrame, columns: Sequence[str]) -> Values:
 
 
 def selected(frame: pl.DataFrame, columns: Sequence[str]) -> list[pl.Expr]:
-    return [_key(frame) if name == KEY and KEY not in frame else pl.col(name) for name in columns]
+    derived = {} if KEY in frame else {KEY: _key(frame)}
+    if frame.schema.get(PROTOCOL) == pl.String:
+        derived[PROTOCOL] = protocol_number(pl.col(PROTOCOL)).cast(pl.Float32)
+    return [derived.get(name, pl.col(name)) for name in columns]
 
 
 def _key(frame: pl.DataFrame) -> pl.Expr:

@@ -1,7 +1,7 @@
 """The methods that `compare` trains. Each takes a split and returns a scorer of rows."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -26,6 +26,8 @@ Scorer = Callable[[Values], NDArray[Any]]
 
 @dataclass(frozen=True)
 class Method:
+    """A classifier of single rows, or else our network with the `changes` to its settings."""
+
     title: str
     recipe: Recipe = "default"
     """Whose features and scaling it uses."""
@@ -36,8 +38,13 @@ class Method:
     """Ports are added if its recipe lacks them, and otherwise left out."""
     is_shuffled: bool = False
     most_rows: int | None = None
+    own_encoder: Callable[[int], Any] | None = None
+    """As for `train`."""
 
-    def columns(self, present: set[str]) -> list[str]:
+    def columns(self, present: Sequence[str], are_named: bool) -> list[str]:
+        """Features that the user has named go to every method."""
+        if are_named:
+            return list(present)
         own = set(FEATURES[self.recipe]) ^ set(PORTS if self.swaps_ports else ())
         return [name for name in COLUMNS if name in own and name in present]
 
@@ -61,7 +68,15 @@ class Method:
 
         with tempfile.TemporaryDirectory() as folder:
             checkpoint = Path(folder, "checkpoint")
-            model, _ = fit_table_model(training, validation, columns, settings, seed, checkpoint)
+            model, _ = fit_table_model(
+                training,
+                validation,
+                columns,
+                settings,
+                seed,
+                checkpoint,
+                own_encoder=self.own_encoder,
+            )
         used = [columns.index(name) for name in model.encoding.columns]
         return lambda values: model.probabilities(values[:, used])
 
@@ -83,9 +98,11 @@ class Method:
         def inputs(values: Values) -> NDArray[np.float64]:
             return encoding.encode(values[:, used]).astype(float)
 
-        if hasattr(classifier, "partial_fit"):
+        if isinstance(classifier, ScaledNaiveBayes):
+            for _, values in blocks_of(training.values):
+                classifier.scaler.partial_fit(inputs(values))
             for block, values in blocks_of(training.values):
-                classifier.partial_fit(inputs(values), training.is_attack[block], [False, True])
+                classifier.partial_fit(inputs(values), training.is_attack[block])
         else:
             classifier.fit(inputs(training.columns()), training.is_attack)
         if hasattr(classifier, "predict_proba"):
@@ -99,10 +116,20 @@ def _always_attack(seed: int) -> Any:
     return DummyClassifier(strategy="constant", constant=1)
 
 
-def _naive_bayes(seed: int) -> Any:
-    from sklearn.naive_bayes import GaussianNB
+class ScaledNaiveBayes:
+    """scikit-learn smooths by the largest variance, so one huge column would drown all others."""
 
-    return GaussianNB()
+    def __init__(self, seed: int) -> None:
+        from sklearn.naive_bayes import GaussianNB
+        from sklearn.preprocessing import StandardScaler
+
+        self.scaler, self._classifier = StandardScaler(), GaussianNB()
+
+    def partial_fit(self, inputs: NDArray[np.float64], is_attack: NDArray[np.bool_]) -> None:
+        self._classifier.partial_fit(self.scaler.transform(inputs), is_attack, [False, True])
+
+    def predict_proba(self, inputs: NDArray[np.float64]) -> Any:
+        return self._classifier.predict_proba(self.scaler.transform(inputs))
 
 
 def _svm(seed: int) -> Any:
@@ -127,7 +154,7 @@ def _boosted_trees(seed: int) -> Any:
 
 METHODS = {
     "always-attack": Method("Always attack", classifier=_always_attack),
-    "naive-bayes": Method("Naive Bayes", "paper", classifier=_naive_bayes),
+    "naive-bayes": Method("Naive Bayes", "paper", classifier=ScaledNaiveBayes),
     "svm": Method("SVM", classifier=_svm, most_rows=_SVM_ROWS),
     "random-forest": Method("Random forest", classifier=_forest),
     "lightgbm": Method("LightGBM", classifier=_boosted_trees),

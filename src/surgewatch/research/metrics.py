@@ -3,10 +3,12 @@
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from surgewatch.inputs.tables.labels import Kind, LabelCount, Labels
 from surgewatch.inputs.tables.notes import Reading
+from surgewatch.research.curves import Curves
 
 
 def _ratio(part: int, whole: int) -> float | None:
@@ -82,11 +84,26 @@ class LabelResult(LabelCount):
 class Evaluation(Confusion):
     labels: list[LabelResult]
     reading: Reading
-    encoder: str = "transformer"
+    curves: Curves = field(repr=False, compare=False)
+    threshold: float
+    encoder: str
+
+    @property
+    def roc_auc(self) -> float | None:
+        return self.curves.areas()["roc_auc"]
+
+    @property
+    def average_precision(self) -> float | None:
+        return self.curves.areas()["average_precision"]
+
+    def frame(self) -> pl.DataFrame:
+        """A row for each label."""
+        return pl.DataFrame([label.as_dict() for label in self.labels])
 
     def as_dict(self) -> dict[str, object]:
         labels = [label.as_dict() for label in self.labels]
-        return {**super().as_dict(), "labels": labels, "reading": self.reading.as_dict()}
+        own = {"threshold": self.threshold, "labels": labels, "reading": self.reading.as_dict()}
+        return {**super().as_dict(), **self.curves.areas(), **own}
 
 
 @dataclass
@@ -94,16 +111,21 @@ class LabelCounter:
     """Verdicts counted by label, batch after batch."""
 
     labels: Labels
+    threshold: float
+    _curves: Curves = field(default_factory=Curves)
     _verdicts: dict[str, list[int]] = field(default_factory=dict)
 
-    def add(self, codes: NDArray[np.int32], flagged: NDArray[np.bool_]) -> None:
+    def add(self, codes: NDArray[np.int32], probabilities: NDArray[np.float32]) -> None:
+        kinds, flagged = self.labels.kinds(codes), probabilities >= self.threshold
+        is_counted = kinds != Kind.LEFT_OUT
+        self._curves.add(kinds[is_counted] == Kind.ATTACK, probabilities[is_counted])
         counts = np.bincount(2 * codes + flagged, minlength=2 * len(self.labels.names))
         for name, (passed, hits) in zip(self.labels.names, counts.reshape(-1, 2), strict=True):
             total = self._verdicts.setdefault(name, [0, 0])
             total[0] += int(passed + hits)
             total[1] += int(hits)
 
-    def evaluation(self, reading: Reading) -> Evaluation:
+    def evaluation(self, reading: Reading, encoder: str) -> Evaluation:
         results = [
             LabelResult(c.label, c.kind, c.rows, *self._verdicts.get(c.label, [0, 0]))
             for c in self.labels.counts()
@@ -114,4 +136,4 @@ class LabelCounter:
             return flagged, sum(r.tested for r in results if r.kind == kind) - flagged
 
         (tp, fn), (fp, tn) = totals(Kind.ATTACK), totals(Kind.BENIGN)
-        return Evaluation(tp, fp, tn, fn, results, reading)
+        return Evaluation(tp, fp, tn, fn, results, reading, self._curves, self.threshold, encoder)

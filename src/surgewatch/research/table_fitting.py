@@ -13,6 +13,7 @@ import torch
 from surgewatch.core.progress import Progress
 from surgewatch.research.dataset import Rows, Stretch
 from surgewatch.research.encoding import KEY
+from surgewatch.research.readings import with_window_labels
 from surgewatch.research.scaling import fit_encoding, twins_of
 from surgewatch.research.stretch_sampler import WithStretches
 from surgewatch.research.table_model import TableModel
@@ -21,7 +22,7 @@ from surgewatch.training.checkpoint import Checkpoint
 from surgewatch.training.export import to_graph, to_network
 from surgewatch.training.fit import BatchSampler, Trainer
 from surgewatch.training.hyperparameters import Hyperparameters
-from surgewatch.training.network import Network, Shape
+from surgewatch.training.network import OWN, Network, OwnEncoder, Shape
 
 
 def fit_table_model(
@@ -34,6 +35,7 @@ def fit_table_model(
     *,
     stretches: Sequence[Stretch] = (),
     base: TableModel | None = None,
+    own_encoder: OwnEncoder | None = None,
     dialects: Sequence[str] = (),
     provenance: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
@@ -49,7 +51,8 @@ def fit_table_model(
         encoding = fit_encoding(everything, all_twins, features, settings)
     used = [features.index(name) for name in encoding.columns]
     examples = [
-        Examples(part, encoding, used, settings["pooled"]) for part in (training, validation)
+        Examples(with_window_labels(part, settings), encoding, used, settings["pooled"])
+        for part in (training, validation)
     ]
     sampler: BatchSampler = (
         MixedSampler(examples[0], examples[1], settings, twins)
@@ -61,10 +64,14 @@ def fit_table_model(
         sampler = WithStretches(sampler, own, encoding, settings)
     torch.manual_seed(seed)
     key = len(encoding.columns) - 1 if KEY in encoding.columns else None
-    network = to_network(base.file) if base else Network(Shape.of(settings, encoding.width, key))
+    shape = Shape.of(
+        dict(settings) | ({"encoder": OWN} if own_encoder else {}), encoding.width, key
+    )
+    network = to_network(base.file) if base else Network(shape, own_encoder)
     trainer = Trainer(network, settings, sampler)
     job = hashlib.sha256(json.dumps([settings, seed, len(stretches), asdict(encoding)]).encode())
     job.update(twins.data)
+    job.update(repr(network.encoder).encode())
     trainer.fit(seed, Checkpoint(checkpoint, job.hexdigest()), progress)
     made = {"surgewatch": version("surgewatch"), "seed": seed, "settings": settings}
     model = TableModel.of_graph(

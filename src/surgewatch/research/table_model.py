@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from surgewatch.core.columns import NUMBERS
+from surgewatch.core.columns import MEASUREMENTS
 from surgewatch.core.files import StrPath
 from surgewatch.core.model_file import BUNDLED, WORKERS, ModelFile, open_model, read_model, seal
 from surgewatch.core.wording import some_of
@@ -52,8 +52,10 @@ class TableModel:
             self.encoder = str(file.description["network"].get("encoder", "transformer"))
             self.dialects: list[str] = file.description["dialects"]
             meter_names(self.dialects)
-            if not 1 <= self.window <= _LONGEST_WINDOW or set(self.encoding.required) - {*NUMBERS}:
-                raise ValueError("its window or a column is impossible")
+            if not 1 <= self.window <= _LONGEST_WINDOW:
+                raise ValueError("its window is impossible")
+            if not all(isinstance(name, str) for name in self.encoding.columns):
+                raise ValueError("a column has no name")
             values = np.ones((self.window + 1, len(self.encoding.columns)), np.float32)
             if np.isfinite(self.probabilities(values)).sum() != len(values):
                 raise ValueError("it gives no verdict for each row")
@@ -67,14 +69,17 @@ class TableModel:
         content = seal(graph, TABLE_KIND, {"encoding": asdict(encoding), **description})
         return cls(open_model(content, TABLE_KIND, "the new model"))
 
+    def windows_of(self, rows: int) -> NDArray[np.intp]:
+        """Row numbers, [windows, positions]."""
+        length = self.window if self.pooled else min(self.window, rows)
+        return windows_ending_at(window_ends(rows, self.window, self.pooled), length)
+
     def probabilities(self, values: Values, context: int = 0) -> Probabilities:
         """One for each of these consecutive rows, less the first `context` rows."""
         if not len(values):
             return np.empty(0, np.float32)
         inputs = np.ascontiguousarray(self.encoding.encode(values))
-        length = self.window if self.pooled else min(self.window, len(inputs))
-        windows = windows_ending_at(window_ends(len(inputs), self.window, self.pooled), length)
-        windows = windows[context if self.pooled else context // self.window :]
+        windows = self.windows_of(len(inputs))[context if self.pooled else context // self.window :]
         step = max(_ROWS_PER_RUN // self.window, 1)
         verdicts = np.concatenate(
             [self.file.run(inputs[windows[at : at + step]]) for at in range(0, len(windows), step)]
@@ -116,6 +121,8 @@ class TableModel:
             yield held, context
 
     def remark_on_dialects(self, reading: Reading) -> None:
+        if not set(self.encoding.columns) & set(MEASUREMENTS):  # its meter is not one of these
+            return
         foreign: dict[tuple[str, ...], list[str]] = {}
         for table in reading.tables:
             known = set(table.dialects) & set(self.dialects) - {UNKNOWN}

@@ -66,13 +66,13 @@ class SlidingSampler:
     """The paper's windows: one ends at every row."""
 
     def __init__(self, training: Examples, validation: Examples, settings: Hyperparameters) -> None:
-        self.steps = math.ceil(len(training) / settings["batch_size"])
+        self.steps = math.ceil(len(training) / settings["stride"] / settings["batch_size"])
         self.state = torch.empty(0)
         self.position_weights = torch.ones(1, device=best_device())
         self._settings, self._training, self._validation = settings, training, validation
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        ends = rng.permutation(len(self._training))
+        ends = rng.permutation(np.arange(0, len(self._training), self._settings["stride"]))
         return self._in_batches(self._training, ends, self._settings["batch_size"])
 
     def learn(self, losses: Tensor) -> None:

@@ -14,15 +14,17 @@ from surgewatch.core.progress import Progress
 from surgewatch.inputs.tables.dialects import meter_names
 from surgewatch.inputs.tables.labels import Labels
 from surgewatch.inputs.tables.notes import Reading
-from surgewatch.research.dataset import Split, check_classes
+from surgewatch.research.dataset import Rows, Split, check_classes
 from surgewatch.research.methods import METHODS
 from surgewatch.research.metrics import Confusion, LabelCounter
+from surgewatch.research.readings import is_plain_reading, with_window_labels
 from surgewatch.research.table_fitting import fit_table_model
-from surgewatch.research.table_model import THRESHOLD
+from surgewatch.research.table_model import Probabilities, TableModel
 from surgewatch.research.training_result import Training
 from surgewatch.research.value_file import blocks_of
 from surgewatch.training.fit import best_device
 from surgewatch.training.hyperparameters import Hyperparameters
+from surgewatch.training.network import OwnEncoder
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,8 @@ def train_table_model(
     seed: int,
     labels: Labels,
     reading: Reading,
+    threshold: float,
+    own_encoder: OwnEncoder | None,
     progress: Progress | None,
 ) -> Training:
     started = time.perf_counter()
@@ -48,13 +52,15 @@ def train_table_model(
         *(f"{len(part):,}" for part in vars(split).values()),
     )
     checkpoint = output.with_name(f"{output.name}.checkpoint")
+    ordered = split.ordered(settings["row_order"], seed)
     model, trainer = fit_table_model(
-        split.training,
-        split.validation,
+        ordered.training,
+        ordered.validation,
         features,
         settings,
         seed,
         checkpoint,
+        own_encoder=own_encoder,
         dialects=dialects_of(reading),
         provenance={
             "recipe": recipe,
@@ -67,19 +73,28 @@ def train_table_model(
         scratch.write_bytes(model.file.content)
     checkpoint.unlink()
 
+    windows = None
+    if not is_plain_reading(settings):
+        flagged = _probabilities(model, ordered.test, features) >= threshold
+        truth, step = with_window_labels(ordered.test, settings).is_attack, settings["stride"]
+        windows = Confusion.of(truth[::step], flagged[::step])
+    # Whatever it was trained on, the test that counts gets no hint from the order of its rows.
+    test = split.test.ordered("time", seed) if settings["row_order"] == "label" else ordered.test
+    counter, chances = LabelCounter(labels, threshold), _probabilities(model, test, features)
+    counter.add(test.label_codes, chances)
     used = [features.index(name) for name in model.encoding.columns]
-    test, counter = split.test, LabelCounter(labels)
-    frames = (pl.DataFrame(values, features, orient="row") for _, values in blocks_of(test.values))
-    flagged = np.concatenate(
-        [np.empty(0, bool), *(chances >= THRESHOLD for _, chances in model.score([frames]))]
-    )
-    counter.add(test.label_codes, flagged)
-    unseen = ~split.duplicates(used)
+    unseen = ~replace(split, test=test).duplicates(used)
     baseline = None
     if recipe == "paper" and len(test):
         score = replace(METHODS["naive-bayes"], changes=settings).fit(split, list(features), seed)
-        chances = np.concatenate([score(values) for _, values in blocks_of(test.values)])
-        baseline = Confusion.of(test.is_attack, chances >= THRESHOLD)
+        guesses = np.concatenate([score(values) for _, values in blocks_of(test.values)])
+        baseline = Confusion.of(test.is_attack, guesses >= threshold)
+    scores = {
+        "label": pl.Series(labels.names, dtype=pl.Categorical).gather(test.label_codes),
+        "is_attack": test.is_attack,
+        "attack_probability": chances,
+        "unseen": unseen,
+    }
     return Training(
         recipe=recipe,
         seed=seed,
@@ -88,10 +103,17 @@ def train_table_model(
         history=trainer.history,
         kept_epoch=trainer.kept_epoch,
         seconds=time.perf_counter() - started,
-        test=counter.evaluation(reading),
-        unseen=Confusion.of(test.is_attack[unseen], flagged[unseen]),
+        test=counter.evaluation(reading, model.encoder),
+        unseen=Confusion.of(test.is_attack[unseen], chances[unseen] >= threshold),
         naive_bayes=baseline,
+        windows=windows,
+        scores=pl.DataFrame(scores),
     )
+
+
+def _probabilities(model: TableModel, rows: Rows, features: Sequence[str]) -> Probabilities:
+    frames = (pl.DataFrame(values, features, orient="row") for _, values in blocks_of(rows.values))
+    return np.concatenate([np.empty(0, np.float32), *(each for _, each in model.score([frames]))])
 
 
 def dialects_of(reading: Reading) -> list[str]:

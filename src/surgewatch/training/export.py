@@ -6,8 +6,9 @@ import warnings
 import onnx
 import torch
 
+from surgewatch.core.errors import InputError
 from surgewatch.core.model_file import INPUT, OUTPUT, ModelFile
-from surgewatch.training.network import AttackProbability, Network, Shape
+from surgewatch.training.network import OWN, AttackProbability, Network, OwnEncoder, Shape
 
 
 def to_graph(network: Network) -> bytes:
@@ -34,7 +35,11 @@ def to_graph(network: Network) -> bytes:
     return graph.getvalue()
 
 
-def to_network(file: ModelFile) -> Network:
+def to_network(file: ModelFile, own_encoder: OwnEncoder | None = None) -> Network:
+    if (file.description["network"].get("encoder") == OWN) != bool(own_encoder):
+        raise InputError(
+            "own_encoder is for a model that was trained with one, and such a model needs it"
+        )
     graph = onnx.load_from_string(file.content).graph
     weights = {
         tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor))
@@ -45,6 +50,6 @@ def to_network(file: ModelFile) -> Network:
         if node.op_type == "Identity" and node.input[0] in weights:
             weights[node.output[0]] = weights[node.input[0]]
     with file.on_trial():
-        served = AttackProbability(Network(Shape(**file.description["network"])))
+        served = AttackProbability(Network(Shape(**file.description["network"]), own_encoder))
         served.load_state_dict(weights)
     return served.network.eval()

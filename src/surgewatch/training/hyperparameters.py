@@ -14,6 +14,8 @@ REHEARSAL_FAMILY = 5
 """Of the simulator's seeds. No bundled model was trained or tested on it."""
 
 Recipe = Literal["default", "paper"]
+RowOrder = Literal["time", "file", "label"]
+WindowLabel = Literal["last", "majority", "any"]
 Encoder = Literal["transformer", "lstm", "gru", "cnn-lstm"]
 
 
@@ -29,6 +31,10 @@ class Hyperparameters(TypedDict, total=False):
         dropout: Dropout inside the encoder.
         norm_first: Normalise before each sublayer instead of after it.
         pooled: One verdict for a window, by mean pooling, instead of one for each position.
+        row_order: How rows line up in windows. "time" shuffles those whose times do not tell their
+            order, "file" leaves those as they stand, and "label" sorts by label, which leaks it.
+        window_label: A pooled window is attack if its last row, most of its rows, or any row is.
+        stride: Rows from one sliding window to the next.
         positions: Add the position signal to each row.
         encoder: The Transformer, or one of the sequence models of the paper's Table 1.
         compress: Ignore Ethernet padding and take arcsinh before scaling; scale by both classes.
@@ -59,6 +65,9 @@ class Hyperparameters(TypedDict, total=False):
     dropout: float
     norm_first: bool
     pooled: bool
+    row_order: RowOrder
+    window_label: WindowLabel
+    stride: int
     positions: bool
     encoder: Encoder
     compress: bool
@@ -90,6 +99,9 @@ RECIPES: dict[str, Hyperparameters] = {
         dropout=0.0,
         norm_first=False,
         pooled=True,
+        row_order="time",
+        window_label="last",
+        stride=1,
         positions=True,
         encoder="transformer",
         compress=False,
@@ -119,6 +131,9 @@ RECIPES: dict[str, Hyperparameters] = {
         dropout=0.0,
         norm_first=True,
         pooled=False,
+        row_order="time",
+        window_label="last",
+        stride=1,
         positions=True,
         encoder="transformer",
         compress=True,
@@ -170,6 +185,7 @@ FREQUENCIES = (1.0, 4.0, 16.0, 64.0, 256.0)
 _MOST_WEIGHTS = 16_000_000
 _LIMITS = {
     "window": (1, 1024),
+    "stride": (1, 1024),
     "width": (2, 1024),
     "layers": (1, 24),
     "heads": (1, 64),
@@ -210,8 +226,16 @@ def resolve(recipe: str, changes: Hyperparameters) -> Hyperparameters:
     weights = 4 * settings["width"] ** 2 + 2 * settings["width"] * settings["feed_forward"]
     if settings["layers"] * weights > _MOST_WEIGHTS:
         raise InputError(f"the network would have over {_MOST_WEIGHTS:,} weights")
-    if settings["encoder"] not in get_args(Encoder):
-        raise InputError(f"the encoder must be one of {', '.join(get_args(Encoder))}")
+    for name, kind in (
+        ("encoder", Encoder),
+        ("row_order", RowOrder),
+        ("window_label", WindowLabel),
+    ):
+        if settings.get(name) not in get_args(kind):
+            raise InputError(f"the {name} must be one of {', '.join(get_args(kind))}")
+    is_sliding = settings["pooled"] and not settings["mixed_windows"]
+    if (settings["window_label"], settings["stride"]) != ("last", 1) and not is_sliding:
+        raise InputError("window_label and stride are for pooled, sliding windows, as the paper's")
     if settings["encoder"] != "transformer" and settings["width"] % 2:
         raise InputError("a recurrent encoder needs an even width")
     if settings["patience"] and not settings["validation_share"]:
@@ -219,12 +243,21 @@ def resolve(recipe: str, changes: Hyperparameters) -> Hyperparameters:
     return settings
 
 
-def feature_columns(recipe: str, dropped: Sequence[str]) -> list[str]:
-    dropped = listed(dropped)
-    if unknown := [name for name in dropped if columns.standard_name(name) not in columns.NUMBERS]:
-        raise InputError(f"cannot drop '{unknown[0]}': it is not a feature column")
-    standard = {columns.standard_name(name) for name in dropped}
-    return [name for name in FEATURES[recipe] if name not in standard]
+def feature_columns(recipe: str, dropped: Sequence[str], named: Sequence[str] = ()) -> list[str]:
+    """Those that are `named` replace the recipe's."""
+    chosen = list(dict.fromkeys(columns.standard_name(n) or n.strip() for n in listed(named)))
+    no_numbers = {*columns.IDENTIFIERS, columns.LABEL} - {*columns.PORTS, columns.PROTOCOL}
+    if unfit := [name for name in chosen if name in no_numbers or not name]:
+        raise InputError(f"'{unfit[0]}' cannot be a feature")
+    standard = {columns.standard_name(name) or name: name for name in listed(dropped)}
+    if unknown := standard.keys() - {*columns.NUMBERS, *chosen}:
+        raise InputError(f"cannot drop '{standard[min(unknown)]}': it is not a feature column")
+    return [name for name in chosen or FEATURES[recipe] if name not in standard]
+
+
+def check_threshold(threshold: float) -> None:
+    if not 0 < threshold <= 1:
+        raise InputError(f"the threshold must lie above 0 and at most at 1, not {threshold}")
 
 
 def check_seed(seed: int) -> None:

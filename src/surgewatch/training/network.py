@@ -3,7 +3,7 @@
 Shapes: B windows, T positions, d input features, D embedding width.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -12,6 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from surgewatch.training.recurrent import Recurrent
+
+OwnEncoder = Callable[[int], nn.Module]
+"""From the width D, a module that maps [B, T, D] to the same shape."""
+OWN = "own"
+"""In place of an encoder's name."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,20 @@ class SelfAttention(nn.Module):
         self.query_key_value = nn.Linear(shape.width, 3 * shape.width)
         self.output = nn.Linear(shape.width, shape.width)
 
-    def forward(self, hidden: Tensor) -> Tensor:
+    def weights(self, hidden: Tensor) -> Tensor:
+        """[B, heads, T, T]: how much each position attends to each other."""
+        query, key, _ = self._projected(hidden)
+        return torch.softmax(query @ key.mT / self.head_width**0.5, dim=-1)  # (8)
+
+    def _projected(self, hidden: Tensor) -> tuple[Tensor, ...]:
+        """Queries, keys and values, each [B, heads, T, D / heads]."""
         batch, positions, _ = hidden.shape
         projected = self.query_key_value(hidden)  # (5) to (7)
         by_head = projected.view(batch, positions, 3, self.heads, self.head_width)
-        query, key, value = by_head.permute(2, 0, 3, 1, 4).unbind()  # each [B, heads, T, D / heads]
+        return tuple(by_head.permute(2, 0, 3, 1, 4).unbind())
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        query, key, value = self._projected(hidden)
         attended = functional.scaled_dot_product_attention(query, key, value)  # (8), (9)
         joined: Tensor = self.output(attended.transpose(1, 2).flatten(2))  # (10)
         return joined
@@ -84,16 +98,12 @@ class EncoderLayer(nn.Module):
 class Network(nn.Module):
     positions: Tensor
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, own_encoder: OwnEncoder | None = None) -> None:
         super().__init__()
         self.shape = shape
         self.embedding = nn.Linear(shape.inputs, shape.width)
         self.register_buffer("positions", sinusoids(shape.window, shape.width) * shape.positions)
-        self.encoder = (
-            nn.Sequential(*(EncoderLayer(shape) for _ in range(shape.layers)))
-            if shape.encoder == "transformer"
-            else Recurrent(shape.encoder, shape.width, shape.layers)
-        )
+        self.encoder = own_encoder(shape.width) if own_encoder else _encoder_of(shape)
         self.head = nn.Sequential(
             nn.Linear(shape.width, shape.width // 2), nn.ReLU(), nn.Linear(shape.width // 2, 2)
         )
@@ -108,6 +118,12 @@ class Network(nn.Module):
             hidden = hidden.mean(dim=1, keepdim=True)  # (14)
         scores: Tensor = self.head(hidden)  # (15)
         return scores
+
+
+def _encoder_of(shape: Shape) -> nn.Module:
+    if shape.encoder == "transformer":
+        return nn.Sequential(*(EncoderLayer(shape) for _ in range(shape.layers)))
+    return Recurrent(shape.encoder, shape.width, shape.layers)
 
 
 def _with_company(windows: Tensor, at: int) -> Tensor:

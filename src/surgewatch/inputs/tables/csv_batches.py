@@ -5,15 +5,13 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from surgewatch.core.columns import NUMBERS
 from surgewatch.core.errors import InputError
 from surgewatch.inputs.sources import Source
 from surgewatch.inputs.tables.header import (
     CsvHeader,
-    is_flow_header,
-    positions_of,
     uses_decimal_comma,
 )
+from surgewatch.inputs.tables.naming import Naming
 from surgewatch.inputs.tables.notes import CUT_SHORT, LINE, TableNotes
 from surgewatch.inputs.tables.text_numbers import to_numbers
 
@@ -27,10 +25,10 @@ _MOST_HEADER_SPELLINGS = 100
 
 
 def csv_batches(
-    source: Source, head: bytes, header: CsvHeader, notes: TableNotes
+    source: Source, head: bytes, header: CsvHeader, notes: TableNotes, naming: Naming
 ) -> Iterator[pl.DataFrame]:
     body = head[header.size :]
-    parser = _Parser(header, uses_decimal_comma(body, header), notes)
+    parser = _Parser(header, uses_decimal_comma(body, header, naming), notes, naming)
     for chunk in whole_rows(source, body, header):
         yield parser.parse(chunk)
 
@@ -64,12 +62,14 @@ def _chunks(source: Source, start: bytes, line_end: bytes, has_quotes: bool) -> 
 
 
 class _Parser:
-    def __init__(self, header: CsvHeader, decimal_comma: bool, notes: TableNotes) -> None:
-        self._header = header
-        self._positions = positions_of(header.names)
+    def __init__(
+        self, header: CsvHeader, decimal_comma: bool, notes: TableNotes, naming: Naming
+    ) -> None:
+        self._header, self._naming = header, naming
+        self._positions = naming.positions_of(header.names)
         known = {at: name for name, at in self._positions.items()}
         self._names = [known.get(at, f"other {at}") for at in range(len(header.names))]
-        self._numbers = [name for name in self._names if name in NUMBERS]
+        self._numbers = list(filter(naming.is_number, self._names))
         self._decimal_comma = decimal_comma
         self._notes = notes
         self._line = header.lines + 1
@@ -101,7 +101,9 @@ class _Parser:
         ).with_row_index(LINE, self._line)
 
     def _typed(self, chunk: bytes) -> pl.DataFrame | None:
-        schema = {name: pl.Float32() if name in NUMBERS else pl.String() for name in self._names}
+        schema = {
+            name: pl.Float32() if name in self._numbers else pl.String() for name in self._names
+        }
         try:
             if not self._decimal_comma:
                 return self._read(chunk, schema)
@@ -143,13 +145,13 @@ class _Parser:
 
     def _without_headers(self, frame: pl.DataFrame) -> pl.DataFrame:
         first = pl.col(self._numbers[0])
-        worded = frame.filter(first.str.contains("[A-Za-z]{4}")).unique(
+        worded = frame.filter(first.str.contains("[A-Za-z]{2}")).unique(
             self._names, keep="first", maintain_order=True
         )
         spellings = []
         for line, *cells in worded.head(_MOST_HEADER_SPELLINGS).fill_null("").iter_rows():
-            if is_flow_header(cells):
-                if positions_of(cells) != self._positions:
+            if self._naming.is_header(cells):
+                if self._naming.positions_of(cells) != self._positions:
                     raise InputError(
                         f"{self._notes.name}, line {line}: a table with other columns starts here"
                     )

@@ -6,13 +6,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from surgewatch.core.columns import MEASUREMENTS, standard_name
 from surgewatch.core.errors import InputError
+from surgewatch.inputs.tables.naming import Naming
 
 HEAD_BYTES = 1 << 16
 _SEPARATORS = ",;\t|"
 _LINE = re.compile(rb"[^\r\n]*(?:\r?\r?\n|\r)|[^\r\n]+")
-_MIN_MEASUREMENTS = 3
 _CAPTURE_MAGICS = (b"\xa1\xb2", b"\xd4\xc3\xb2\xa1", b"\x4d\x3c\xb2\xa1", b"\x0a\x0d\x0d\x0a")
 
 
@@ -33,21 +32,8 @@ class CsvHeader:
     """Lines end in CR CR LF, as Python's csv module writes them to a text file on Windows."""
 
 
-def positions_of(names: Sequence[str]) -> dict[str, int]:
-    """Standard name to position. Of a repeated column, the first counts."""
-    positions: dict[str, int] = {}
-    for position, name in enumerate(names):
-        if standard := standard_name(name):
-            positions.setdefault(standard, position)
-    return positions
-
-
-def is_flow_header(names: Sequence[str]) -> bool:
-    return len(positions_of(names).keys() & MEASUREMENTS) >= _MIN_MEASUREMENTS
-
-
 def find_csv_header(
-    head: bytes, name: str, is_header: Callable[[Sequence[str]], bool] = is_flow_header
+    head: bytes, name: str, is_header: Callable[[Sequence[str]], bool]
 ) -> CsvHeader:
     """The first line that names flow columns, whatever title stands above it."""
     if not head.strip():
@@ -66,13 +52,16 @@ def find_csv_header(
             return CsvHeader(names, separator, line_end, number, size, line.endswith(b"\r\r\n"))
     raise NotATableError(
         f"{name}: not a flow table: no line of its first {HEAD_BYTES // 1024} KiB names "
-        "CICFlowMeter columns such as 'Flow Duration' (expected Parquet, or CSV in UTF-8)"
+        "CICFlowMeter columns such as 'Flow Duration' (expected Parquet, or CSV in UTF-8). For "
+        "another kind of table, name its features"
     )
 
 
-def uses_decimal_comma(sample: bytes, header: CsvHeader) -> bool:
+def uses_decimal_comma(sample: bytes, header: CsvHeader, naming: Naming) -> bool:
     """Decided by numbers that can be read one way only; '1,234' is no evidence."""
-    positions = [at for name, at in positions_of(header.names).items() if name in MEASUREMENTS]
+    positions = [
+        at for name, at in naming.positions_of(header.names).items() if naming.is_measured(name)
+    ]
     text = io.StringIO(sample.decode(errors="replace"), newline="")
     cells = "\n".join(
         row[at].strip()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from surgewatch.core.remarks import Remarks
-from surgewatch.core.wording import counted
+from surgewatch.core.wording import counted, some_of
 from surgewatch.inputs.tables.overlap import FlowSample
 
 LINE = "line"
@@ -28,6 +28,8 @@ class TableNotes:
     repaired: Counter[str] = field(default_factory=Counter)
     first_seen: dict[str, str] = field(default_factory=dict)
     dialects: tuple[str, ...] = ()
+    unused_columns: list[str] = field(default_factory=list)
+    """Those that are neither CICFlowMeter's nor among the features."""
     is_cut: bool = False
     sample: FlowSample = field(default_factory=FlowSample, repr=False, compare=False)
 
@@ -74,9 +76,15 @@ class Reading(Remarks):
     def repaired(self) -> Counter[str]:
         return sum((table.repaired for table in self.tables), Counter())
 
+    @property
+    def unused_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.tables for name in each.unused_columns))
+
     def log_counts(self) -> None:
         source = self.tables[0].name if len(self.tables) == 1 else f"{len(self.tables)} tables"
         log.info("Read %s from %s.", counted(self.rows, "row"), source)
+        if unused := [f"'{name}'" for name in self.unused_columns]:
+            log.warning("These columns are not used: %s.", some_of(unused, 12))
         for reason, count in self.skipped.items():
             log.warning("Skipped %s: %s (%s).", counted(count, "row"), reason, self._first(reason))
         for reason, count in self.repaired.items():
@@ -92,5 +100,6 @@ class Reading(Remarks):
             "skipped": dict(self.skipped),
             "repaired": dict(self.repaired),
             "dialects": {table.name: list(table.dialects) for table in self.tables},
+            "unused_columns": self.unused_columns,
             "remarks": self.remarks,
         }

@@ -1,16 +1,17 @@
-"""Any CICFlowMeter table, as batches under the standard column names."""
+"""Any flow table, as batches under the standard column names."""
 
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 
-from surgewatch.core.columns import DURATION, MEASUREMENTS, NUMBERS
+from surgewatch.core.columns import DURATION, LABEL
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import Paths, find_files, total_size
 from surgewatch.core.progress import Progress
@@ -19,18 +20,16 @@ from surgewatch.inputs.cluster import spread
 from surgewatch.inputs.sources import Source, open_source
 from surgewatch.inputs.tables.csv_batches import CHUNK_BYTES, csv_batches
 from surgewatch.inputs.tables.dialects import DialectEvidence
+from surgewatch.inputs.tables.frames import TableInputs, as_frame
 from surgewatch.inputs.tables.header import (
     HEAD_BYTES,
     NotATableError,
     find_csv_header,
-    is_flow_header,
-    positions_of,
 )
+from surgewatch.inputs.tables.naming import Naming
 from surgewatch.inputs.tables.notes import CUT_SHORT, LINE, Reading, TableNotes
 from surgewatch.inputs.tables.overlap import overlapping_pairs
 from surgewatch.inputs.tables.text_numbers import to_numbers
-
-TableInputs = Paths | pl.DataFrame
 
 _IN_MEMORY = Path("the data frame")
 NOT_FINITE = "a missing or infinite value"
@@ -59,8 +58,14 @@ class Tables:
     """The tables of a job. Headers are checked at once, so that a faulty last file fails early."""
 
     def __init__(
-        self, inputs: TableInputs, required: Sequence[str], progress: Progress | None = None
+        self,
+        inputs: TableInputs,
+        required: Sequence[str],
+        progress: Progress | None = None,
+        label: str | None = None,
     ) -> None:
+        """Those of the `required` columns that have no standard name are read as numbers."""
+        self._naming = naming = Naming.of(required, label)
         self.reading = Reading()
         self.paths: list[Path] = []
         self.spellings: dict[str, str] = {}
@@ -71,18 +76,19 @@ class Tables:
         self._progress = progress
         self._open_tables: dict[Path, Table] = {}
         self._open_pipes = ExitStack()
-        if isinstance(inputs, pl.DataFrame):
-            self._add(
-                _IN_MEMORY, _table_of(inputs.lazy(), TableNotes(str(_IN_MEMORY))), is_open=True
-            )
+        if (frame := as_frame(inputs)) is not None:
+            table = _table_of(frame, TableNotes(str(_IN_MEMORY)), naming, is_file=False)
+            self._add(_IN_MEMORY, table, is_open=True)
             return
         passed_over: list[NotATableError] = []
-        for path, named in find_files(inputs):
+        for path, named in find_files(cast(Paths, inputs)):
             if path in self._open_tables:
                 raise InputError(f"{path}: a pipe can be read only once")
             try:
                 with ExitStack() as stack:
-                    self._add(path, stack.enter_context(_open_table(path)), not path.is_file())
+                    self._add(
+                        path, stack.enter_context(_open_table(path, naming)), not path.is_file()
+                    )
                     if not path.is_file():
                         self._open_pipes.push(stack.pop_all())
             except NotATableError as error:
@@ -95,7 +101,8 @@ class Tables:
             self.reading.remark(f"Passed over {passed}.")
 
     def _add(self, path: Path, table: Table, is_open: bool) -> None:
-        if missing := [f"'{name}'" for name in self._required if name not in table.spellings]:
+        wanted = {name: name for name in self._required} | {LABEL: self._naming.label or LABEL}
+        if missing := [f"'{wanted[n]}'" for n in self._required if n not in table.spellings]:
             noun = "column" if len(missing) == 1 else "columns"
             raise InputError(f"{table.notes.name}: missing {noun} {some_of(missing, 12)}")
         if is_open:
@@ -109,9 +116,11 @@ class Tables:
         with self._open_pipes:
             for path in self.paths:
                 with ExitStack() as stack:
-                    table = self._open_tables.get(path) or stack.enter_context(_open_table(path))
+                    table = self._open_tables.get(path) or stack.enter_context(
+                        _open_table(path, self._naming)
+                    )
                     self.reading.tables.append(table.notes)
-                    batches = _checked(table, is_sampled=len(self.paths) > 1)
+                    batches = _checked(table, self._naming, is_sampled=len(self.paths) > 1)
                     yield replace(table, batches=self._reported(batches, table.source, done, total))
                 done += total_size([path])
         self._conclude()
@@ -122,7 +131,9 @@ class Tables:
             yield from work(self)
             return
         done, total = 0, total_size(self.paths)
-        for made in spread(ray, partial(_worked, work, len(self.paths) > 1), self.paths):
+        for made in spread(
+            ray, partial(_worked, work, self._naming, len(self.paths) > 1), self.paths
+        ):
             if isinstance(made, pl.DataFrame):
                 yield made
                 continue
@@ -161,14 +172,18 @@ class Tables:
 
 def is_table(head: bytes) -> bool:
     try:
-        return head.startswith(_PARQUET_MAGIC) or bool(find_csv_header(head, ""))
+        return head.startswith(_PARQUET_MAGIC) or bool(
+            find_csv_header(head, "", Naming().is_header)
+        )
     except NotATableError:
         return False
 
 
-def _worked(work: TableWork, is_sampled: bool, path: Path) -> Iterator[pl.DataFrame | TableNotes]:
-    with _open_table(path) as table:
-        yield from work([replace(table, batches=_checked(table, is_sampled))])
+def _worked(
+    work: TableWork, naming: Naming, is_sampled: bool, path: Path
+) -> Iterator[pl.DataFrame | TableNotes]:
+    with _open_table(path, naming) as table:
+        yield from work([replace(table, batches=_checked(table, naming, is_sampled))])
     yield table.notes
 
 
@@ -183,30 +198,35 @@ def _estimated_rows(path: Path) -> int:
 
 
 @contextmanager
-def _open_table(path: Path) -> Iterator[Table]:
+def _open_table(path: Path, naming: Naming) -> Iterator[Table]:
     with open_source(path) as source, ExitStack() as stack:
         notes = TableNotes(source.name)
         head = bytes(source.read(HEAD_BYTES))
         if head.startswith(_PARQUET_MAGIC):
             scan = pl.scan_parquet(stack.enter_context(_seekable(source, head)), glob=False)
-            yield _table_of(scan, notes)
+            yield _table_of(scan, notes, naming, is_file=True)
         else:
-            header = find_csv_header(head, source.name)
-            yield Table(
-                notes, _spellings(header.names), csv_batches(source, head, header, notes), source
-            )
+            header = find_csv_header(head, source.name, naming.is_header)
+            batches = csv_batches(source, head, header, notes, naming)
+            yield Table(notes, _spellings(header.names, naming, notes), batches, source)
 
 
-def _table_of(scan: pl.LazyFrame, notes: TableNotes) -> Table:
-    with _parquet_errors(notes.name):
+def _table_of(scan: pl.LazyFrame, notes: TableNotes, naming: Naming, is_file: bool) -> Table:
+    with _parquet_errors(notes.name) if is_file else nullcontext():
         names = scan.collect_schema().names()
-    if not is_flow_header(names):
-        raise NotATableError(f"{notes.name}: none of its columns are CICFlowMeter's")
-    return Table(notes, _spellings(names), _parquet_batches(scan, names, notes))
+    if not naming.is_header(names):
+        raise NotATableError(
+            f"{notes.name}: none of its columns are CICFlowMeter's, or among the features"
+        )
+    scan = scan.select(pl.nth(at).alias(name) for name, at in naming.positions_of(names).items())
+    # A lazy frame may be costly, or give its rows in another order each time.
+    batches = _parquet_batches(scan if is_file else scan.collect().lazy(), naming, notes)
+    return Table(notes, _spellings(names, naming, notes), batches)
 
 
-def _spellings(names: list[str]) -> dict[str, str]:
-    return {name: names[at].strip() for name, at in positions_of(names).items()}
+def _spellings(names: list[str], naming: Naming, notes: TableNotes) -> dict[str, str]:
+    notes.unused_columns = naming.unknown_among(names)
+    return {name: names[at].strip() for name, at in naming.positions_of(names).items()}
 
 
 @contextmanager
@@ -233,13 +253,12 @@ def _parquet_errors(name: str) -> Iterator[None]:
 
 
 def _parquet_batches(
-    scan: pl.LazyFrame, names: list[str], notes: TableNotes
+    scan: pl.LazyFrame, naming: Naming, notes: TableNotes
 ) -> Iterator[pl.DataFrame]:
-    scan = scan.select(pl.nth(at).alias(name) for name, at in positions_of(names).items())
     scan = scan.with_columns(pl.selectors.duration().dt.total_microseconds())
     schema = scan.collect_schema()
-    numeric = [name for name in schema if name in NUMBERS and schema[name].is_numeric()]
-    as_text = [name for name in schema if name in NUMBERS and name not in numeric]
+    numeric = [name for name in schema if naming.is_number(name) and _is_numeric(schema[name])]
+    as_text = [name for name in schema if naming.is_number(name) and name not in numeric]
     scan = scan.select(
         pl.col(name).cast(pl.Float32 if name in numeric else pl.String) for name in schema
     )
@@ -251,10 +270,14 @@ def _parquet_batches(
                 yield to_numbers(frame, as_text, notes) if as_text else frame
 
 
-def _checked(table: Table, is_sampled: bool) -> Iterator[pl.DataFrame]:
+def _is_numeric(kind: pl.DataType) -> bool:
+    return kind.is_numeric() or kind == pl.Boolean
+
+
+def _checked(table: Table, naming: Naming, is_sampled: bool) -> Iterator[pl.DataFrame]:
     """The batches without rows that are no flows, with the remaining faults counted."""
     notes = table.notes
-    measured = [name for name in table.spellings if name in MEASUREMENTS]
+    measured = list(filter(naming.is_measured, table.spellings))
     evidence = DialectEvidence(table.spellings)
     for frame in table.batches:
         if any(frame[name].has_nulls() for name in measured):
@@ -274,7 +297,7 @@ def _checked(table: Table, is_sampled: bool) -> Iterator[pl.DataFrame]:
 def _drop_non_flows(frame: pl.DataFrame, measured: list[str], notes: TableNotes) -> pl.DataFrame:
     absent = pl.sum_horizontal(pl.col(measured).is_null())
     frame = notes.drop(frame, absent == len(measured), "empty, or a remark without numbers")
-    tail = frame.columns[frame.columns.index(measured[-2]) :]
+    tail = frame.columns[frame.columns.index(measured[-2:][0]) :]
     cut = pl.all_horizontal(pl.col(tail).is_null()) | (absent > len(measured) / 2)
     return notes.drop(frame, cut, CUT_SHORT)
 

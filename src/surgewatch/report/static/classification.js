@@ -1,4 +1,4 @@
-const { methods, labels, history: epochs } = JSON.parse(
+const { methods, labels, roc, precision, history: epochs } = JSON.parse(
   document.getElementById("chart-data").textContent,
 );
 const colors = ["#2f7ed8", "#d9822b"];
@@ -46,6 +46,19 @@ draw("labels", "bar", labels.map((label) => label.label), [["recall", recalls]],
   indexAxis: "y",
   scales: { x: nearOne(recalls), y: { ticks: { autoSkip: false } } },
 });
+
+function drawCurve(id, points, titles, axes) {
+  const canvas = document.getElementById(id);
+  if (!canvas) return;
+  const [x, y] = titles.map((text, at) => ({ min: 0, max: 1, ...axes[at], title: { display: true, text } }));
+  const datasets = [{ data: points, showLine: true, pointRadius: 1, borderColor: colors[0] }];
+  new Chart(canvas, { type: "scatter", data: { datasets }, options: { scales: { x, y }, plugins: { legend: { display: false } } } });
+}
+
+const LEAST_RATE = 1e-4;
+const logarithmic = { type: "logarithmic", min: LEAST_RATE, ticks: { format: { maximumSignificantDigits: 1 } } };
+drawCurve("roc", roc.map(([x, y]) => [Math.max(x, LEAST_RATE), y]), ["false alarm rate", "recall"], [logarithmic]);
+drawCurve("precision", precision, ["recall", "precision"], []);
 
 const numbers = epochs.map((_, at) => at + 1);
 const curve = (name) => [name.replace("_", " "), epochs.map((epoch) => epoch[name])];

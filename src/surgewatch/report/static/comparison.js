@@ -13,7 +13,8 @@ for (const canvas of document.querySelectorAll("canvas")) {
   const [place, axis] = kind === "calibration" ? [(v) => v, { min: 0, max: 1 }] : [nines, ninesAxis];
   const datasets = protocols[protocol].map((method, at) => {
     const color = `hsl(${(210 + 137.5 * at) % 360} 60% ${at % 2 ? 42 : 58}%)`;
-    const data = method[kind].map(([x, y]) => ({ x: place(x), y: place(y), shown: [x, y] }));
+    const points = kind === "roc" ? method.roc.map(([x, y]) => [1 - x, y]) : method[kind];
+    const data = points.map(([x, y]) => ({ x: place(x), y: place(y), shown: [x, y] }));
     const style = { borderColor: color, backgroundColor: color, borderWidth: 1.5, showLine: true };
     return { label: method.name, data, pointRadius: data.length > 10 ? 0 : 2, ...style };
   });
