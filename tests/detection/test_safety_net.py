@@ -87,17 +87,29 @@ def test_a_surge_needs_ten_times_the_usual_peak(traffic):
     assert len(found_in(traffic.flows())) == 1
 
 
-@pytest.mark.parametrize("kind", ["tcp", "quic", "answered", "beside a session"])
-def test_a_transfer_is_no_surge(traffic, kind):
-    fields = {"tcp": {"flags": "A"}, "quic": {"port": 443}}.get(kind, {})
-    sampled_flood(traffic, 20, 40, 800_000, **fields)
-    if kind == "answered":
-        traffic.send(np.array([20.01]), (HOST, 5004), (PEER, 40_000), payload=20)
-    if kind == "beside a session":
+@pytest.mark.parametrize(
+    ("flood", "answers", "has_session", "is_surge"),
+    [
+        ({"flags": "A"}, 0, False, False),
+        ({"port": 443}, 0, False, False),
+        ({"port": 443, "flows": 3000}, 0, False, True),
+        ({}, 400, False, False),
+        ({}, 1, True, False),
+        ({}, 1, False, True),
+        ({}, 0, True, True),
+    ],
+)
+def test_a_transfer_is_no_surge_but_a_token_answer_makes_no_transfer(
+    traffic, flood, answers, has_session, is_surge
+):
+    sampled_flood(traffic, 20, 40, 800_000, **flood)
+    times = np.linspace(20.01, 40, answers)
+    traffic.send(times, (HOST, 5004), (PEER, 40_000), payload=20, sampling_rate=1000)
+    if has_session:
         ends = (PEER, 40_001), (HOST, 5201)
         traffic.send(np.array([19.0]), *ends, "PA", 37)
         traffic.send(np.array([19.1]), *ends[::-1], "PA", 1)
-    assert found_in(traffic.flows()) == []
+    assert len(found_in(traffic.flows())) == is_surge
 
 
 @pytest.mark.parametrize("view", VIEWS)
@@ -220,3 +232,22 @@ def test_a_record_from_before_the_watch_hides_no_surge_beside_it(traffic):
     traffic.records(-920, 80, 10, (PEER + 1, 40_000), (HOST, 5004), every=1000)
     traffic.records(20, 80, 440_000, (PEER, 40_000), (HOST, 9), every=60)
     assert [each.trigger for each in found_in(traffic.flows())] == ["surge"]
+
+
+@pytest.mark.parametrize("rest", [5, 20, 40])
+def test_a_flows_last_record_is_not_added_to_the_one_before(traffic, rest):
+    ends = (PEER, 443), (HOST, 50_000)
+    traffic.records(20, 140, 100_000, *ends, every=60, flags="A")
+    traffic.records(140, 140 + rest, 100_000, *ends, every=rest, flags="FA")
+    assert found_in(traffic.flows(), Limit(pps=110_000)) == []
+    assert len(found_in(traffic.flows(), Limit(pps=90_000))) == 1
+
+
+def test_a_download_over_a_limit_is_no_part_of_the_attack_beside_it():
+    traffic = Traffic()
+    traffic.download(5, 30, 6000, HOST)
+    traffic.web(0, 30, 2, HOST)
+    traffic.amplification(15, 25, 5000, HOST)
+    *_, attack = incidents_in(traffic.flows(), thresholds=Thresholds(limits=(Limit(pps=1000),)))
+    assert [each.name for each in attack.vectors] == ["udp_amplification"]
+    assert attack.packets == pytest.approx(50_000, rel=0.1)

@@ -248,3 +248,14 @@ def test_connections_that_a_router_reports_long_after_their_close_were_not_held_
     found = incidents_in(flows, classifier=FixedVerdict(10))
     names = [each.vectors[0].name for each in found if each.target == traffic.address(HOST)]
     assert names == ["request_flood"]
+
+
+@pytest.mark.parametrize(("peers", "is_acknowledged"), [(1, False), (64, True)])
+def test_a_transfer_in_parallel_streams_is_no_attack(traffic, peers, is_acknowledged):
+    for number in range(64):
+        ends = (PEER + number % peers, 40_000 + number), (HOST, 5201)
+        times = traffic.times(10, 20, 30)
+        traffic.send(times, *ends, "A", 1448, sampling_rate=100)
+        if is_acknowledged:
+            traffic.send(times[::4] + 1e-5, *ends[::-1], "A", sampling_rate=100)
+    assert incidents_in(traffic.flows()) == []

@@ -160,8 +160,12 @@ LASTING_SURGE_SHARE = 0.25
 """A surge that has begun goes on while it stays above this share of its threshold."""
 ANSWERED_SHARE = 0.25
 """A target that sends so many packets for each one of their protocol takes part in them."""
+LEAST_ANSWER_SHARE = 0.005
+"""Or so many in one connection. A receiver of QUIC acknowledges far more often."""
+MAX_QUIC_DOWNLOADS = 256
+"""Unanswered flows from port 443 are downloads only if so few of their size make up their class."""
 SILENT_SHARE = 0.02
-"""One that is seen to send TCP, but under this share of what it gets, takes no part."""
+"""A target that is seen to send TCP, but under this share of what it gets, takes no part."""
 SEEN_SENDING_SAMPLES = 20
 """It is seen to send once so many of its packets have been observed lately."""
 BULK_PAYLOAD_BYTES = 1000
@@ -180,7 +184,7 @@ DOWNLOAD_PPS = 500
 DOWNLOAD_SAMPLES = 10
 """once so many of its packets have been observed,"""
 MAX_DOWNLOADS = 16
-"""if no more than so many of its size would make up its traffic class."""
+"""if so few of its size make up its class. More may be acknowledged, or from one peer."""
 SURGE_FACTOR = 4
 """A traffic class at so many times its baseline has surged."""
 CONTINUITY_LOG_ODDS = 3.5

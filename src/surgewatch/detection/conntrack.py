@@ -20,7 +20,7 @@ from surgewatch.core.verdict import SYNACK, ZERO_WINDOW
 from surgewatch.detection.partitions import slot_of
 
 NEITHER_SIDE = 2
-_MOST_TURNS = 255
+_LARGEST_BYTE = 255
 
 # Its arrays are indexed by the side that sent.
 CONNECTION = record(
@@ -34,6 +34,7 @@ CONNECTION = record(
     first_contact=np.uint8,  # the side that began an earlier connection of the two addresses
     speaker=np.uint8,  # the side that last sent a payload
     turns=np.uint8,  # how often that has changed; flow records do not tell
+    record_seconds=(np.uint8, 2),  # the length of its last record
     answer_seconds=np.float32,  # from the last request to its answer
     late_seconds=np.float32,  # from its close to the arrival of the record that told of it
 )
@@ -155,7 +156,7 @@ def begin(connection: Connection, fingerprint: np.uint64, start_ns: int, side: i
     connection.first_contact = connection.speaker = NEITHER_SIDE
     connection.turns = connection.answer_seconds = connection.late_seconds = 0
     for each in range(2):
-        connection.last_ns[each] = connection.flags[each] = 0
+        connection.last_ns[each] = connection.flags[each] = connection.record_seconds[each] = 0
         connection.packets[each] = connection.payload_bytes[each] = 0
 
 
@@ -165,13 +166,14 @@ def add(connection: Connection, flow: Flow, start_ns: int, side: int, now_ns: in
     if precedes(connection, flow, start_ns, side):
         connection.start_ns, connection.initiator = min(connection.start_ns, start_ns), side
     connection.last_ns[side] = now_ns
+    connection.record_seconds[side] = min(flow.seconds, _LARGEST_BYTE)
     connection.packets[side] += flow.packets
     connection.payload_bytes[side] += flow.payload_bytes
     if flow.payload_bytes > 0 and connection.speaker != side and not is_aggregate:
         if connection.speaker == connection.initiator:
             connection.answer_seconds = (now_ns - connection.last_ns[1 - side]) / NANOSECONDS
         connection.speaker = side
-        connection.turns = min(connection.turns + 1, _MOST_TURNS)
+        connection.turns = min(connection.turns + 1, _LARGEST_BYTE)
     if flow.protocol == TCP:
         flags = flow.flags & (FIN | SYN | RST | PSH | ACK)
         if is_synack(flow):

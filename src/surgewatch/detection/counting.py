@@ -40,6 +40,8 @@ class Progression(NamedTuple):
     is_first_payload: bool
     is_first_ack: bool
     closes: bool
+    still_held_seconds: float
+    """What is left of its sender's last record, if this one comes sooner than that was long."""
 
 
 @kernel
@@ -151,6 +153,9 @@ def _track(
     previous_ns, was_closed = connection.last_ns[side], conntrack.is_closed(connection)
     is_first_payload = flow.payload_bytes > 0 and not connection.payload_bytes[side]
     had_ack = connection.flags[side] & ACK != 0
+    still_held_seconds = connection.record_seconds[side] - (now_ns - previous_ns) * (
+        1 / NANOSECONDS
+    )
     conntrack.add(connection, flow, start_ns, side, now_ns)
     if is_first_payload and flow.protocol == TCP and connection.payload_bytes[1 - side]:
         conntrack.note_session(state.pairs, pair, now_ns)
@@ -159,7 +164,13 @@ def _track(
     had_handshake = connection.flags[connection.initiator] & SYN != 0
     closes = not was_closed and flow.flags & (FIN | RST) != 0 and had_handshake
     return index, Progression(
-        opens, makes_two_way, previous_ns, is_first_payload, is_first_ack, closes
+        opens,
+        makes_two_way,
+        previous_ns,
+        is_first_payload,
+        is_first_ack,
+        closes,
+        max(still_held_seconds, 0),
     )
 
 
@@ -289,7 +300,7 @@ def _received(
             peer = flow.source_high, flow.source_low
             known_clients.note(state, fingerprint, peer, steering.source, 0, now_ns, False)
 
-        packets = _count_volume(state, index, traffic_class, flow, now_ns)
+        packets = _count_volume(state, index, traffic_class, flow, progression, now_ns)
         window.first_sights |= is_first_sight << traffic_class
         window.unanswered += packets * is_unanswered
         weight = tuning.ROUTINE_WEIGHT if is_routine else 1
@@ -334,7 +345,9 @@ def _received(
 
 
 @helper
-def _count_volume(state: State, index: int, traffic_class: int, flow: Flow, now_ns: int) -> float:
+def _count_volume(
+    state: State, index: int, traffic_class: int, flow: Flow, progression: Progression, now_ns: int
+) -> float:
     """Returns the packets that it counted."""
     target, counters = state.targets[index], state.counters[index, traffic_class]
     window, is_aggregate = target.window, flow.record_flags & IS_AGGREGATE != 0
@@ -343,7 +356,9 @@ def _count_volume(state: State, index: int, traffic_class: int, flow: Flow, now_
     counters.ip_bytes += ip_bytes
     if rates.held_seconds(flow):
         own = state.holds[index, traffic_class]
-        counters.lasting_pps = holds.add(target, counters, own, flow, now_ns)
+        counters.lasting_pps = holds.add(
+            target, counters, own, flow, progression.still_held_seconds, now_ns
+        )
         state.totals[0].held_until_ns = max(state.totals[0].held_until_ns, target.held_until_ns)
     else:
         counters.brief_packets += packets

@@ -18,14 +18,20 @@ LENGTHS = 1 + len(tuning.HOLD_LIMITS_SECONDS)
 
 
 @helper
-def add(target: Target, counters: Counters, holds: Holds, flow: Flow, now_ns: int) -> float:
-    """Returns the rate of all that the traffic class now holds."""
+def add(
+    target: Target, counters: Counters, holds: Holds, flow: Flow, after_seconds: float, now_ns: int
+) -> float:
+    """Returns the rate of all that the traffic class now holds.
+
+    A flow's last record comes early. It follows the one before, which is held for `after_seconds`.
+    """
     seconds, length = rates.held_seconds(flow), 0
     for limit in tuning.HOLD_LIMITS_SECONDS:
-        length += seconds > limit
+        length += after_seconds + seconds > limit
     hold = holds[length]
     _release(hold, counters, now_ns)
     share = seconds / rates.seconds_of(flow)
+    seconds += 2 * after_seconds  # so that the mean of the two ends is that of both in a row
     extend(hold, share * rates.packets_of(flow), share * rates.bytes_of(flow), seconds, now_ns)
     target.held_until_ns = max(target.held_until_ns, hold.end_ns)
     target.is_holding = True

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core import tuning
-from surgewatch.core.packet import TCP
+from surgewatch.core.packet import ACK, TCP
+from surgewatch.core.verdict import Samples
 from surgewatch.detection.aggregator import Windows
 from surgewatch.detection.targets import OWN_SLOTS, SLOTS
 
@@ -12,24 +13,34 @@ Marks = NDArray[np.bool_]
 """[windows, slots]"""
 
 
-def without_downloads(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The scores, cleared for a few fast TCP transfers, and for a window that has nothing else.
+def cleared_as_downloads(windows: Windows, log_odds: NDArray[np.float32]) -> Marks:
+    """Fast TCP transfers, after a first column for a window that has nothing else.
 
     From one side they look just like an ACK flood in a few flows, so the model can only guess.
     """
-    if not (log_odds[:, 0] > 0).any():
-        return log_odds
     samples, flows = windows.samples, windows.samples["flow"]
     pps = samples["packets_in"] * flows["sampling_rate"] / np.maximum(samples["age_seconds"], 1)
     own_pps = flows["packets"] * flows["sampling_rate"] / np.maximum(flows["seconds"], 1)
-    class_pps = np.take_along_axis(windows.class_pps, samples["traffic_class"], axis=1)
-    least_pps = np.maximum(class_pps / tuning.MAX_DOWNLOADS, tuning.DOWNLOAD_PPS)
-    is_download = samples["is_transfer"] & (flows["protocol"] == TCP)
-    is_download &= np.maximum(pps, own_pps) >= least_pps
-    is_download &= samples["packets_in"] >= tuning.DOWNLOAD_SAMPLES
+    pps = np.maximum(pps, own_pps)
+    is_download = samples["is_present"] & samples["is_transfer"] & (flows["protocol"] == TCP)
+    is_download &= (pps >= tuning.DOWNLOAD_PPS) & (samples["packets_in"] >= tuning.DOWNLOAD_SAMPLES)
+    if is_download.any():
+        class_pps = np.take_along_axis(windows.class_pps, samples["traffic_class"], axis=1)
+        is_bulk = flows["payload_bytes"] > tuning.BULK_PAYLOAD_BYTES * flows["packets"]
+        is_acknowledged = samples["flags_out"] & ACK != 0
+        is_acknowledged &= samples["packets_out"] >= tuning.SILENT_SHARE * samples["packets_in"]
+        is_one_of_few = pps >= class_pps / tuning.MAX_DOWNLOADS
+        is_download &= is_one_of_few | is_bulk & (is_acknowledged | _is_from_main_peer(samples))
     has_more = (samples["is_present"] & ~is_download & (log_odds[:, 1:] > 0)).any(axis=1)
-    is_cleared = np.column_stack([is_download.any(axis=1) & ~has_more, is_download])
-    return np.where(is_cleared, np.minimum(log_odds, tuning.CLEARED_LOG_ODDS), log_odds)
+    return np.column_stack([is_download.any(axis=1) & ~has_more, is_download])
+
+
+def _is_from_main_peer(samples: Samples) -> Marks:
+    """Its source sends a third of the packets, as one does that transfers in parallel streams."""
+    sources = samples["flow"]["source_high"] ^ samples["flow"]["source_low"]
+    by_packet = np.s_[:, None, : tuning.BY_PACKET]
+    is_same = (sources[..., None] == sources[by_packet]) & samples["is_present"][by_packet]
+    return np.asarray(3 * is_same.sum(axis=2) >= tuning.BY_PACKET)
 
 
 def with_continuity(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -15,6 +15,7 @@ from surgewatch.core.verdict import HOST, Samples
 from surgewatch.detection import holds
 from surgewatch.detection.state import State
 from surgewatch.detection.targets import OWN_SLOTS, Target, Window
+from surgewatch.detection.transfers import excuses_surge
 
 _FULLEST = 2
 
@@ -102,9 +103,11 @@ def _mark_unasked_jumps(
 ) -> None:
     for sample in samples[:OWN_SLOTS]:
         # Without a past nothing is a jump, so the model alone judges what was there from the start.
-        if sample.is_present and not (sample.is_transfer or sample.is_first_sight):
-            usual = state.counters[index, sample.traffic_class]
-            pps, byte_rate = _rates_of(state, index, signed(sample.traffic_class), span, now_ns)
+        if not sample.is_present or sample.is_first_sight:
+            continue
+        usual = state.counters[index, sample.traffic_class]
+        pps, byte_rate = _rates_of(state, index, signed(sample.traffic_class), span, now_ns)
+        if not excuses_surge(state.targets[index], sample, pps):
             sample.is_surge = (
                 pps > factor * usual.usual_pps or byte_rate > factor * usual.usual_byte_rate
             )

@@ -21,10 +21,10 @@ from surgewatch.detection.attribution import Attribution, MarkedWindow, attribut
 from surgewatch.detection.marks import (
     Marks,
     all_marks,
+    cleared_as_downloads,
     marks_of,
     surge_marks,
     with_continuity,
-    without_downloads,
 )
 from surgewatch.detection.onset import onset_and_end
 from surgewatch.detection.targets import Target
@@ -50,8 +50,10 @@ def verdicts_of(
 
     Those are of the suspect windows, and of the clean ones that follow a suspect one.
     """
-    log_odds = without_downloads(windows, log_odds)
     scores = with_continuity(windows, log_odds)
+    if (scores[:, 0] > 0).any():
+        highest = np.where(cleared_as_downloads(windows, log_odds), tuning.CLEARED_LOG_ODDS, np.inf)
+        log_odds, scores = np.minimum([log_odds, scores], highest, dtype=np.float32)
     targets = windows.headers["target"]
     has_fired = np.maximum(targets["surge_excess"], targets["limit_excess"]) >= 1
     if not (has_fired | targets["is_suspect"] | (scores[:, 0] > 0)).any():
