@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 from collections.abc import Iterator
+from compression import zstd
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -25,11 +26,13 @@ _TILE_SECONDS = 30
 
 def _frames(path: Path) -> Iterator[tuple[float, bytes]]:
     """Whole IPv4 packets over Ethernet, padded back to the length that their headers give."""
-    with path.open("rb") as file:
+    with (zstd.open if path.suffix == ".zst" else open)(path, "rb") as file:
         reader = dpkt.pcap.UniversalReader(file)
         if reader.datalink() != dpkt.pcap.DLT_EN10MB:
             return
         for time, frame in reader:
+            if frame[12:14] == b"\x81\x00":
+                frame = frame[:12] + frame[16:]
             if frame[12:14] == b"\x08\x00" and len(frame) >= 42:
                 yield float(time), frame.ljust(14 + int.from_bytes(frame[16:18]), b"\0")
 
@@ -70,15 +73,17 @@ def _in_vxlan(frame: bytes) -> bytes:
 
 
 def mixed(packets: int, dress=bytes, addresses=(_SOURCE, _DESTINATION)) -> Iterator[memoryview]:
-    """All benign captures side by side within 30 s, again and again under new addresses."""
+    """The data centre's four minutes, folded into 30 s, again and again under new addresses."""
     rng = np.random.default_rng(0)
+    frames = list(_frames(DATA / "field/networks/univ1-data-centre.pcap.zst"))
+    # Each fold gets networks of its own, as if eight such data centres shared a link.
     timed = []
-    for path in sorted((DATA / "captures/benign").rglob("*.*cap*")):
-        if frames := sorted(_frames(path), key=lambda frame: frame[0]):
-            first, span = frames[0][0], frames[-1][0] - frames[0][0] + 1e-6
-            length = min(span, _TILE_SECONDS)
-            offset = rng.uniform(0, _TILE_SECONDS - length)
-            timed += [(offset + (time - first) * length / span, frame) for time, frame in frames]
+    for time, frame in frames:
+        fold, offset = divmod(time - frames[0][0], _TILE_SECONDS)
+        moved = bytearray(frame)
+        for at in (27, 31):
+            moved[at] ^= int(fold) % 256
+        timed.append((offset, bytes(moved)))
     timed.sort(key=lambda frame: frame[0])
     times = (np.array([time for time, _ in timed]) * 1e6).astype(np.int64)
     tile = _Tile([dress(frame) for _, frame in timed])

@@ -12,7 +12,9 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
 tutorial() {
-    sed -n '/^```sh$/,/^```$/{/^```/!p}' "$repository/docs/tutorial-$1.md" > "$1.sh"
+    page=$repository/docs/tutorial-$1.md
+    sed -n '/^```sh$/,/^```$/{/^```/!p}' "$page" > "$1.sh"
+    { echo "python - <<'END'"; sed -n '/^```python$/,/^```$/{/^```/!p}' "$page"; echo END; } >> "$1.sh"
     (cd "$(mktemp -d -p .)" && PATH="$scratch/environment/bin:$PATH:/usr/sbin" bash -e "../$1.sh")
 }
 
@@ -23,7 +25,7 @@ for source in "git+file://$repository" surgewatch-*.whl; do
     tutorial operators
 done
 if (($#)); then
-    environment/bin/pip install --quiet "$@" "$source[train,ray]"
+    environment/bin/pip install --quiet "$@" "$source[train,ray]" pandas
     tutorial researchers
 fi
 echo "The tutorials ran on $("$python" --version)."

@@ -1,46 +1,32 @@
 """`flows`, then `score`, on networks left out of training: python -m benchmarks.real_tables"""
 
-import multiprocessing
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+import numpy as np
 
-from benchmarks.common import WORK, heading, row
-from surgewatch.research.table_model import THRESHOLD, TableModel
-from training.corpus import public_captures
-from training.folds import FOLDS, fold_of
-from training.table_model import COLUMNS, all_stretches, table_of, train
-
-
-def _train_without(fold: int, stretches: dict) -> None:
-    kept = {network: some for network, some in stretches.items() if network not in FOLDS[fold]}
-    train(kept, WORK / f"table-fold-{fold}.onnx")
+from benchmarks.common import WORK, heading, in_parallel, row
+from benchmarks.meters import flagged_by
+from surgewatch.research.table_model import TableModel
+from training.folds import FOLDS
+from training.table_corpus import load_corpus
+from training.table_model import train
 
 
-def report(models: list[TableModel]) -> None:
-    heading("Dialect", "Benign flows flagged", "Flood flows flagged", "Least in one attack capture")
-    for dialect in ("surgewatch", "cic2019"):
-        counts, false, recalls = Counter(), Counter(), {}
-        for capture in public_captures():
-            table, model = table_of(capture, dialect == "cic2019"), models[fold_of(capture.network)]
-            used = [COLUMNS.index(name) for name in model.encoding.columns]
-            flagged = model.probabilities(table.values[:, used]) >= THRESHOLD
-            if not capture.victim:
-                counts.update(benign=len(flagged), false=flagged.sum())
-                false[capture.path.name] = int(flagged.sum())
-            elif table.is_attack.any():
-                counts.update(attack=table.is_attack.sum(), caught=flagged[table.is_attack].sum())
-                recalls[capture.path.name] = round(float(flagged[table.is_attack].mean()), 3)
-        row(
-            dialect,
-            f"{counts['false'] / counts['benign']:.2%} of {counts['benign']:,}",
-            f"{counts['caught'] / counts['attack']:.2%} of {counts['attack']:,}",
-            sorted(recalls.items(), key=lambda item: item[1])[:3],
-        )
-        print("Most false alarms:", false.most_common(5))
+def _train_without(fold: int) -> None:
+    model = train(load_corpus().without(*FOLDS[fold]))
+    (WORK / f"table-fold-{fold}.onnx").write_bytes(model.file.content)
 
 
 if __name__ == "__main__":
-    stretches, folds = all_stretches(), range(len(FOLDS))
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_train_without, folds, [stretches] * len(folds)))
-    report([TableModel.load(WORK / f"table-fold-{fold}.onnx") for fold in folds])
+    corpus = load_corpus()
+    in_parallel(_train_without, range(len(FOLDS)))
+    models = [TableModel.load(WORK / f"table-fold-{fold}.onnx") for fold in range(len(FOLDS))]
+    heading("Meter", "Benign flows flagged", "Attack flows flagged")
+    for meter in dict.fromkeys(each.meter for each in corpus.metered):
+        blocks = [
+            (flagged_by(model, block.values), block.is_attack)
+            for fold, model in zip(FOLDS, models, strict=True)
+            for table in corpus.metered
+            if table.meter == meter and table.source in fold
+            for block in table.blocks + table.held_out
+        ]
+        flagged, truth = map(np.concatenate, zip(*blocks, strict=True))
+        row(meter, *(f"{flagged[of].mean():.2%} of {of.sum():,}" for of in (~truth, truth)))

@@ -93,10 +93,11 @@ def feeding(port, datagram, per_second=50):
     """Sends `datagram(number)` again and again."""
 
     def feed():
-        for number in range(_LONGEST_FEED_SECONDS * per_second):
-            if ending.wait(1 / per_second):
-                return
-            send(port, datagram(number))
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as out:
+            for number in range(_LONGEST_FEED_SECONDS * per_second):
+                if ending.wait(1 / per_second):
+                    return
+                out.sendto(datagram(number), ("127.0.0.1", port))
 
     ending, feeder = Event(), Thread(target=feed)
     feeder.start()

@@ -1,91 +1,63 @@
-"""Rebuild the bundled table model: python -m training.table_model
-
-It learns from CIC-DDoS2019 (01-12), and from our meter's tables of real and simulated traffic.
-"""
+"""Rebuild the bundled table model: python -m training.table_model [OUTPUT]"""
 
 import logging
-import multiprocessing
 import sys
-from functools import partial
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from benchmarks.common import DATA
-from surgewatch.core.columns import LABEL
 from surgewatch.core.model_file import BUNDLED
-from surgewatch.core.packet import PACKET
-from surgewatch.inputs.pcap.capture import Captures
-from surgewatch.inputs.tables.labels import Labels
-from surgewatch.inputs.tables.reader import Tables
-from surgewatch.research.dataset import Stretch, load_rows, split_rows
-from surgewatch.research.encoding import KEY
-from surgewatch.research.metered import metered, simulated_stretches
-from surgewatch.training.hyperparameters import FEATURES, Hyperparameters, resolve
-from training.corpus import Capture, public_captures
+from surgewatch.research.dataset import Rows, Stretch, split_rows
+from surgewatch.research.table_model import TableModel
+from surgewatch.training.hyperparameters import Hyperparameters, resolve
+from training.table_corpus import COLUMNS, SIMULATION, Corpus, load_corpus
 
-COLUMNS = (*FEATURES["default"], KEY)
 SETTINGS = resolve(
     "default", Hyperparameters(width=48, feed_forward=96, epochs=24, input_noise=0.1)
 )
-_SCENARIOS, _SIMULATED_ROWS, _REAL_ROWS = 4000, 192, 256
+_BLOCKS_OF_A_CAPTURE = 12
 _REAL_WEIGHT = 12
-_CIC = DATA / "tables/cic-ddos2019/01-12", DATA / "tables/cic-ddos2019-cleaned/01-12"
 
 
-def table_of(capture: Capture, cic2019: bool) -> Stretch:
-    packets = np.concatenate([np.empty(0, PACKET), *Captures(capture.path)])
-    return metered(packets, capture.flows["tag"] > 0, COLUMNS, cic2019)
+def rows_of(corpus: Corpus) -> Rows:
+    first, *others = (each.rows[~each.is_held_out].ordered("time", 0) for each in corpus.published)
+    return first.joined(*others)
 
 
-def real_stretches() -> dict[str, list[Stretch]]:
-    """By source network."""
-    found = {}
-    for capture in public_captures():
-        for table in (table_of(capture, False), table_of(capture, True)):
-            starts = np.arange(0, len(table.values), _REAL_ROWS)
-            found.setdefault(capture.network, []).extend(
-                Stretch(
-                    table.values[at : at + _REAL_ROWS],
-                    table.is_attack[at : at + _REAL_ROWS],
-                    _REAL_WEIGHT,
-                )
-                for at in starts[:: len(starts) // 12 + 1]
-            )
-    return found
+def stretches_of(corpus: Corpus) -> list[Stretch]:
+    stretches = []
+    for table in corpus.metered:
+        if table.source == SIMULATION:
+            stretches += table.blocks
+        else:
+            some = table.blocks[:: len(table.blocks) // _BLOCKS_OF_A_CAPTURE + 1]
+            stretches += [replace(block, weight=_REAL_WEIGHT) for block in some]
+    return stretches
 
 
-def _simulated(first: int, step: int) -> list[Stretch]:
-    return list(simulated_stretches(0, range(first, _SCENARIOS, step), COLUMNS, _SIMULATED_ROWS))
-
-
-def all_stretches() -> dict[str, list[Stretch]]:
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        parts = pool.map(partial(_simulated, step=8), range(8))
-    return {"simulation": [each for part in parts for each in part]} | real_stretches()
-
-
-def train(stretches: dict[str, list[Stretch]], output: Path, **changes) -> None:
+def train(corpus: Corpus, seed: int = 0, base: TableModel | None = None, **changes) -> TableModel:
     from surgewatch.research.table_fitting import fit_table_model
 
     settings = SETTINGS | changes
-    rows = load_rows(Tables(_CIC, [*FEATURES["default"], LABEL]), COLUMNS, Labels(), None)
-    split = split_rows(rows, 0, 0, settings["validation_share"])
-    model, _ = fit_table_model(
-        split.training,
-        split.validation,
-        COLUMNS,
-        settings,
-        0,
-        output.with_suffix(".checkpoint"),
-        stretches=[each for some in stretches.values() for each in some],
-        dialects=["cic2019", "surgewatch"],
-        provenance={"sources": ["CIC-DDoS2019 01-12", *stretches]},
-    )
-    output.write_bytes(model.file.content)
-    output.with_suffix(".checkpoint").unlink()
+    split = split_rows(rows_of(corpus), seed, 0, settings["validation_share"])
+    meters = [each.meter.split()[0] for each in (*corpus.published, *corpus.metered)]
+    sources = [each.data_set for each in corpus.published] + [e.source for e in corpus.metered]
+    with tempfile.TemporaryDirectory() as folder:
+        return fit_table_model(
+            split.training,
+            split.validation,
+            COLUMNS,
+            settings,
+            seed,
+            Path(folder, "checkpoint"),
+            stretches=stretches_of(corpus),
+            base=base,
+            dialects=list(dict.fromkeys(meters)),
+            provenance={"sources": list(dict.fromkeys(sources))},
+        )[0]
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    train(all_stretches(), Path(sys.argv[1]) if sys.argv[1:] else BUNDLED / "table.onnx")
+    output = Path(sys.argv[1]) if sys.argv[1:] else BUNDLED / "table.onnx"
+    output.write_bytes(train(load_corpus()).file.content)

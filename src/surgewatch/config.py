@@ -33,6 +33,7 @@ from surgewatch.core.incident import Incident, Severity
 from surgewatch.core.rule import BGP_FORMATS, RuleFormat
 from surgewatch.core.thresholds import Limit, Surge, Thresholds
 from surgewatch.core.units import MAX_SAMPLING_RATE
+from surgewatch.core.workers import CORES, MOST_WORKERS
 from surgewatch.mitigation.policy import Mode, OwnResponse, Policy
 
 TOKEN_VARIABLE = "SURGEWATCH_TOKEN"
@@ -228,6 +229,7 @@ class Settings(Receivers):
     silent_seconds: float = Field(default=120, ge=1, le=1e7)
     model: Path | None = None
     state: Path | None = None
+    workers: int = Field(default=CORES, ge=1, le=MOST_WORKERS)
     retention_days: float = Field(default=90, gt=0, le=36_500)
     geoip: Annotated[list[Path], Listed] = Field(default=[], max_length=4)
     forward: Annotated[list[Address], Listed] = Field(default=[], max_length=8)
@@ -394,7 +396,7 @@ def read_settings(file: Path | None, options: Mapping[str, Any]) -> Settings:
             given[key] = {prefix: {} for prefix in value} | own
         elif isinstance(own, dict) and isinstance(value, dict):
             given[key] = own | value
-        elif value:
+        elif value or value == 0:
             given[key] = value
     return validated(given, file)
 

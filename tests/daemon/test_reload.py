@@ -33,8 +33,11 @@ def test_sighup_in_an_attack_loses_no_record_and_keeps_the_incident(process, sav
     assert (told[0]["id"], told[0]["name"]) == (start["id"], "shop")
     eventually(lambda: (now := status())["records"] == 5 * now["feeds"][0]["received"])
     assert (status()["exporters"][0]["lost_share"], status()["problems"]) == (0, [])
-    history = requests.get(watch.url("/api/history?since=5m")).json()
-    assert history["inbound"]["packets"] == pytest.approx(status()["packets"], rel=0.01)
+
+    def history():
+        return requests.get(watch.url("/api/history?since=5m")).json()["inbound"]
+
+    eventually(lambda: history()["packets"] == pytest.approx(status()["packets"], rel=0.01))
     assert watch.end() == 0
     assert {each["id"] for each in watch.events} == {start["id"]}
     assert [each["event"] for each in watch.events if each["event"] != "update"] == ["start", "end"]
@@ -124,3 +127,15 @@ def test_output_that_nobody_reads_stops_neither_the_service_nor_its_end(is_close
         assert watch.popen.poll() is None
         assert watch.end() == 0
     assert [each["event"] for each in hook.received] == ["start", "end"]
+
+
+def test_a_reload_to_a_back_end_that_fails_keeps_the_rules_in_force(watching, tmp_path):
+    settings = 'protect = "203.0.113.0/24"\n[response]\nmode = "automatic"\nvia = "flowspec"\n'
+    watched = watching(settings + 'routes_file = "routes"', state=tmp_path / "state")
+    with amplification(watched.port):
+        routes = eventually(lambda: announced(tmp_path / "routes"))
+        for wrong in (settings + 'routes_file = "typo/routes"', 'model = "a\\u0000b"'):
+            (tmp_path / "watch.toml").write_text(wrong)
+            with pytest.raises(surgewatch.InputError, match="not reloaded"):
+                watched.service.reload()
+        assert set(routes) <= set(announced(tmp_path / "routes"))

@@ -1,10 +1,12 @@
 import json
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 import surgewatch
 from surgewatch.core.incident import Event
+from surgewatch.daemon.storage.store import Store
 from tests.daemon.test_alerts import router_of
 from tests.live import amplification, eventually, webhook
 from tests.packet_builders import SERVER
@@ -88,3 +90,58 @@ def test_a_script_that_cannot_run_is_refused_at_once(watching, new_script):
     script.path.chmod(0o600)
     with pytest.raises(surgewatch.InputError, match=r"scripts\.1: .* is not executable"):
         watching(script.settings())
+
+
+def test_bans_follow_hosts_into_a_carpet_and_a_customers_script_keeps_to_its_own(new_script):
+    shop = {"prefixes": "203.0.113.16/28", "scripts": [{"path": new_script("own").path}]}
+    router = router_of(
+        protect="203.0.113.0/24", scripts=[{"path": new_script().path}], customers={"shop": shop}
+    )
+
+    def told(kind, name, target, **more):
+        incident = replace(an_incident(), severity="high", id=name, target=target)
+        alerts = router.on_incident(Event(kind, incident, **more), is_muted=False)
+        return [(to.name, *each.payload["arguments"][::3]) for to, each in alerts]
+
+    hosts, whole, own = ["203.0.113.7", "203.0.113.8"], "203.0.113.0/24", "203.0.113.16/28"
+    bans = told("start", "a", hosts[0]) + told("start", "b", hosts[1]) + told("update", "b", whole)
+    assert bans == [("scripts.1", each, "ban") for each in (*hosts, whole)] + [
+        ("customers.shop.scripts.1", own, "ban")
+    ]
+    assert told("end", "a", hosts[0], absorbed_by="b") + told("update", "b", whole) == []
+    assert sorted(told("end", "b", whole)) == sorted((*each[:2], "unban") for each in bans)
+
+
+def test_a_ban_that_no_script_can_undo_is_alerted():
+    router = router_of(webhooks=[{"url": "http://127.0.0.1:9/"}])
+    router.resume(an_incident(), {"gone": "203.0.113.7 incoming"})
+    ((_, message),) = router.on_incident(Event("end", an_incident()), is_muted=False)
+    assert message.text.startswith("203.0.113.7 incoming is still banned")
+
+
+def test_a_stop_waits_for_a_slow_unban_and_each_run_is_audited(watching, new_script, tmp_path):
+    script = new_script(ending='[ "$4" = ban ] || sleep 4')
+    watched = watching(script.settings(), state=tmp_path / "state")
+    with amplification(watched.port):
+        eventually(lambda: script.calls)
+    watched.stop()
+    watching(script.settings(), state=tmp_path / "state").stop()
+    assert script.actions == ["ban", "unban"]
+    with closing(Store(tmp_path / "state", "read")) as store:
+        audit = store.audit(10, watched.events[0].incident.id)
+    assert [each[-1].split()[-1] for each in audit] == ["ban", "unban"]
+
+
+def test_a_real_attack_on_top_of_a_false_alarm_is_alerted(watching, new_script, tmp_path):
+    script, state = new_script(), tmp_path / "state"
+    watched = watching(script.settings(), state=state)
+    with amplification(watched.port):
+        name = watched.event("update").incident.id
+        eventually(lambda: script.calls)
+        surgewatch.incidents(state, name, mark=False)
+        eventually(lambda: "unban" in script.actions)
+    with amplification(watched.port, rate=10_000):
+        eventually(lambda: script.actions == ["ban", "unban", "ban"])
+    watched.stop()
+    with closing(Store(state, "read")) as store:
+        assert store.false_incidents() == []

@@ -170,7 +170,7 @@ def test_a_damaged_database_is_named(command, tmp_path):
     Store(tmp_path).close()
     with (tmp_path / FILE_NAME).open("r+b") as file:
         file.seek(4096)
-        file.write(b"x" * 16_384)
+        file.write(b"x" * ((tmp_path / FILE_NAME).stat().st_size - 4096))
     status, _, said = command("incidents", "--state", tmp_path)
     assert (status, "move surgewatch.sqlite away" in said) == (2, True)
 

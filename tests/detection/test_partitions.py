@@ -74,21 +74,21 @@ def test_a_flood_that_fills_the_tables_leaves_another_hosts_volume_alone():
     assert beside.vectors[0].name == alone.vectors[0].name
 
 
-@pytest.mark.parametrize("targets", [256, 1 << 14])
-def test_the_assignment_of_partitions_to_workers_changes_nothing(targets):
-    """With the smaller size, every table overflows."""
-    flows = in_order(attacked(False), unrelated(False))
-    shuffled = np.random.default_rng(0).permutation(ALL)
-    assignments = [ALL[:8], ALL[8:]], np.split(shuffled, [1, 4, 9]), ALL[:, None]
+@pytest.mark.parametrize(("targets", "is_live"), [(256, True), (1 << 14, True), (1 << 14, False)])
+def test_neither_the_workers_nor_the_batches_change_anything(targets, is_live):
+    """With the smaller size, every table overflows. The pause is skipped by some workers only."""
+    later = attacked(False)
+    later["arrival_ns"] = later["end_ns"] = later["end_ns"] + 200 * 10**9
+    flows = in_order(attacked(False), unrelated(False), later)
 
     def events(**options):
-        found = events_in(flows, targets=targets, is_live=True, **options)
+        found = events_in(flows, targets=targets, is_live=is_live, **options)
         return [replace(e, incident=Policy().with_rules(e.incident, e.evidence)) for e in found]
 
     expected = events()
-    assert len(expected) > 10
-    for assignment in assignments:
-        assert events(assignment=[own.tolist() for own in assignment]) == expected
+    assert len(expected) >= 8
+    for workers, batch in ((2, 5000), (4, 1 << 16), (16, 1 << 20)):
+        assert events(workers=workers, judges_aside=workers < 16, batch=batch) == expected
 
 
 @pytest.mark.parametrize("ipv6", [False, True])

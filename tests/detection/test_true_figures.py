@@ -209,7 +209,7 @@ def test_the_idle_hours_between_long_records_cost_no_ticks():
     records(traffic, np.arange(10) * 86_400.0, 3000, 1, (11 << 24, 4500), (HOST, 4500))
     scheduler, ticks = Scheduler(new_key(0), targets=256), 0
     for tick in scheduler.add(traffic.flows()):
-        scheduler.aggregators[0].close_windows(tick)
+        scheduler.aggregator.close_windows(tick)
         ticks += 1
     assert 10 < ticks < 500
 

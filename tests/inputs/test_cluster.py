@@ -1,5 +1,6 @@
 import gzip
 import os
+import re
 import subprocess
 import sys
 
@@ -64,6 +65,20 @@ def test_an_incident_that_spans_files_comes_out_once(cluster, command, tmp_path)
     assert set(diagnostics.splitlines()[-3:]) < set(found[2].splitlines())
 
 
+def test_workers_on_two_nodes_find_in_an_archive_what_one_finds_here(
+    cluster, command, data, tmp_path
+):
+    (tmp_path / "s.toml").write_text('[[limits]]\nper = "total"\npps = 1000')
+    job = "detect", data / "field/networks/backbone.ndjson.zst", "--json", "--time-zone", "UTC"
+    job += "--config", tmp_path / "s.toml", "--state"
+    _, output, diagnostics = command(*job, tmp_path / "here", "--workers", 1)
+    call = [*cluster.prefix, SURGEWATCH, *job, tmp_path / "there", "--ray", ADDRESS]
+    done = subprocess.run(call, capture_output=True, text=True, timeout=240)
+    assert sorted(done.stdout.splitlines()) == sorted(output.splitlines())
+    assert {'"limit"', '"model"'} <= set(re.findall(r'"trigger": ("\w+")', output))
+    assert diagnostics.splitlines()[-1] in done.stderr
+
+
 def test_a_local_cluster_names_a_faulty_file_and_writes_nothing(isolated, tmp_path):
     (tmp_path / "t.csv").write_text(flow_table(3).write_csv() + '"' + "x" * (10 << 20))
     with namespace() as net:
@@ -79,8 +94,8 @@ def test_what_cannot_be_spread_is_refused(table):
         surgewatch.score(flow_table(3), ray="local").collect()
     with pytest.raises(surgewatch.InputError, match="HOST:PORT"):
         surgewatch.score(table, ray="somewhere").collect()
-    with pytest.raises(surgewatch.InputError, match="packet captures only"):
-        surgewatch.detect(table, ray="local")
+    with pytest.raises(surgewatch.InputError, match="must be a file"):
+        list(surgewatch.detect("-", ray="local"))
 
 
 def test_without_the_flag_nothing_imports_ray(table):

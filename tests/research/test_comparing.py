@@ -40,6 +40,7 @@ def test_every_method_learns_and_the_report_draws(table, command, visit, tmp_pat
     assert drawn_charts(page) == [
         "benign_time",
         "attack_time",
+        "roc_time",
         "calibration_time",
     ]
 
@@ -103,7 +104,7 @@ def test_a_left_out_attack_is_tested_and_duplicates_are_counted():
 )
 def test_a_finding_needs_every_seed_to_agree(without, finding):
     runs = [
-        Run(method, "paper", "", 0, Confusion(100, wrong, 100, 0), 1, 1, {}, [])
+        Run(method, "paper", "", 0, Confusion(100, wrong, 100, 0), 1, 1, {}, [], {})
         for method, errors in (("transformer", (5, 5)), ("window-1", without))
         for wrong in errors
     ]

@@ -76,7 +76,15 @@ def test_a_lone_benign_flow_in_a_flood_is_judged_on_its_own(data):
     assert (model.probabilities(mixed)[::50] < 0.5).mean() > 0.95
 
 
-def test_another_meter_is_never_silent(data, caplog):
-    surgewatch.score(data / "tables/other/ids2017-friday-head.csv").collect()
+def test_another_meter_is_never_silent(data, model, caplog):
+    surgewatch.score(data / "tables/other/ids2017-friday-head.csv", model=model).collect()
     assert "Meter mismatch" in caplog.text
     assert "cic2017" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["ids2017-friday-ddos-sample", "ids2018-loic-udp"])
+def test_the_bundled_model_knows_other_meters(data, name, caplog):
+    """It has learned from most of these rows, so this is no measure of its accuracy."""
+    result = surgewatch.evaluate(data / f"tables/other/{name}.csv")
+    assert min(result.attack.recall, result.benign.recall) > 0.98
+    assert "mismatch" not in caplog.text

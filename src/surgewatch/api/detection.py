@@ -5,35 +5,32 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast, get_args
 
+from surgewatch.api.local_detection import LocalJob
+from surgewatch.api.reading import Files
 from surgewatch.core import tuning
-from surgewatch.core.addresses import PrefixSet, text_of
-from surgewatch.core.background import in_background
+from surgewatch.core.addresses import PrefixSet
 from surgewatch.core.counting_point import CountingPoint
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import Paths, StrPath, as_paths, check_output, find_files
-from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import new_key
-from surgewatch.core.incident import SEVERITIES, Event, Incident, Severity, iso_time, moment
+from surgewatch.core.incident import SEVERITIES, Incident, Severity, iso_time, moment
 from surgewatch.core.progress import Progress
 from surgewatch.core.rule import RuleFormat
 from surgewatch.core.thresholds import DEFAULT_THRESHOLDS
-from surgewatch.core.timeline import Timeline
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.wording import counted, duration, listed
+from surgewatch.core.workers import checked_workers
 from surgewatch.detection.classifier import TrafficModel
 from surgewatch.detection.clock import Clock
 from surgewatch.detection.windows import floor_pps
 from surgewatch.detector import Detector
 from surgewatch.inputs.base import ReadOptions
-from surgewatch.inputs.formats import open_files
-from surgewatch.inputs.inside_interfaces import InsideInterfaces
-from surgewatch.inputs.origins import Origins
-from surgewatch.inputs.source_networks import new_source_networks
 from surgewatch.inputs.summary import InputSummary
 from surgewatch.mitigation.listing import rules_text
 from surgewatch.mitigation.policy import Policy
 
 if TYPE_CHECKING:
+    from surgewatch.api.cluster_detection import ClusterJob
     from surgewatch.inputs.tables.frames import TableInputs
 
 # Files get the same verdict every time. No table slows down under collisions, so nothing is risked.
@@ -86,6 +83,7 @@ def detect(
     config: StrPath | None = None,
     state: StrPath | None = None,
     report: StrPath | None = None,
+    workers: int | None = None,
     ray: str | None = None,
     progress: Progress | None = None,
 ) -> Detection:
@@ -99,7 +97,8 @@ def detect(
     limits, and its limits on rules. The folder `state` gives the long baselines to start from, and
     gets the incidents and what has been learned, for `watch` to go on from. The `report`
     is written once the last incident has been taken.
-    `ray` is the address of a cluster to read the captures on, or "local".
+    `ray` is the address of a cluster to do the work on, or "local". `workers` is by default the
+    number of cores, here or on that cluster.
     """
     policy = Policy(tuple(PrefixSet(protect).networks))
     least: Severity = "low"
@@ -125,61 +124,40 @@ def detect(
     files = [path for path, _ in find_files(given)]
     if report is not None:
         check_output(Path(report), [*files, *(Path(each) for each in (model, config) if each)])
-    summary = InputSummary(sampling_rate, None if report is None else Timeline())
-    summary.protected = list(map(text_of, prefixes.networks))
-    inside, source_networks = InsideInterfaces(prefixes), new_source_networks()
-    origins = Origins(geoip, source_networks) if geoip or exports else None
     options = ReadOptions(
-        exports,
-        sampling_rate,
-        time_format,
-        time_zone,
-        ray,
-        progress,
-        prefixes,
-        points,
-        inside,
-        source_networks,
+        exports, sampling_rate, time_format, time_zone, protected=prefixes, count_at=points
     )
-    batches = open_files(given, options, summary).batches()
-    detector = Detector(
-        TrafficModel(model),
-        new_key(_SEED),
-        prefixes,
-        thresholds=thresholds,
-        interface_names=inside.names,
-    )
-    incidents = _incidents(detector, batches, summary, policy, origins, report)
-    if state is not None:
-        from surgewatch.api.learning import kept_in
+    source = Files(given, options, geoip, has_timeline=report is not None)
+    parts = source, TrafficModel(model), new_key(_SEED), thresholds, progress
+    cores = checked_workers(workers)
+    job: LocalJob | ClusterJob
+    if ray is None:
+        job = LocalJob(*parts, cores)
+    else:
+        from surgewatch.api.cluster_detection import ClusterJob
 
-        incidents = kept_in(Path(state), detector, incidents, summary, customers)
-    return Detection(incidents, summary, policy, least, inputs)
+        job = ClusterJob(*parts, ray, workers)
+
+    def incidents() -> Iterator[Incident]:
+        with job.started() as detector:
+            found = _incidents(job, detector, policy, report)
+            if state is not None:
+                from surgewatch.api.learning import kept_in
+
+                found = kept_in(Path(state), detector, found, job.summary, customers)
+            yield from found
+
+    return Detection(incidents(), job.summary, policy, least, inputs)
 
 
 def _incidents(
-    detector: Detector,
-    batches: Iterator[Flows],
-    summary: InputSummary,
-    policy: Policy,
-    origins: Origins | None,
-    report: StrPath | None,
+    job: LocalJob | ClusterJob, detector: Detector, policy: Policy, report: StrPath | None
 ) -> Iterator[Incident]:
-    def events() -> Iterator[Event]:
-        steered = (
-            (summary.add(flows), detector.steerings_of(flows)) for flows in batches if len(flows)
-        )
-        for flows, steerings in in_background(steered, ahead=4):
-            yield from detector.add(flows, steerings)
-        yield from detector.finish()
-
-    reported = []
-    for event in events():
+    summary, reported = job.summary, []
+    for event in job.events(detector):
         if event.kind == "end":
             summary.incidents += 1
-            incident = policy.with_rules(event.incident, event.evidence)
-            if origins and event.evidence:
-                incident = origins.added_to(incident, event.evidence)
+            incident = policy.with_rules(job.with_origins(event), event.evidence)
             if report is not None:
                 reported.append(incident)
             yield incident

@@ -14,6 +14,7 @@ from surgewatch.core.errors import InputError
 from surgewatch.core.files import Paths
 from surgewatch.core.progress import Progress
 from surgewatch.core.wording import counted
+from surgewatch.core.workers import checked_workers
 from surgewatch.inputs.pcap.capture import CaptureNotes, Captures
 from surgewatch.research.frame_stream import FrameStream
 from surgewatch.research.meter.flow_meter import FlowMeter, MeterCounts
@@ -54,6 +55,7 @@ def flows(
     attack_start: datetime | str | None = None,
     attack_end: datetime | str | None = None,
     attack_label: str | None = None,
+    workers: int | None = None,
     progress: Progress | None = None,
 ) -> FrameStream[Metering]:
     """The CICFlowMeter table of captures, in the order of the flows' first packets.
@@ -64,10 +66,13 @@ def flows(
 
     With `exports`, the captures hold NetFlow, IPFIX or sFlow, and each record becomes a row;
     `sampling_rate` then replaces the rate that the exporter announces.
+
+    If `workers` is 1, reading and metering get no threads of their own.
     """
     if not 1 <= max_flows <= _MOST_FLOWS:
         raise InputError(f"max_flows must lie between 1 and {_MOST_FLOWS:,}, not {max_flows}")
     policy = _policy(dialect, idle_timeout, active_timeout)
+    is_threaded = checked_workers(workers) > 1
     attack = None
     if attackers or victims or attack_start or attack_end or attack_label:
         attack_label = attack_label or "DDoS"
@@ -80,14 +85,15 @@ def flows(
     if exports:
         if attack or policy != _policy("surgewatch", None, 120):
             raise InputError("dialects, time-outs and labels do not apply to exported records")
-        return _exported(captures, sampling_rate, anonymizer, progress)
+        return _exported(captures, sampling_rate, anonymizer, is_threaded, progress)
     if sampling_rate != 1:
         raise InputError("a sampling rate applies to exported records only; add --exports")
     source, meter = Captures(captures, progress), FlowMeter(policy, max_flows)
     notes = Metering(source.notes, meter.counts)
 
     def frames() -> Iterator[pl.DataFrame]:
-        for block in in_background(meter.blocks(source), ahead=2):
+        blocks = meter.blocks(source if is_threaded else source.batches())
+        for block in in_background(blocks, ahead=2) if is_threaded else blocks:
             identities, labels = identities_of(block), pl.lit("No Label")
             if attack:
                 matches = pl.Series(attack.matches(identities))
@@ -102,7 +108,11 @@ def flows(
 
 
 def _exported(
-    captures: Paths, sampling_rate: int, anonymizer: Anonymizer | None, progress: Progress | None
+    captures: Paths,
+    sampling_rate: int,
+    anonymizer: Anonymizer | None,
+    is_threaded: bool,
+    progress: Progress | None,
 ) -> FrameStream[Metering]:
     from surgewatch.inputs.netflow.captured import CapturedExports
     from surgewatch.inputs.netflow.frames import records_frame
@@ -111,7 +121,7 @@ def _exported(
     notes = Metering(source.captures.notes, MeterCounts())
 
     def frames() -> Iterator[pl.DataFrame]:
-        for decoded in in_background(iter(source), ahead=4):
+        for decoded in in_background(iter(source), ahead=4) if is_threaded else source:
             notes.meter.flows += len(decoded.records)
             if anonymizer:
                 _anonymize(anonymizer, decoded.records)

@@ -26,6 +26,7 @@ def watch(
     http: str | None = None,
     model: StrPath | None = None,
     config: StrPath | None = None,
+    workers: int | None = None,
 ) -> Daemon:
     """Start the live service. Iterate over it for its events, and `stop()` it to end them.
 
@@ -39,7 +40,7 @@ def watch(
         name: list(dict.fromkeys(listed(values))) for name, values in lists.items()
     }
     file = None if config is None else Path(config)
-    options |= {"state": state, "http": http, "model": model}
+    options |= {"state": state, "http": http, "model": model, "workers": workers}
     return Daemon(partial(read_settings, file, options))
 
 

@@ -51,7 +51,7 @@ def run(arguments: list[str]) -> int:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _CLOSED_PIPE
-    except (CycloptsError, InputError, OSError) as error:
+    except (CycloptsError, InputError, OSError, UnicodeEncodeError) as error:
         print(f"surgewatch: {error}", file=sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:

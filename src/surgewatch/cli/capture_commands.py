@@ -1,15 +1,17 @@
 """`flows`."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import surgewatch
-from surgewatch.cli.options import Exports, InputArguments, Output, Switch
+from surgewatch.cli.options import Exports, InputArguments, Output, Switch, Workers
 from surgewatch.cli.terminal import progress_bar
 from surgewatch.core.files import check_output
 from surgewatch.core.wording import counted
+from surgewatch.core.workers import checked_workers
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ def flows(
     attack_start: str | None = None,
     attack_end: str | None = None,
     attack_label: str | None = None,
+    workers: Workers = None,
 ) -> None:
     """Turn captures into a CICFlowMeter table, or exported records into rows.
 
@@ -53,6 +56,8 @@ def flows(
         attack_end: Label only flows that were open before this ISO time.
         attack_label: The label of those flows, DDoS if not given; alone, it labels all flows.
     """
+    if workers is not None:  # Polars reads this as it is imported
+        os.environ.setdefault("POLARS_MAX_THREADS", str(checked_workers(workers)))
     key = None
     if key_file:
         check_output(output, [key_file])
@@ -74,6 +79,7 @@ def flows(
             attack_start=attack_start,
             attack_end=attack_end,
             attack_label=attack_label,
+            workers=workers,
             progress=progress,
         )
         table.write(output)

@@ -17,6 +17,7 @@ from surgewatch.cli.options import (
     Report,
     Switch,
     TimeFormat,
+    Workers,
 )
 from surgewatch.cli.terminal import progress_bar, results_alone
 from surgewatch.core.incident import Event
@@ -42,6 +43,7 @@ def detect(
     rules: RuleFormat | None = None,
     config: Path | None = None,
     state: Path | None = None,
+    workers: Workers = None,
     ray: Ray = None,
 ) -> None:
     """Find the attacks in captures or flow tables.
@@ -71,6 +73,7 @@ def detect(
             config=config,
             state=state,
             report=report,
+            workers=workers,
             ray=ray,
             progress=progress,
         )

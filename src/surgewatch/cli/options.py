@@ -20,9 +20,10 @@ Exports = Annotated[Switch, Parameter(help="The captures hold NetFlow, IPFIX or 
 StateFolder = Annotated[
     Path, Parameter(env_var="SURGEWATCH_STATE", help="The folder that 'watch --state' was given.")
 ]
+Workers = Annotated[int | None, Parameter(help="How many cores to use; all if not given.")]
 Ray = Annotated[
     str | None,
-    Parameter(help="Spread the files over the Ray cluster at HOST:PORT; 'local' starts one."),
+    Parameter(help="Do the work on the Ray cluster at HOST:PORT; 'local' starts one."),
 ]
 BenignLabels = Annotated[Sequence[str], Parameter(help="A label to read as benign; repeatable.")]
 AttackLabels = Annotated[Sequence[str], Parameter(help="A label to read as attack; repeatable.")]

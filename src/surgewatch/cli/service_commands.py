@@ -6,7 +6,7 @@ from pathlib import Path
 
 import surgewatch
 from surgewatch.cli.event_printer import print_events
-from surgewatch.cli.options import Json, Model, StateFolder, Switch
+from surgewatch.cli.options import Json, Model, StateFolder, Switch, Workers
 from surgewatch.core.wording import counted
 
 
@@ -20,6 +20,7 @@ def watch(
     http: str | None = None,
     model: Model = None,
     config: Path | None = None,
+    workers: Workers = None,
     json: Json = False,
 ) -> None:
     """Watch NetFlow, IPFIX, sFlow or interfaces for attacks, until stopped.
@@ -45,6 +46,7 @@ def watch(
         http=http,
         model=model,
         config=config,
+        workers=workers,
     ) as service:
         for ending in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(ending) != signal.SIG_IGN:

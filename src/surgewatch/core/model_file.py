@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core.errors import InputError
+from surgewatch.core.workers import CORES
 
 # ONNX Runtime reports to Microsoft unless this is set before it loads.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -28,7 +29,7 @@ FORMAT_VERSION = 1
 INPUT = "windows"
 OUTPUT = "attack_probability"
 MAX_BYTES = 256 << 20
-WORKERS = min(os.cpu_count() or 1, 8)
+WORKERS = min(CORES, 8)
 """How many batches, or trainings, run side by side."""
 BUNDLED = Path(__file__).parents[1] / "bundled"
 

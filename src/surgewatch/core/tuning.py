@@ -10,6 +10,8 @@ from surgewatch.core.units import NANOSECONDS
 
 TICK_NS = NANOSECONDS // 2
 """Windows close at ticks. Two a second keep the first alert under one second."""
+ROUND_NS = 16 * NANOSECONDS
+"""On recorded input, workers wait for each other once in so long, and not at every tick."""
 DISORDER_NS = 2 * NANOSECONDS
 """Records may be out of order by this much, as when several queues feed one capture."""
 STEP_BACK_RECORDS = 64

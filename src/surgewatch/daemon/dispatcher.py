@@ -28,11 +28,13 @@ from surgewatch.daemon.storage.incident_filter import IncidentFilter
 from surgewatch.daemon.storage.store import MOST_INCIDENTS, Store
 from surgewatch.daemon.storage.stored_incident import StoredIncident
 from surgewatch.daemon.storage.writer import Snapshot, StateWriter
+from surgewatch.mitigation.managed import AuditEntry
 from surgewatch.mitigation.manager import MARKED_FALSE
 
 _WAIT_SECONDS = 0.25
 _MOST_MITIGATIONS = 50
 _MOST_UNLISTED = 500
+_OUTGROWN_FACTOR = 4
 _LISTING_SECONDS = 0.02
 _LAST_LISTING_SECONDS = 2
 _Change = tuple[Event, Incident | None]
@@ -63,7 +65,8 @@ class Dispatcher:
         )
         self.started: Counter[str] = Counter()
         """Incidents by their main vector."""
-        self._false: set[str] = set()
+        self._false: dict[str, Incident] = {}
+        """As they were when they were marked."""
         self._unlisted: dict[str, Evidence] = {}
         """By incident: its sources are listed when no alert waits."""
         self._lost_feeds_ns: list[int] = []
@@ -130,6 +133,7 @@ class Dispatcher:
         """Adds to `events` what the caller is to get."""
         alerts = []
         for change, before in changes:
+            self._unmark_if_outgrown(change.incident)
             muted = self._why_muted(change.incident)
             incident = replace(
                 self._with_origins(change, before),
@@ -174,12 +178,28 @@ class Dispatcher:
             self.writer.add_sources(name, sources_of(self._unlisted.pop(name), self._origins))
 
     def _on_false_marks(self) -> Alerts:
-        marked, alerts = {each.id for each in self.writer.false_incidents}, []
-        new, self._false = marked - self._false, marked
+        marked, alerts = {each.id: each for each in self.writer.false_incidents}, []
+        new = marked.keys() - self._false.keys()
+        self._false = {name: self._false.get(name, each) for name, each in marked.items()}
         for name in new & self.announced.open.keys():
             alerts += self.router.on_false_mark(incident := self.announced.open[name])
             self._store(Event("update", incident), None)
         return alerts
+
+    def _unmark_if_outgrown(self, incident: Incident) -> None:
+        """A real attack that comes on top of a false alarm joins its incident."""
+        if not (marked := self._false.get(incident.id)):
+            return
+        is_other = {each.name for each in incident.vectors} - {each.name for each in marked.vectors}
+        if is_other or incident.peak_pps > _OUTGROWN_FACTOR * marked.peak_pps:
+            del self._false[incident.id]
+            self.writer.unmark(incident.id)
+            self.router.forget(incident)
+            text = f"Incident {incident.id} has outgrown its mark as false, and counts again."
+            self.writer.add_audit(
+                [AuditEntry(time.time(), "unmarked", "system", "", incident.id, text)]
+            )
+            self.outbox.put(text)
 
     def _on_rules(self) -> Alerts:
         alerts = []
@@ -217,6 +237,7 @@ class Dispatcher:
         for receiver in self.router.receivers.values():
             while receiver.finished:
                 self.writer.strike_alert(receiver.id, receiver.finished.popleft())
+        self.writer.add_audit(self.router.take_script_runs())
         self.writer.save(is_last)
 
 

@@ -108,6 +108,13 @@ class Enforcer:
         if failures := self.follow(settings):
             raise InputError(f"rules cannot be enforced: {failures[0]}")
 
+    def check(self, settings: Settings) -> None:
+        """Try the back ends that the settings add, before any rule is moved to them."""
+        policy = settings.policy()
+        choice = BackendChoice.of(policy, settings.response.routes_file, settings.state)
+        if failures := apply_all(choice.without(self._choice).backends(policy), {})[0]:
+            raise InputError(f"rules cannot be enforced: {failures[0]}")
+
     def follow(self, settings: Settings) -> list[str]:
         """Rules that the settings still allow stay in force. Returns the back ends' failures."""
         policy = settings.policy()

@@ -14,7 +14,7 @@ from surgewatch.core.addresses import PrefixSet, longest_match, parsed
 from surgewatch.core.baseline import Baselines, LongBaselines
 from surgewatch.core.flow import FLOW
 from surgewatch.core.hashing import new_key
-from surgewatch.core.incident import Event, moment
+from surgewatch.core.incident import Event, Incident, moment
 from surgewatch.core.thresholds import Limit, Thresholds
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.wording import counted, duration
@@ -42,7 +42,7 @@ from surgewatch.tracking.tracker import may_be_hidden
 _CYCLE_SECONDS = 0.025
 _BASELINE_SECONDS = 10
 _LONG_BASELINE_SECONDS = 900
-_RUNNING_SECONDS = 20
+_RUNNING_SECONDS = 30
 _STRANGER_NS = 600 * NANOSECONDS
 
 
@@ -60,6 +60,8 @@ class Engine:
             setup.model,
             new_key(),
             settings.protected,
+            workers=settings.workers,
+            judges_aside=settings.workers > 1,
             is_live=True,
             on_counters=self._top_targets.add,
             thresholds=settings.thresholds(),
@@ -102,10 +104,15 @@ class Engine:
                 reported, saved = began, began if with_baselines else saved
         self._cycle()
         self._dispatcher.writer.add_snapshot(self._snapshot(with_baselines=True, with_long=True))
-        running_since_ns = self._live_input.clock.now_ns() - _RUNNING_SECONDS * NANOSECONDS
         for event in self._detector.finish():
-            is_running = event.kind == "end" and event.incident.end > moment(running_since_ns)
+            is_running = event.kind == "end" and self._may_be_running(event.incident)
             self._pass_on([replace(event, interrupted=is_running)])
+
+    def _may_be_running(self, incident: Incident) -> bool:
+        """A router may still be holding its next record back."""
+        held_ns = max(tuning.EXPORT_DELAY_NS, round(incident.peak_seconds * NANOSECONDS))
+        silence_ns = _RUNNING_SECONDS * NANOSECONDS + held_ns * incident.estimated
+        return incident.end > moment(self._live_input.clock.now_ns() - silence_ns)
 
     def follow(self, setup: Setup) -> None:
         """From the next cycle on. Any thread may call this."""

@@ -20,6 +20,7 @@ from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Event
 from surgewatch.core.wording import counted
 from surgewatch.daemon import control
+from surgewatch.daemon.alerts.scripts import ScriptChannel
 from surgewatch.daemon.archive import Archive
 from surgewatch.daemon.components import Components
 from surgewatch.daemon.dispatcher import Dispatcher
@@ -170,12 +171,16 @@ class Daemon:
         parts.callback(stopping.set)
 
     def _close_receivers(self) -> None:
-        deadline = time.monotonic() + _LAST_ALERTS_SECONDS
+        """A script gets its full time, or its ban would stay while nobody watches."""
+        began = time.monotonic()
         receivers = self.components.dispatcher.router.receivers.values()
         for receiver in receivers:
             receiver.close()
         for receiver in receivers:
-            receiver.wait(max(deadline - time.monotonic(), 0))
+            seconds: float = _LAST_ALERTS_SECONDS
+            if isinstance(receiver.channel, ScriptChannel):
+                seconds += receiver.channel.timeout_seconds
+            receiver.wait(max(began + seconds - time.monotonic(), 0))
 
     def _say_ready(self, listeners: list[Listener], baselines: int | None) -> None:
         settings = self.settings

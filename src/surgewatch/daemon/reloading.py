@@ -57,7 +57,8 @@ class Reloader:
             try:
                 settings, left_out = _with_sockets_of(components.settings, self._read())
                 setup = Setup.load(settings, self._source_networks)
-            except InputError as error:
+                components.enforcer.check(settings)
+            except Exception as error:  # whatever a loader makes of a bad file, detection goes on
                 text = f"The settings were not reloaded, and the old ones go on: {error}."
                 components.reload_problems, components.has_reload_failed = [text], True
                 dispatcher.outbox.put(text)
@@ -88,6 +89,7 @@ class Reloader:
 def _with_sockets_of(old: Settings, new: Settings) -> tuple[Settings, list[str]]:
     """What is open stays open, so the new settings must be safe with that. Names what differs."""
     kept = {"listen": old.listen, "interfaces": old.interfaces, "state": old.state}
+    kept |= {"workers": old.workers}
     left_out = [name for name, value in kept.items() if getattr(new, name) != value]
     left_out += ["the address under [http]"] * (new.http.address != old.http.address)
     if left_out:

@@ -55,6 +55,8 @@ class NewSilence(BaseModel, extra="forbid"):
             )
         if not 1 <= len(self.reason.strip()) <= _LONGEST_REASON:
             raise InputError(f"a silence needs a reason, of {_LONGEST_REASON} characters at most")
+        if self.reason.encode(errors="ignore").decode() != self.reason:
+            raise InputError("the reason is not valid text")
         if not 1 <= self.seconds <= LONGEST_SECONDS:
             raise InputError("a silence lasts from one second to one year")
         target = None if self.target is None else text_of(parsed(self.target))

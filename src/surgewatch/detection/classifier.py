@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import StrPath
-from surgewatch.core.model_file import BUNDLED, WORKERS, read_model
+from surgewatch.core.model_file import BUNDLED, read_model
 from surgewatch.detection.feature_table import FEATURE_NAMES
 
 log = logging.getLogger(__name__)
@@ -20,7 +19,6 @@ TRAFFIC_KIND = "traffic"
 SIMULATION = "simulation"
 """Among a model's sources."""
 _WINDOWS_PER_RUN = 32
-_RUNS_WORTH_THREADS = 4
 
 
 class Classifier(Protocol):
@@ -74,10 +72,6 @@ class TrafficModel:
         windows = windows if self._columns is None else windows.take(self._columns, axis=2)
         starts = range(0, len(windows), _WINDOWS_PER_RUN)
         runs = [windows[at : at + _WINDOWS_PER_RUN] for at in starts]
-        if len(runs) < _RUNS_WORTH_THREADS:
-            chances = np.concatenate([self.file.run(each) for each in runs])
-        else:
-            with ThreadPoolExecutor(WORKERS) as pool:
-                chances = np.concatenate(list(pool.map(self.file.run, runs)))
+        chances = np.concatenate([self.file.run(each) for each in runs])
         chances = chances.clip(1e-6, 1 - 1e-6)
         return np.asarray(np.log(chances / (1 - chances)), np.float32)

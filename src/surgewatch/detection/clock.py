@@ -6,7 +6,7 @@ of another recording.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Tick:
     offset_ns: int
     is_last: bool = False
     """The recording ends within it."""
+    is_latest: bool = field(default=False, compare=False)
+    """A record follows it. Unlike the ticks of a pause, no worker skips it."""
 
 
 @dataclass
@@ -84,7 +86,8 @@ class Clock:
         self._adjust_offset(input_ns)
         while (end_ns := int(times["tick_end_ns"])) <= input_ns + self.offset_ns:
             times["now_ns"], times["tick_end_ns"] = end_ns, end_ns + tuning.TICK_NS
-            yield Tick(end_ns, self.offset_ns)
+            is_latest = end_ns + tuning.TICK_NS > input_ns + self.offset_ns
+            yield Tick(end_ns, self.offset_ns, is_latest=is_latest)
 
     def skip_toward(self, input_ns: int) -> None:
         """For when nothing is open. The last two ticks still come, for incidents to end in."""

@@ -34,7 +34,6 @@ class ReadOptions:
     sampling_rate: int = 1
     time_format: str | None = None
     time_zone: str | None = None
-    ray: str | None = None
     progress: Progress | None = None
     protected: PrefixSet = field(default_factory=lambda: PrefixSet([]))
     count_at: tuple[CountingPoint, ...] = ()

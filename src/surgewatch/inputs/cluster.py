@@ -1,11 +1,14 @@
-"""Work on each of many files, spread over a Ray cluster. Ray schedules, retries and transports."""
+"""Work on files, spread over a Ray cluster: a task for each file, or objects that keep a state."""
 
 import logging
 import os
+import pickle
 import socket
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,64 +18,153 @@ from surgewatch.core.errors import InputError, require_extra
 from surgewatch.core.files import display_name
 from surgewatch.core.zips import ZipMember
 
-type Work[Item] = Callable[[Path], Iterator[Item]]
+log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 5
+_MOST_REPLACEMENTS = 3
+# A worker has one core, so Polars must not take all of the machine's.
+_RUNTIME = {"env_vars": {"POLARS_MAX_THREADS": "1"}}
 
 
-def spread[Item](address: str, work: Work[Item], paths: Sequence[Path]) -> Iterator[Item]:
-    """What `work` yields for each path, in order."""
-    with spread_files(address, work, paths) as results_of:
-        for path in paths:
-            yield from results_of(path)
+@dataclass(frozen=True)
+class _Job:
+    paths: Sequence[Path]
+    folder: Path = field(default_factory=Path.cwd)
+    release: str = field(default_factory=lambda: version("surgewatch"))
+
+    def enter(self) -> None:
+        """On a node."""
+        host = socket.gethostname()
+        if (found := version("surgewatch")) != self.release:
+            raise InputError(
+                f"the node {host} has surgewatch {found}, and this machine {self.release}"
+            )
+        for path in self.paths:
+            if not (
+                self.folder / (path.archive() if isinstance(path, ZipMember) else path)
+            ).is_file():
+                raise InputError(
+                    f"{self.folder / path}: the node {host} has no such file; all nodes need it"
+                )
+        if self.folder.is_dir():  # messages and scores name a file as it was given
+            os.chdir(self.folder)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    ray: Any
+    job: _Job
+    actors: list[Any] = field(default_factory=list)
+
+    @property
+    def cores(self) -> int:
+        return max(int(self.ray.cluster_resources().get("CPU", 0)), 1)
 
 
 @contextmanager
-def spread_files[Item](
-    address: str, work: Work[Item], paths: Sequence[Path]
-) -> Iterator[Work[Item]]:
-    """`work` as it is done on the cluster. It must yield the same when it is run again.
-
-    Ask for the paths in their order. Their results may then be read side by side.
-    """
+def cluster(address: str, paths: Sequence[Path]) -> Iterator[Cluster]:
     if pipes := [path for path in paths if not path.is_file()]:
         raise InputError(f"{display_name(pipes[0])}: with --ray, every input must be a file")
     with _connected(address) as ray:
-        # A task has one core, so Polars must not take all of the machine's.
-        task = ray.remote(runtime_env={"env_vars": {"POLARS_MAX_THREADS": "1"}})(_on_worker)
-        shared = ray.put(work), Path.cwd(), version("surgewatch")
-        waiting, ahead, being_read = deque(paths), deque[Any](), []
-
-        def results_of(path: Path) -> Iterator[Item]:
-            # Results wait in Ray's store, so workers stay only a little ahead.
-            while waiting and len(ahead) <= ray.cluster_resources().get("CPU", 0) + 1:
-                ahead.append(task.remote(waiting.popleft(), *shared))
-            being_read.append(results := ahead.popleft())
-            yield from map(ray.get, results)
-            being_read.remove(results)
-
+        joined = Cluster(ray, _Job(paths))
         try:
-            yield results_of
-        except ray.exceptions.RayError as error:
-            cause = getattr(error, "cause", error)
-            if isinstance(cause, InputError):
-                raise InputError(str(cause)) from None
-            reason = str(cause).strip().splitlines()[-1:]
-            raise InputError(f"the Ray cluster failed: {' '.join(reason)}") from error
+            yield joined
         finally:
-            for unfinished in (*being_read, *ahead):
+            for actor in joined.actors:
+                ray.kill(actor)
+
+
+def spread[Item](
+    address: str, work: Callable[[Path], Iterator[Item]], paths: Sequence[Path]
+) -> Iterator[Item]:
+    """What `work` yields for each path, in order. It must yield the same when it is run again."""
+    with cluster(address, paths) as joined, _plain_errors(ray := joined.ray):
+        task, shared = ray.remote(runtime_env=_RUNTIME)(_work_on), ray.put(work)
+        waiting, begun = deque(paths), deque[Any]()
+        try:
+            while waiting or begun:
+                # Results wait in Ray's store, so workers stay only a little ahead.
+                while waiting and len(begun) <= joined.cores + 1:
+                    begun.append(task.remote(_Job([waiting.popleft()]), shared))
+                yield from map(ray.get, begun[0])
+                begun.popleft()
+        finally:
+            for unfinished in begun:
                 ray.cancel(unfinished)
 
 
-def _on_worker[Item](path: Path, work: Work[Item], folder: Path, expected: str) -> Iterator[Item]:
-    host = socket.gethostname()
-    if (found := version("surgewatch")) != expected:
-        raise InputError(f"the node {host} has surgewatch {found}, and this machine {expected}")
-    if not (folder / (path.archive() if isinstance(path, ZipMember) else path)).is_file():
-        raise InputError(f"{folder / path}: the node {host} has no such file; all nodes need it")
-    # Messages and scores name a file as it was given.
-    with chdir(Path() if path.is_absolute() else folder):
-        yield from work(path)
+def _work_on[Item](job: _Job, work: Callable[[Path], Iterator[Item]]) -> Iterator[Item]:
+    job.enter()
+    yield from work(job.paths[0])
+
+
+class Remote:
+    """Stands for an object on a node. If that is lost, a new one repeats its `steps` so far."""
+
+    def __init__(
+        self, joined: Cluster, kind: type, arguments: tuple[Any, ...], steps: Collection[str]
+    ) -> None:
+        self._cluster, self._steps = joined, steps
+        self._recipe = pickle.dumps((kind, arguments))
+        self._taken: list[tuple[str, bytes]] = []
+        self._replacements = 0
+        self._actor = self._start()
+
+    def _start(self) -> Any:
+        # It claims no core, so that it finds a place also when a whole node has been lost.
+        options = {"num_cpus": 0, "scheduling_strategy": "SPREAD", "runtime_env": _RUNTIME}
+        host = self._cluster.ray.remote(**options)(_Host)
+        self._cluster.actors.append(host.remote(self._cluster.job, self._recipe, self._taken))
+        return self._cluster.actors[-1]
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return partial(self._call, name)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        ray, packed = self._cluster.ray, pickle.dumps(arguments)
+        with _plain_errors(ray):
+            while True:
+                try:
+                    answer = ray.get(self._actor.call.remote(name, packed))
+                    break
+                except ray.exceptions.RayActorError:
+                    if self._replacements == _MOST_REPLACEMENTS:
+                        raise
+                    log.warning("A worker was lost. Another takes over, and reads the input anew.")
+                    self._replacements += 1
+                    self._actor = self._start()
+        if name in self._steps:
+            self._taken.append((name, packed))
+        return pickle.loads(answer)
+
+
+class _Host:
+    """Values travel pickled, since Ray would hand out arrays that cannot be written to."""
+
+    def __init__(self, job: _Job, recipe: bytes, steps: list[tuple[str, bytes]]) -> None:
+        self._job, self._recipe, self._steps = job, recipe, steps
+        self._object: Any = None
+
+    def call(self, name: str, arguments: bytes) -> bytes:
+        if self._object is None:  # not in `__init__`, where an error would look like a loss
+            self._job.enter()
+            kind, own = pickle.loads(self._recipe)
+            self._object = kind(*own)
+            for step in self._steps:
+                self.call(*step)
+        return pickle.dumps(getattr(self._object, name)(*pickle.loads(arguments)))
+
+
+@contextmanager
+def _plain_errors(ray: Any) -> Iterator[None]:
+    try:
+        yield
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", None) or error
+        if isinstance(cause, InputError):
+            raise InputError(str(cause)) from None
+        reason = str(cause).strip().splitlines()[-1:]
+        raise InputError(f"the Ray cluster failed: {' '.join(reason)}") from error
 
 
 @contextmanager

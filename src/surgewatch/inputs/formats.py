@@ -27,8 +27,6 @@ def open_files(given: list[Path], options: ReadOptions, summary: InputSummary) -
     kind = kind_of(given)
     if options.exports and kind in ("captures", "cic tables"):
         kind = "exports"
-    if options.ray is not None and kind != "captures":
-        raise InputError("--ray spreads packet captures only; read exports and tables without it")
     match kind:
         case "captures":
             return CaptureInput(given, options, summary)

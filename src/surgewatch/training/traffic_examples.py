@@ -128,7 +128,7 @@ def _closed_windows(
         yield scheduler.clock.last_tick()
 
     for tick in ticks():
-        (aggregator,) = scheduler.aggregators
+        aggregator = scheduler.aggregator
         while len(windows := aggregator.close_windows(tick)):
             yield aggregator, tick, windows
             if not tick.is_last:

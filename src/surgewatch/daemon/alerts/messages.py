@@ -9,7 +9,7 @@ from surgewatch.mitigation.managed import RuleNews
 from surgewatch.report.incident_text import headline_of, subject_of, summary_of
 
 Told = dict[str, str]
-"""By receiver: the severity that it has heard of, or for a script, what it was run for."""
+"""By receiver: the severity that it has heard of, or for a script, what it has banned."""
 _WARNINGS = ("exporter_silent", "interface_down", "rule_failed", "script_failed", "reload_failed")
 _ALL_CLEAR = ("end", "marked_false", "exporter_back", "interface_up", "reloaded")
 _RULE_EVENTS = {"in force": "rule_applied", "failed": "rule_failed", "lifted": "rule_lifted"}
@@ -43,7 +43,7 @@ class Message:
     def resolves(self) -> bool:
         """What a pager holds open under its `subject` is over."""
         is_over = self.payload["event"] in (*_ALL_CLEAR, "rule_applied", "rule_lifted")
-        return is_over and "feed_lost" not in self.payload
+        return is_over and "interrupted" not in self.payload
 
     @property
     def subject(self) -> str:

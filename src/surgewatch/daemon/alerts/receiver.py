@@ -9,6 +9,7 @@ from surgewatch.daemon.alerts.channels import Channel, DeliveryError
 from surgewatch.daemon.alerts.messages import Message
 
 MOST_WAITING = 2000
+_MOST_SETTLED = 256
 _FIRST_PAUSE = 1
 _LONGEST_PAUSE = 60
 _GIVE_UP_SECONDS = 86_400
@@ -25,6 +26,8 @@ class Receiver:
         """Keys for the dispatcher to strike from the outbox."""
         self.given_up: deque[str] = deque(maxlen=MOST_WAITING)
         """Why, for each message that it could never take."""
+        self.settled: deque[tuple[Message, float, bool]] = deque(maxlen=_MOST_SETTLED)
+        """The latest that were delivered or given up: when, and whether they were delivered."""
         self._changed, self._is_closing = Condition(), False
         self._workers, self._busy_topics = 0, set[str]()
 
@@ -74,7 +77,10 @@ class Receiver:
             self.channel.deliver(messages)
         except DeliveryError as error:
             self._note_failure(messages, error)
+            if error.is_hopeless:
+                self.settled += [(each, time.time(), False) for each in messages]
             return error.is_hopeless
+        self.settled += [(each, time.time(), True) for each in messages]
         if self.problem:
             self._say(f"{self.name} works again.")
         with self._changed:

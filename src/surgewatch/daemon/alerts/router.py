@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from surgewatch.config import Settings
-from surgewatch.core.addresses import parsed
+from surgewatch.core.addresses import contains, parsed, text_of
 from surgewatch.core.incident import SEVERITIES, Event, Incident
 from surgewatch.core.wording import some_of
 from surgewatch.daemon.alerts.messages import (
@@ -19,9 +19,10 @@ from surgewatch.daemon.alerts.messages import (
 from surgewatch.daemon.alerts.receiver import Receiver
 from surgewatch.daemon.alerts.scripts import ScriptChannel
 from surgewatch.daemon.alerts.subscriptions import Subscription
-from surgewatch.mitigation.managed import RuleNews
+from surgewatch.mitigation.managed import AuditEntry, RuleNews
 
 Alerts = list[tuple[Receiver, Message]]
+_SEPARATOR = ","
 _DIRECTIONS = {"inbound": "incoming", "outbound": "outgoing"}
 
 
@@ -62,13 +63,15 @@ class Router:
         return [each for name in (None, *customers) for each in self._by_customer.get(name, ())]
 
     def _hearing(self, incident: Incident) -> list[Subscription]:
-        rank = SEVERITIES.index(incident.severity)
-        is_worth_telling = rank >= SEVERITIES.index(self._settings.of_incident(incident).alert_from)
-        return [
-            each
-            for each in self._subscribed(self._settings.ownership.of(incident))
-            if rank >= SEVERITIES.index(each.severity) and (is_worth_telling or each.is_script)
-        ]
+        settings, hearing = self._settings, []
+        for each in self._subscribed(settings.ownership.of(incident)):
+            least = [each.severity]
+            if not each.is_script:
+                least.append(settings.of_incident(incident).alert_from)
+                least += [settings.customers[each.customer].alert_from] if each.customer else []
+            if SEVERITIES.index(incident.severity) >= max(map(SEVERITIES.index, least)):
+                hearing.append(each)
+        return hearing
 
     def _name_for(self, receiver: str, incident: Incident) -> str:
         """A customer's receiver learns no other customer's name."""
@@ -82,13 +85,14 @@ class Router:
         incident, alerts = event.incident, []
         told = self.told.setdefault(incident.id, {})
         if event.kind == "end":
+            self._hand_on_bans(told, event.absorbed_by)
             alerts = self._last_words(incident, lambda name: message_on_incident(event, name))
             del self.told[incident.id]
             return alerts
         for each in () if is_muted else self._hearing(incident):
             receiver, earlier = self.receivers[each.receiver], told.get(each.receiver)
             if each.is_script:
-                alerts += [] if earlier else self._ban(receiver, incident)
+                alerts += self._ban(receiver, incident, each.customer)
             elif earlier not in SEVERITIES[SEVERITIES.index(incident.severity) :]:
                 told[receiver.id] = incident.severity
                 own = replace(event, kind="update" if earlier else "start")
@@ -99,28 +103,61 @@ class Router:
     def on_false_mark(self, incident: Incident) -> Alerts:
         return self._last_words(incident, lambda name: message_on_false_mark(incident, name))
 
+    def forget(self, incident: Incident) -> None:
+        """Its next event is news to all."""
+        self.told.pop(incident.id, None)
+
+    def _hand_on_bans(self, told: Told, absorbed_by: str | None) -> None:
+        """The attack on a host goes on within a carpet, and so does its ban."""
+        if absorbed_by in self.told:
+            for name in [name for name, what in told.items() if what not in SEVERITIES]:
+                carpet = self.told[absorbed_by]
+                carpet[name] = _SEPARATOR.join(_sides(carpet, name) | _sides(told, name))
+
     def _last_words(self, incident: Incident, message_for: Callable[[str], Message]) -> Alerts:
         told, alerts = self.told.get(incident.id, {}), []
-        for receiver in [self.receivers[name] for name in told if name in self.receivers]:
-            if not _is_script(receiver):
-                alerts.append((receiver, message_for(self._name_for(receiver.id, incident))))
-            elif not self._is_banned(receiver, side := told.pop(receiver.id)):
-                alerts.append((receiver, message_for_script(incident, side, "unban")))
+        for name, what in list(told.items()):
+            receiver = self.receivers.get(name)
+            if what in SEVERITIES:
+                alerts += (
+                    [(receiver, message_for(self._name_for(name, incident)))] if receiver else []
+                )
+                continue
+            sides = _sides(told, name)
+            del told[name]
+            for side in (each for each in sides if not self._is_banned(name, each)):
+                if receiver:
+                    alerts.append((receiver, message_for_script(incident, side, "unban")))
+                else:
+                    text = f"{side} is still banned, by a script that the settings no longer name."
+                    self._say(text)
+                    alerts += self.on_service(Message.notice("script_failed", text, script=name))
         return alerts
 
-    def _ban(self, script: Receiver, incident: Incident) -> Alerts:
-        """Not for what no rule may cover whole, as a script may black-hole all that it is given."""
-        address = incident.protected_side
-        if not address or self._policy.pieces_of(address) != [parsed(address)]:
-            return []
-        side = f"{address} {_DIRECTIONS[incident.direction]}"
-        is_banned = self._is_banned(script, side)
-        self.told[incident.id][script.id] = side
-        return [] if is_banned else [(script, message_for_script(incident, side, "ban"))]
+    def _ban(self, script: Receiver, incident: Incident, customer: str | None) -> Alerts:
+        """Again if the incident has grown to a wider prefix."""
+        told, alerts = self.told[incident.id], []
+        for address in self._to_ban(incident, customer):
+            side = f"{address} {_DIRECTIONS[incident.direction]}"
+            if not self._is_banned(script.id, side):
+                alerts.append((script, message_for_script(incident, side, "ban")))
+            told[script.id] = _SEPARATOR.join(_sides(told, script.id) | {side: None})
+        return alerts
 
-    def _is_banned(self, script: Receiver, side: str) -> bool:
+    def _to_ban(self, incident: Incident, customer: str | None) -> list[str]:
+        """A script may black-hole all that it is given, so it gets only what a rule may cover."""
+        if not incident.protected_side:
+            return []
+        whole, ownership = parsed(incident.protected_side), self._settings.ownership
+        parts = [whole]
+        if customer and ownership.owner_of_all(whole) != customer:
+            inside = (each for each in ownership.prefixes[customer] if contains(whole, each))
+            parts = [each for each in inside if ownership.owner_of_all(each) == customer]
+        return [text_of(e) for e in parts if self._policy.pieces_of(text_of(e)) == [e]]
+
+    def _is_banned(self, script: str, side: str) -> bool:
         """A host that floods two victims has two incidents, and one ban."""
-        return any(told.get(script.id) == side for told in self.told.values())
+        return any(side in _sides(told, script) for told in self.told.values())
 
     def on_rule(self, news: RuleNews, incident: Incident | None, is_muted: bool) -> Alerts:
         """To those who hear of its incident. The operator also hears of each failure and ban."""
@@ -152,6 +189,26 @@ class Router:
                 text = script.given_up.popleft()
                 alerts += self.on_service(Message.notice("script_failed", text, script=script.name))
         return alerts
+
+    def take_script_runs(self) -> list[AuditEntry]:
+        entries = []
+        for script in filter(_is_script, self.receivers.values()):
+            while script.settled:
+                message, when, has_worked = script.settled.popleft()
+                outcome = "was run" if has_worked else "failed"
+                text, incident = (
+                    f"A script {outcome}: {message.text}",
+                    message.payload["input"]["id"],
+                )
+                entries.append(
+                    AuditEntry(when, "script", script.name, incident=incident, text=text)
+                )
+        return entries
+
+
+def _sides(told: Told, script: str) -> dict[str, None]:
+    """What the script has banned for one incident, in order."""
+    return dict.fromkeys(told[script].split(_SEPARATOR)) if script in told else {}
 
 
 def _is_script(receiver: Receiver) -> bool:

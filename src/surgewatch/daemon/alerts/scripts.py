@@ -25,7 +25,7 @@ class ScriptChannel:
             raise InputError(f"{name}: there is no file {script.path}")
         if not os.access(script.path, os.X_OK):
             raise InputError(f"{name}: {script.path} is not executable")
-        self._script = script
+        self._script, self.timeout_seconds = script, script.timeout_seconds
 
     def deliver(self, messages: list[Message]) -> None:
         (message,) = messages

@@ -236,6 +236,9 @@ class Store:
         self.rows(f"INSERT INTO marks VALUES (?, ?, NULL) {change}", incident, is_attack)
         return stored
 
+    def unmark(self, incident: str) -> None:
+        self.rows("UPDATE marks SET is_attack = NULL WHERE incident = ?", incident)
+
     def marked_windows(self) -> list[tuple[Records | None, bool]]:
         import numpy as np
 

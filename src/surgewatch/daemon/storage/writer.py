@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
 from surgewatch.core.baseline import Baselines, LongBaselines
@@ -14,6 +14,7 @@ from surgewatch.core.jit import Records
 from surgewatch.daemon.alerts.messages import Message
 from surgewatch.daemon.storage.store import Store
 from surgewatch.daemon.storage.stored_incident import Source, StoredIncident
+from surgewatch.mitigation.managed import AuditEntry
 
 _MOST_UNSAVED = 10_000
 _MOST_WINDOW_SETS = 200
@@ -54,6 +55,8 @@ class StateWriter:
         self.failed_writes = 0
         self.false_incidents = store.false_incidents()
         self.silences = store.silences(time.time())
+        self._audit: list[AuditEntry] = []
+        self._unmarked: set[str] = set()
         self._sources: dict[str, list[Source]] = {}
         self._incidents: dict[str, StoredIncident] = {}
         self._windows: dict[str, Records] = {}
@@ -74,6 +77,13 @@ class StateWriter:
     def add_sources(self, incident: str, sources: list[Source]) -> None:
         if len(self._sources) < _MOST_WINDOW_SETS:
             self._sources[incident] = sources
+
+    def add_audit(self, entries: list[AuditEntry]) -> None:
+        self._audit = (self._audit + entries)[-_MOST_UNSAVED:]
+
+    def unmark(self, incident: str) -> None:
+        self._unmarked.add(incident)
+        self.false_incidents = [each for each in self.false_incidents if each.id != incident]
 
     def read_decisions(self) -> None:
         """After someone has marked an incident, or changed the silences."""
@@ -104,7 +114,7 @@ class StateWriter:
             self._say("The state is being saved again.")
             self.problem = ""
         self._incidents, self._windows, self._alerts, self._snapshot = {}, {}, {}, Snapshot()
-        self._sources = {}
+        self._sources, self._audit, self._unmarked = {}, [], set()
 
     def _write(self) -> bool:
         store, snapshot = self._store, self._snapshot
@@ -112,6 +122,9 @@ class StateWriter:
         baselines = snapshot.baselines if store.path else None
         with store.transaction():
             store.put_incidents(self._incidents.values())
+            store.add_audit(map(astuple, self._audit))
+            for name in self._unmarked:
+                store.unmark(name)
             for (receiver, key), message in self._alerts.items():
                 if message:
                     store.put_alert(receiver, key, asdict(message))

@@ -67,8 +67,9 @@ class Forwarder:
             except OSError:
                 return 0
         handle = sockets[sender].fileno()
-        # An earlier refusal is reported once, in place of sending.
-        sockets[sender].getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        # An earlier refusal would be reported in place of sending. It stands for one datagram.
+        if sockets[sender].getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.dropped[str(collector)] += 1
         sent = _sendmmsg(handle, messages.ctypes.data, len(messages), socket.MSG_DONTWAIT)
         return max(int(sent), 0)
 

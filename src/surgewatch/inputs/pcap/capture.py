@@ -11,13 +11,12 @@ import numpy as np
 
 from surgewatch.core.background import in_background
 from surgewatch.core.errors import InputError
-from surgewatch.core.files import Paths, ReadProgress, display_name, find_files, total_size
+from surgewatch.core.files import Paths, ReadProgress, display_name, find_files
 from surgewatch.core.jit import Bytes, Records
 from surgewatch.core.packet import FRAME, KEPT, PACKET, SKIPPED, FrameFault, Frames, Packets
 from surgewatch.core.progress import Progress
 from surgewatch.core.remarks import Remarks
 from surgewatch.core.wording import counted, some_of
-from surgewatch.inputs.cluster import spread_files
 from surgewatch.inputs.merging import TimedFile, interleaved
 from surgewatch.inputs.pcap import classic, pcapng
 from surgewatch.inputs.pcap.container import MAX_RECORD_BYTES, Container, DamageError
@@ -46,13 +45,6 @@ class CaptureNotes(Remarks):
     frames: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)
-
-    def add(self, later: CaptureNotes) -> None:
-        self.frames += later.frames
-        self.skipped += later.skipped
-        self.repaired += later.repaired
-        for text in later.remarks:
-            self.remark(text)
 
     @property
     def packets(self) -> int:
@@ -131,21 +123,6 @@ class Captures:
         if filled:
             yield batch[:filled]
 
-    def batches_from(self, ray: str) -> Iterator[Packets]:
-        """The same packets, read and decoded on the Ray cluster at that address."""
-        decoded = partial(_decoded, self._new_tunnels)
-        with spread_files(ray, decoded, self.paths) as results_of:
-
-            def packets_of(path: Path) -> Iterator[Packets]:
-                for made in results_of(path):
-                    if isinstance(made, CaptureNotes):
-                        self.notes.add(made)
-                    else:
-                        yield made
-                self._progress.reached(path, total_size([path]))
-
-            yield from interleaved(self.timed_files(packets_of), "time_ns", self.notes)
-
     def frames_of(self, path: Path) -> Iterator[tuple[Bytes, Frames]]:
         """Stretches of a buffer with the frames in them, valid until the next is taken."""
         with open_source(path) as source:
@@ -196,12 +173,6 @@ def _indexed(source: Source, read_bytes: int) -> Iterator[tuple[Bytes, Frames]]:
         end += added
     if any_frames and not any_supported:
         raise InputError(f"{source.name}: {_unsupported(container.link_types)}")
-
-
-def _decoded(tunnels: Callable[[], Tunnels], path: Path) -> Iterator[Packets | CaptureNotes]:
-    captures = Captures(path, tunnels=tunnels)
-    yield from captures.batches()
-    yield captures.notes
 
 
 def is_capture(head: bytes) -> bool:

@@ -19,8 +19,8 @@ class CaptureInput:
         summary.inputs = self._captures.paths
 
     def batches(self) -> Iterator[Flows]:
-        captures, ray = self._captures, self._options.ray
-        for packets in captures.batches() if ray is None else captures.batches_from(ray):
+        captures = self._captures
+        for packets in captures.batches():
             yield flows_of(packets, self._options.sampling_rate)
         captures.notes.log_counts()
         self._summary.remarks += captures.notes.remarks

@@ -169,6 +169,8 @@ def _conditions(match: Match, family: str) -> list[str]:
         words.append(f"frag nexthdr {match.protocol} frag frag-off != 0")
     elif not match.reads_transport and match.protocol is not None:
         words.append(f"meta l4proto {match.protocol}")
+    elif match.reads_transport and family == "ip":
+        words.append("ip frag-off & 0x1fff == 0")  # some kernels read a later one's data as ports
     # The frame's length would count Ethernet's padding at ingress. IPv6 states only its payload's.
     header = _IPV6_HEADER * (family == "ip6")
     lengths = tuple((max(low - header, 0), max(high - header, 0)) for low, high in match.lengths)

@@ -1,0 +1,152 @@
+"""`detect` on a Ray cluster.
+
+Each worker reads the input itself and keeps its own partitions, so no record crosses the network.
+The first one also reports on the input, and watches the limits on totals.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from logging.handlers import BufferingHandler
+from typing import Any, cast
+
+from surgewatch.api.reading import Files, Reading
+from surgewatch.core.background import in_background
+from surgewatch.core.files import find_files
+from surgewatch.core.hashing import Key
+from surgewatch.core.incident import Event, Incident
+from surgewatch.core.progress import Progress
+from surgewatch.core.thresholds import Thresholds
+from surgewatch.detection.classifier import Classifier
+from surgewatch.detection.partitions import steerings_of
+from surgewatch.detection.worker import Round, Worker, WorkerSettings
+from surgewatch.detector import Detector
+from surgewatch.detector.totals import TotalsDetector
+from surgewatch.inputs.cluster import Remote, cluster
+from surgewatch.inputs.summary import InputSummary
+
+log = logging.getLogger(__name__)
+
+_STEPS = ("restore_long", "excuse", "next_round")
+"""The methods that change a worker."""
+
+
+@dataclass
+class _News:
+    """What the first worker has come across since the last round."""
+
+    events: list[Event] = field(default_factory=list)
+    messages: list[tuple[int, str]] = field(default_factory=list)
+    interface_names: list[str] = field(default_factory=list)
+    progress: tuple[int, int] = (0, 0)
+
+
+class _Node(Worker):
+    def __init__(self, settings: WorkerSettings, partitions: list[int], files: Files) -> None:
+        super().__init__(settings, partitions)
+        self._log, self._news = BufferingHandler(1 << 20), _News()
+        logging.getLogger("surgewatch").addHandler(self._log)
+        logging.getLogger("surgewatch").setLevel(logging.INFO)
+        self._reading = Reading(files, self._note_progress)
+        self._totals = TotalsDetector(settings.key, is_live=False)
+        if 0 in partitions:
+            self._totals.reconfigure(files.options.protected, settings.thresholds)
+        self._rounds = self._read(settings.key, files)
+
+    def _note_progress(self, done: int, total: int) -> None:
+        self._news.progress = done, total
+
+    def _read(self, key: Key, files: Files) -> Iterator[Round]:
+        protected = files.options.protected.ranges
+        steered = ((each, steerings_of(each, key, protected)) for each in self._reading.batches())
+        for flows, steerings in in_background(steered, ahead=4):
+            yield from self.add(flows, steerings)
+            self._news.events += self._totals.add(flows, self.clock())
+        yield from self.finish()
+        self._news.events += self._totals.finish()
+
+    def next_round(self) -> tuple[Round | None, _News]:
+        ended = next(self._rounds, None)
+        news, self._news = self._news, _News(progress=self._news.progress)
+        records, self._log.buffer = self._log.buffer, []
+        news.messages = [(each.levelno, each.getMessage()) for each in records]
+        news.interface_names = self._reading.interface_names
+        return ended, news
+
+    def summary(self) -> InputSummary:
+        return self._reading.summary
+
+    def with_origins(self, event: Event) -> Incident:
+        return self._reading.with_origins(event)
+
+
+class ClusterJob:
+    def __init__(
+        self,
+        files: Files,
+        model: Classifier,
+        key: Key,
+        thresholds: Thresholds,
+        progress: Progress | None,
+        address: str,
+        workers: int | None,
+    ) -> None:
+        self._files, self._model, self._key, self._thresholds = files, model, key, thresholds
+        self._progress, self._address, self._workers = progress, address, workers
+        self.summary = files.new_summary()
+        self._nodes: list[Any] = []
+        self._interface_names: list[str] = []
+        self._total_events: list[Event] = []
+
+    @contextmanager
+    def started(self) -> Iterator[Detector]:
+        with cluster(self._address, [path for path, _ in find_files(self._files.given)]) as joined:
+
+            def new_worker(settings: WorkerSettings, partitions: list[int]) -> Worker:
+                self._nodes.append(
+                    Remote(joined, _Node, (settings, partitions, self._files), _STEPS)
+                )
+                return cast(Worker, self._nodes[-1])
+
+            yield Detector(
+                self._model,
+                self._key,
+                workers=self._workers or joined.cores,
+                judges_aside=True,
+                new_worker=new_worker,
+                thresholds=self._thresholds,
+                interface_names=self._interface_names,
+            )
+
+    def events(self, detector: Detector) -> Iterator[Event]:
+        for event in detector.follow([self._rounds_of(node) for node in self._nodes]):
+            yield from self._take_total_events()
+            yield event
+        yield from self._take_total_events()
+        whole = replace(self._nodes[0].summary(), incidents=self.summary.incidents)
+        vars(self.summary).update(vars(whole))
+
+    def with_origins(self, event: Event) -> Incident:
+        return cast(Incident, self._nodes[0].with_origins(event))
+
+    def _take_total_events(self) -> Sequence[Event]:
+        events, self._total_events = self._total_events, []
+        return events
+
+    def _rounds_of(self, node: Any) -> Iterator[Round]:
+        while True:
+            ended, news = node.next_round()
+            if node is self._nodes[0]:
+                self._pass_on(news)
+            if ended is None:
+                return
+            yield ended
+
+    def _pass_on(self, news: _News) -> None:
+        self._total_events += news.events
+        self._interface_names[:] = news.interface_names
+        for level, text in news.messages:
+            log.log(level, "%s", text)
+        if self._progress:
+            self._progress(*news.progress)
