@@ -1,4 +1,6 @@
-"""Coverage-guided fuzzing, with atheris: python -m tests.fuzz packets|exports|models SECONDS
+"""Coverage-guided fuzzing, with atheris: python -m tests.fuzz READER SECONDS
+
+The readers are packets, exports, archives and models.
 
 Kernels run as plain Python, so that their branches count. Afterwards, all inputs that reached new
 code go through the compiled kernels, with bounds checks on.
@@ -43,6 +45,23 @@ def exports(content):
             records_frame(decoded).to_dicts()
 
 
+def archives(content):
+    from surgewatch.inputs.archives.reader import ArchiveInput
+    from surgewatch.inputs.base import ReadOptions
+    from surgewatch.inputs.summary import InputSummary
+
+    (path := WORK / f"fuzzed-{os.getpid()}").write_bytes(content)
+    for flows in ArchiveInput([path], ReadOptions(), InputSummary(1, None)).batches():
+        assert (flows["packets"] >= 1).all()
+        assert (flows["seconds"] >= 0).all()
+
+
+def _head(path):
+    from surgewatch.inputs.sources import first_bytes
+
+    return first_bytes(path, 3000)
+
+
 @cache
 def _bundled(kind):
     import onnx
@@ -79,11 +98,21 @@ def models(content):
 
 
 def _seeds(reader):
+    from tests import archive_builders
     from tests.export_builders import datagrams_of, made_up_sessions, sessions
     from tests.packet_builders import WRAPPINGS, interface, ip, packet_block, pcap, section, tcp
 
     if reader is models:
         return [_bundled(kind)[1].encode() for kind in ("table", "traffic")]
+    if reader is archives:
+        paths = [*DATA.glob("field/formats/**/*"), *DATA.glob("field/networks/*.zst")]
+        paths += DATA.glob("field/faults/*json*")
+        paths += [*DATA.glob("field/attacks/*.log.*"), *DATA.glob("field/attacks/*.nfcapd")]
+        real = [_head(path) for path in paths if path.is_file() and ".pcap" not in path.name]
+        rows, made = archive_builders.reflection(3), vars(archive_builders)
+        kinds = "nfcapd", "nfdump_json", "nfdump_csv", "zeek_log", "zeek_json", "ipfix_file"
+        own = [made[kind](rows) for kind in kinds] + [archive_builders.nfcapd(rows, layout=1)]
+        return real + [each if isinstance(each, bytes) else each.encode() for each in own]
     if reader is exports:
         real = [
             [each for path in paths for each in datagrams_of(path)][:4]
@@ -119,7 +148,7 @@ def _fuzz(reader, corpus, seconds):
                     else np.void.__getattribute__(self, name)
                 )
 
-        packed = jit.record
+        packed, jit.prefetch = jit.record, lambda *_: None
         jit.record = lambda **fields: np.dtype((Fields, packed(**fields)))
         for number, seed in enumerate(_seeds(reader)):
             (corpus / f"seed-{number}").write_bytes(seed)
@@ -132,7 +161,7 @@ def _fuzz(reader, corpus, seconds):
 
 if __name__ == "__main__":
     logging.disable()
-    reader = {each.__name__: each for each in (packets, exports, models)}[sys.argv[1]]
+    reader = {each.__name__: each for each in (packets, exports, archives, models)}[sys.argv[1]]
     (corpus := WORK / f"corpus-{reader.__name__}").mkdir(exist_ok=True)
     if os.environ.get("NUMBA_DISABLE_JIT"):
         warnings.simplefilter("ignore", RuntimeWarning)  # compiled integers wrap in silence
