@@ -166,7 +166,6 @@ def _scored(name: str, attack: list[Packet], has_history: bool) -> None:
     row(
         name,
         "60 s" if has_history else "none",
-        script.count(" drop\n"),
         f"{stopped / sum(each.time > cut for each in counted):.1%}",
         f"{lost[worst]:.1%} {worst if lost[worst] else ''}",
         "; ".join(re.findall(r"# 203.0.113.7: ([^;\n]*)", script)),
@@ -190,7 +189,7 @@ def main() -> None:
         options = {"seconds": 20, "attack_start": 0, "attack_seconds": 20, "flow_rate": 0}
         made = surgewatch.simulate(WORK / "attack.pcap", vectors=[vector], rate=3000, **options)
         attacks[f"{vector}, simulated"] = _attack(Capture(WORK / "attack.pcap", "", made.target))
-    heading("Attack", "History", "Rules", "Attack stopped", "Worst loss of a service", "The rules")
+    heading("Attack", "History", "Attack stopped", "Worst loss of a service", "The rules")
     for name, attack in attacks.items():
         for has_history in (True, False):
             _scored(name, attack, has_history)

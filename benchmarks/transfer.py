@@ -115,7 +115,7 @@ def _figures(task: tuple[str, str, int]) -> dict[str, list[float]]:
             threshold = np.quantile(chances[~truth & among], 0.99, method="higher")
             found.append(np.mean(chances[truth & among] > threshold))
         if method in (RECIPE, PRETRAINED, TREES):
-            is_given = np.random.default_rng(seed).permutation(len(rows)) < _LABELS
+            is_given = np.random.default_rng([seed, 1]).permutation(len(rows)) < _LABELS
             given, rest = rows[is_given], rows[~is_given]
             if method == TREES:
                 after = _trees(given, seed, min_child_samples=2)(rest.values) >= THRESHOLD
