@@ -6,6 +6,7 @@ It trains seeds 0, 1 and 2, unless it is given model files. Seed 0 is the bundle
 import statistics
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -34,13 +35,20 @@ def _trained(seed: int) -> Path:
     return path
 
 
-def _tests_of(corpus: Corpus) -> dict[str, list[Stretch]]:
+def _tests_of(corpus: Corpus) -> dict[str, list[tuple[Stretch, np.ndarray]]]:
+    """Whole tables, and which rows count. So each row is judged among its true neighbours."""
     tests = defaultdict(list)
     for each in corpus.published:
-        rows = each.rows[each.is_held_out].ordered("time", 0)
-        tests[f"{each.data_set}, {each.meter}"].append(Stretch(rows.columns(), rows.is_attack))
+        marked = replace(each.rows, is_complete=each.is_held_out).ordered("time", 0)
+        table = Stretch(marked.columns(), marked.is_attack)
+        tests[f"{each.data_set}, {each.meter}"].append((table, marked.is_complete))
     for each in corpus.metered:
-        tests[f"Captures, {each.meter}"] += each.held_out
+        if each.is_held_out.any():
+            tests[f"Captures, {each.meter}"].append((each.table, each.is_held_out))
+    other_day = load(RAW / "03-11")
+    is_attack = other_day["attack"].to_numpy()
+    counted = ~is_attack | (other_day[PROTOCOL] == "17").to_numpy()
+    tests["03-11, benign and UDP"] = [(Stretch(values_of(other_day, COLUMNS), is_attack), counted)]
     return tests
 
 
@@ -58,15 +66,11 @@ if __name__ == "__main__":
     models = [TableModel.load(path) for path in sys.argv[1:] or in_parallel(_trained, range(3))]
     learned = [rows_of(corpus).columns(), *(each.values for each in stretches_of(corpus))]
     seen = fingerprints(np.concatenate(learned)[:, :-1])
-    other_day = load(RAW / "03-11")
-    is_attack = other_day["attack"].to_numpy()
-    name_of_day = "03-11, whole; attack rows of UDP"
-    tests = _tests_of(corpus) | {name_of_day: [Stretch(values_of(other_day, COLUMNS), is_attack)]}
-    counted = {name_of_day: ~is_attack | (other_day[PROTOCOL] == "17").to_numpy()}
     heading("Held-out rows", "Attack recall", "Benign recall", "Attack, unseen", "Benign, unseen")
-    for name, blocks in tests.items():
-        truth = np.concatenate([each.is_attack for each in blocks])
-        flagged = [np.concatenate([flagged_by(m, each.values) for each in blocks]) for m in models]
-        values = np.concatenate([each.values[:, :-1] for each in blocks])
-        among, is_unseen = counted.get(name, truth | True), ~np.isin(fingerprints(values), seen)
+    for name, parts in _tests_of(corpus).items():
+        tables, among = [table for table, _ in parts], np.concatenate([own for _, own in parts])
+        truth = np.concatenate([each.is_attack for each in tables])
+        flagged = [np.concatenate([flagged_by(m, each.values) for each in tables]) for m in models]
+        values = np.concatenate([each.values[:, :-1] for each in tables])
+        is_unseen = ~np.isin(fingerprints(values), seen)
         row(name, *_recalls(flagged, truth, among), *_recalls(flagged, truth, among & is_unseen))

@@ -22,11 +22,10 @@ if __name__ == "__main__":
     heading("Meter", "Benign flows flagged", "Attack flows flagged")
     for meter in dict.fromkeys(each.meter for each in corpus.metered):
         blocks = [
-            (flagged_by(model, block.values), block.is_attack)
+            (flagged_by(model, each.table.values), each.table.is_attack)
             for fold, model in zip(FOLDS, models, strict=True)
-            for table in corpus.metered
-            if table.meter == meter and table.source in fold
-            for block in table.blocks + table.held_out
+            for each in corpus.metered
+            if each.meter == meter and each.source in fold
         ]
         flagged, truth = map(np.concatenate, zip(*blocks, strict=True))
         row(meter, *(f"{flagged[of].mean():.2%} of {of.sum():,}" for of in (~truth, truth)))

@@ -2,7 +2,7 @@
 
 The methods are the bundled recipe, the paper's three directions of future work, and LightGBM. Each
 is tested on the data set as it is, and again after 100 of its labels. Every network trains for a
-third of the bundled model's steps.
+fifth of the bundled model's steps.
 """
 
 import logging
@@ -43,7 +43,8 @@ def _with_key(values: np.ndarray, method: str) -> np.ndarray:
 
 def _corpus_for(method: str) -> Corpus:
     corpus = load_corpus()
-    for part in [p.rows for p in corpus.published] + [b for m in corpus.metered for b in m.blocks]:
+    tables = [each.rows for each in corpus.published] + [each.table for each in corpus.metered]
+    for part in tables + corpus.simulated:
         part.values[:] = _with_key(part.values, method)
     return corpus
 

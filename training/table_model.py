@@ -3,17 +3,16 @@
 import logging
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from surgewatch.core.model_file import BUNDLED
 from surgewatch.research.dataset import Rows, Stretch, split_rows
 from surgewatch.research.table_model import TableModel
 from surgewatch.training.hyperparameters import Hyperparameters, resolve
-from training.table_corpus import COLUMNS, SIMULATION, Corpus, load_corpus
+from training.table_corpus import BLOCK_ROWS, COLUMNS, Corpus, load_corpus
 
 SETTINGS = resolve(
-    "default", Hyperparameters(width=48, feed_forward=96, epochs=24, input_noise=0.1)
+    "default", Hyperparameters(width=48, feed_forward=96, epochs=40, input_noise=0.1)
 )
 _BLOCKS_OF_A_CAPTURE = 12
 _REAL_WEIGHT = 12
@@ -25,13 +24,15 @@ def rows_of(corpus: Corpus) -> Rows:
 
 
 def stretches_of(corpus: Corpus) -> list[Stretch]:
-    stretches = []
-    for table in corpus.metered:
-        if table.source == SIMULATION:
-            stretches += table.blocks
-        else:
-            some = table.blocks[:: len(table.blocks) // _BLOCKS_OF_A_CAPTURE + 1]
-            stretches += [replace(block, weight=_REAL_WEIGHT) for block in some]
+    stretches = list(corpus.simulated)
+    for each in corpus.metered:
+        values, is_attack = (
+            a[~each.is_held_out] for a in (each.table.values, each.table.is_attack)
+        )
+        starts = range(0, len(values), BLOCK_ROWS)
+        for at in starts[:: len(starts) // _BLOCKS_OF_A_CAPTURE + 1]:
+            rows = slice(at, at + BLOCK_ROWS)
+            stretches.append(Stretch(values[rows], is_attack[rows], _REAL_WEIGHT))
     return stretches
 
 
@@ -53,7 +54,7 @@ def train(corpus: Corpus, seed: int = 0, base: TableModel | None = None, **chang
             stretches=stretches_of(corpus),
             base=base,
             dialects=list(dict.fromkeys(meters)),
-            provenance={"sources": list(dict.fromkeys(sources))},
+            provenance={"sources": [*dict.fromkeys(sources), "simulation"]},
         )[0]
 
 

@@ -150,3 +150,60 @@ def test_a_method_of_ones_own_is_compared():
 def test_the_version_is_that_of_the_citation_file(request):
     citation = (request.config.rootpath / "CITATION.cff").read_text()
     assert f"version: {surgewatch.__version__}\n" in citation
+
+
+def test_a_table_without_times_is_mixed_into_one_that_has_them(tmp_path):
+    benign, attack = netflow_table(4000).partition_by("Attack")
+    times = pl.datetime(2027, 1, 31, 13) + pl.duration(milliseconds=pl.int_range(2000))
+    benign.with_columns(Timestamp=times).write_csv(tmp_path / "a.csv")
+    attack.write_csv(tmp_path / "b.csv")
+    options = {"features": FEATURES, "label": "Attack", "recipe": "paper", "epochs": 3, "width": 16}
+    done = surgewatch.train([tmp_path / "a.csv", tmp_path / "b.csv"], tmp_path / "m", **options)
+    assert done.test.accuracy < 0.75
+    sorted_rows = surgewatch.evaluate(netflow_table(), model=tmp_path / "m", label="Attack")
+    assert "sorted by class" in sorted_rows.reading.remarks[-1]
+
+
+def odd_frame(rows=400):
+    rng, is_attack = np.random.default_rng(0), np.arange(rows) % 2
+    columns = {
+        "y": is_attack,
+        0: rng.normal(5 * is_attack),
+        "lasted": pd.to_timedelta(rng.random(rows), "s"),
+        "seen": pd.Series(rng.choice([True, False, None], rows), dtype=object),
+        "answers": np.where(is_attack, np.nan, rng.random(rows)),
+        "bytes back": np.where(is_attack, np.nan, rng.random(rows)),
+        "service": pd.Categorical(rng.choice(["dns", "http"], rows)),
+    }
+    return pd.DataFrame(columns)
+
+
+def test_a_frame_loses_no_row_to_its_gaps_and_no_feature_to_its_type(tmp_path):
+    frame, model = odd_frame(), tmp_path / "m"
+    features = list(frame.columns[1:-1])
+    done = surgewatch.train(frame, model, features=features, label="y", attack_labels=[1], **QUICK)
+    assert surgewatch.open_model(model).features == list(map(str, features))
+    assert surgewatch.score(frame, model=model).collect().height == 400
+    assert done.scores["is_attack"].to_list() == [bool(frame["y"][n]) for n in done.scores["row"]]
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"features": [0, "lasted", "service"]}, "column 'service': '.*' is not a number"),
+        ({"features": [0, "y"]}, "both the label and a feature"),
+        ({"features": [0, "file"]}, "needs another name"),
+        ({"features": [0], "own_encoder": torch.nn.RMSNorm}, "cannot be saved as ONNX"),
+    ],
+)
+def test_what_cannot_be_learned_from_is_named(tmp_path, options, said):
+    with pytest.raises(surgewatch.InputError, match=said):
+        surgewatch.train(odd_frame(), tmp_path / "m", label="y", **QUICK, **options)
+
+
+def test_pytorchs_own_transformer_scores_a_table_shorter_than_its_window(table, tmp_path):
+    def encoder(width):
+        return torch.nn.TransformerEncoderLayer(width, 2, 32, batch_first=True)
+
+    surgewatch.train(table, tmp_path / "m", own_encoder=encoder, **QUICK)
+    assert surgewatch.score(flow_table(7), model=tmp_path / "m").collect().height == 7

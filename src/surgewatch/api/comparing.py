@@ -126,6 +126,10 @@ def _methods(
         name, method = (each.title, each) if isinstance(each, Method) else (each, known[each])
         if "drop_feature" in method.changes:
             raise InputError("drop_feature holds for all methods, so give it to compare itself")
+        if shares := {"test_share", "validation_share"} & {*changes, *method.changes}:
+            raise InputError(f"the protocols decide {min(shares)}, so compare does not take it")
+        if hasattr(method.classifier, "fit"):
+            raise InputError("a classifier is a function of the seed, as in lambda seed: SVC()")
         method = replace(method, changes=changes | method.changes)
         resolve(method.recipe, method.changes)
         if chosen.setdefault(name, method) != method:

@@ -56,8 +56,11 @@ def train(
     check_seed(seed)
     check_threshold(threshold)
     settings = resolve(recipe, changes)
+    are_named = len(features) > 0
     features = feature_columns(recipe, settings["drop_feature"], features)
     source = Tables(tables, [*features, LABEL], label=label)
+    if are_named:
+        source.remark_on_other_measurements()
     check_output(Path(output), source.paths)
     if report is not None:
         check_output(Path(report), source.paths)

@@ -134,7 +134,7 @@ def _run(
 
     order = resolve(method.recipe, method.changes)["row_order"]
     ordered = trial.split.ordered(order, trial.seed)
-    test = trial.split.test.ordered("time", trial.seed) if order == "label" else ordered.test
+    test = trial.split.ordered("time", trial.seed).test if order == "label" else ordered.test
     split = Split(*map(taken, (ordered.training, ordered.validation, test)))
     method.warm_up()
     began = time.perf_counter()

@@ -21,6 +21,7 @@ from surgewatch.research.value_file import Chosen, StoredValues, ValueFile, bloc
 from surgewatch.training.hyperparameters import RowOrder
 
 _NO_TIMES = "there is no Timestamp column"
+_UNTIMED = np.iinfo(np.uint32).max
 _LAST = np.iinfo(np.int64).max
 
 
@@ -84,7 +85,7 @@ class Split:
     test: Rows
 
     def ordered(self, order: RowOrder, seed: int) -> Split:
-        return Split(*(part.ordered(order, seed) for part in vars(self).values()))
+        return Split(*(_spread(part, seed).ordered(order, seed) for part in vars(self).values()))
 
     def duplicates(self, used: list[int]) -> NDArray[np.bool_]:
         """Which test rows equal a training or validation row in these columns."""
@@ -94,6 +95,15 @@ class Split:
         seen.sort()
         tested = self.test.fingerprints(used)
         return np.asarray(seen[np.searchsorted(seen, tested) % len(seen)] == tested)
+
+
+def _spread(rows: Rows, seed: int) -> Rows:
+    """Rows without times go among the others, since their table may hold one class alone."""
+    is_timed = rows.moments != _UNTIMED
+    if is_timed.all() or not is_timed.any():
+        return rows
+    drawn = np.random.default_rng(seed).choice(rows.moments[is_timed], len(rows))
+    return replace(rows, moments=np.where(is_timed, rows.moments, drawn))
 
 
 def load_rows(
@@ -150,7 +160,8 @@ def _in_order(
     kinds = labels.kinds(codes)
     order = order[((kinds != Kind.LEFT_OUT) & ~whole["is_corrupt"].to_numpy())[order]]
     is_attack, is_complete = kinds[order] == Kind.ATTACK, whole["is_complete"].to_numpy()[order]
-    moments = whole["time"].rank("dense").to_numpy()[order]
+    ranks = pl.when(pl.col("time") < _LAST).then(pl.col("time").rank("dense")).otherwise(_UNTIMED)
+    moments = whole.select(ranks.cast(pl.UInt32)).to_series().to_numpy()[order]
     return Rows(StoredValues(file, order), codes[order], is_attack, is_complete, moments)
 
 

@@ -20,7 +20,7 @@ from surgewatch.training.simulation.views import as_packets
 _MOST_PACKETS = 30_000
 
 
-def _keys(headers: Packets) -> NDArray[np.uint64]:
+def flow_keys(headers: Packets) -> NDArray[np.uint64]:
     """The same for both directions."""
     ends = (
         headers[f"{end}_low"] * (headers[f"{end}_port"] + np.uint64(65_537))
@@ -33,11 +33,11 @@ def metered(
     packets: Packets, is_attack: NDArray[np.bool_], columns: Sequence[str], cic2019: bool
 ) -> Stretch:
     """A flow is attack if any of its packets is."""
-    attack_keys = _keys(packets[is_attack])
+    attack_keys = flow_keys(packets[is_attack])
     meter = FlowMeter(MeterOptions(cic2019, 60 * SECOND, 120 * SECOND), max(len(packets), 1))
     values, labels = [], []
     for block in meter.blocks([packets.copy()]):
-        labels.append(np.isin(_keys(identities_of(block)), attack_keys))
+        labels.append(np.isin(flow_keys(identities_of(block)), attack_keys))
         frame = to_frame(block, pl.lit(""), cic2019)
         values.append(values_of(frame.select(selected(frame, columns)).cast(pl.Float32), columns))
     return Stretch(np.concatenate(values), np.concatenate(labels))

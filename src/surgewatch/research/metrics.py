@@ -10,6 +10,8 @@ from surgewatch.inputs.tables.labels import Kind, LabelCount, Labels
 from surgewatch.inputs.tables.notes import Reading
 from surgewatch.research.curves import Curves
 
+_ROWS_FOR_A_CHANGE = 100
+
 
 def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
@@ -114,11 +116,14 @@ class LabelCounter:
     threshold: float
     _curves: Curves = field(default_factory=Curves)
     _verdicts: dict[str, list[int]] = field(default_factory=dict)
+    _changes: int = 0
+    """Of the class, from one row to the next."""
 
     def add(self, codes: NDArray[np.int32], probabilities: NDArray[np.float32]) -> None:
         kinds, flagged = self.labels.kinds(codes), probabilities >= self.threshold
         is_counted = kinds != Kind.LEFT_OUT
         self._curves.add(kinds[is_counted] == Kind.ATTACK, probabilities[is_counted])
+        self._changes += int(np.count_nonzero(np.diff(kinds[is_counted])))
         counts = np.bincount(2 * codes + flagged, minlength=2 * len(self.labels.names))
         for name, (passed, hits) in zip(self.labels.names, counts.reshape(-1, 2), strict=True):
             total = self._verdicts.setdefault(name, [0, 0])
@@ -136,4 +141,9 @@ class LabelCounter:
             return flagged, sum(r.tested for r in results if r.kind == kind) - flagged
 
         (tp, fn), (fp, tn) = totals(Kind.ATTACK), totals(Kind.BENIGN)
+        if min(tp + fn, fp + tn) > _ROWS_FOR_A_CHANGE * (self._changes + 1):
+            reading.remark(
+                "The rows stand nearly sorted by class, and a verdict leans on a row's neighbours. "
+                "So these figures may be better than on mixed traffic."
+            )
         return Evaluation(tp, fp, tn, fn, results, reading, self._curves, self.threshold, encoder)

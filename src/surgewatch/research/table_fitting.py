@@ -19,7 +19,7 @@ from surgewatch.research.stretch_sampler import WithStretches
 from surgewatch.research.table_model import TableModel
 from surgewatch.research.table_samplers import Examples, MixedSampler, SlidingSampler
 from surgewatch.training.checkpoint import Checkpoint
-from surgewatch.training.export import to_graph, to_network
+from surgewatch.training.export import check_export, to_graph, to_network
 from surgewatch.training.fit import BatchSampler, Trainer
 from surgewatch.training.hyperparameters import Hyperparameters
 from surgewatch.training.network import OWN, Network, OwnEncoder, Shape
@@ -68,6 +68,8 @@ def fit_table_model(
         dict(settings) | ({"encoder": OWN} if own_encoder else {}), encoding.width, key
     )
     network = to_network(base.file) if base else Network(shape, own_encoder)
+    if own_encoder:
+        check_export(network)
     trainer = Trainer(network, settings, sampler)
     job = hashlib.sha256(json.dumps([settings, seed, len(stretches), asdict(encoding)]).encode())
     job.update(twins.data)

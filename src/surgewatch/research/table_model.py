@@ -71,7 +71,8 @@ class TableModel:
 
     def windows_of(self, rows: int) -> NDArray[np.intp]:
         """Row numbers, [windows, positions]."""
-        length = self.window if self.pooled else min(self.window, rows)
+        is_fixed = self.pooled or self.encoder == "own"  # its export may know only one length
+        length = self.window if is_fixed else min(self.window, rows)
         return windows_ending_at(window_ends(rows, self.window, self.pooled), length)
 
     def probabilities(self, values: Values, context: int = 0) -> Probabilities:

@@ -5,12 +5,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from surgewatch.core.files import whole_file
 from surgewatch.core.progress import Progress
+from surgewatch.core.wording import some_of
 from surgewatch.inputs.tables.dialects import meter_names
 from surgewatch.inputs.tables.labels import Labels
 from surgewatch.inputs.tables.notes import Reading
@@ -21,7 +23,7 @@ from surgewatch.research.readings import is_plain_reading, with_window_labels
 from surgewatch.research.table_fitting import fit_table_model
 from surgewatch.research.table_model import Probabilities, TableModel
 from surgewatch.research.training_result import Training
-from surgewatch.research.value_file import blocks_of
+from surgewatch.research.value_file import StoredValues, blocks_of
 from surgewatch.training.fit import best_device
 from surgewatch.training.hyperparameters import Hyperparameters
 from surgewatch.training.network import OwnEncoder
@@ -73,13 +75,15 @@ def train_table_model(
         scratch.write_bytes(model.file.content)
     checkpoint.unlink()
 
+    if constant := [f"'{name}'" for name in features if name not in model.encoding.columns]:
+        log.info("Left out, as they never vary: %s.", some_of(constant, 12))
     windows = None
     if not is_plain_reading(settings):
         flagged = _probabilities(model, ordered.test, features) >= threshold
         truth, step = with_window_labels(ordered.test, settings).is_attack, settings["stride"]
         windows = Confusion.of(truth[::step], flagged[::step])
     # Whatever it was trained on, the test that counts gets no hint from the order of its rows.
-    test = split.test.ordered("time", seed) if settings["row_order"] == "label" else ordered.test
+    test = split.ordered("time", seed).test if settings["row_order"] == "label" else ordered.test
     counter, chances = LabelCounter(labels, threshold), _probabilities(model, test, features)
     counter.add(test.label_codes, chances)
     used = [features.index(name) for name in model.encoding.columns]
@@ -90,6 +94,7 @@ def train_table_model(
         guesses = np.concatenate([score(values) for _, values in blocks_of(test.values)])
         baseline = Confusion.of(test.is_attack, guesses >= threshold)
     scores = {
+        "row": cast(StoredValues, test.values).places,
         "label": pl.Series(labels.names, dtype=pl.Categorical).gather(test.label_codes),
         "is_attack": test.is_attack,
         "attack_probability": chances,

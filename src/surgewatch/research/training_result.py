@@ -26,7 +26,8 @@ class Training:
     windows: Confusion | None
     """The test's windows as the settings cut and label them, if they are not simply its rows."""
     scores: pl.DataFrame = field(repr=False, compare=False)
-    """For each test row: `label`, `is_attack`, `attack_probability`, and whether it is `unseen`."""
+    """For each test row: its `row` among those that `score` gives, counted from 0, its `label`,
+    `is_attack`, `attack_probability`, and whether it is `unseen`."""
 
     def as_dict(self) -> dict[str, object]:
         return {

@@ -1,5 +1,6 @@
 """Between the PyTorch network and the ONNX graph of a model file."""
 
+import copy
 import io
 import warnings
 
@@ -33,6 +34,15 @@ def to_graph(network: Network) -> bytes:
             dynamic_axes={INPUT: {0: "windows", 1: "positions"}},
         )
     return graph.getvalue()
+
+
+def check_export(network: Network) -> None:
+    """Before a training, whose result would otherwise be lost."""
+    try:
+        to_graph(copy.deepcopy(network))
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"the encoder cannot be saved as ONNX: {cause}") from None
 
 
 def to_network(file: ModelFile, own_encoder: OwnEncoder | None = None) -> Network:

@@ -245,7 +245,8 @@ def resolve(recipe: str, changes: Hyperparameters) -> Hyperparameters:
 
 def feature_columns(recipe: str, dropped: Sequence[str], named: Sequence[str] = ()) -> list[str]:
     """Those that are `named` replace the recipe's."""
-    chosen = list(dict.fromkeys(columns.standard_name(n) or n.strip() for n in listed(named)))
+    given = map(str, listed(named))  # pandas numbers the columns that have no name
+    chosen = list(dict.fromkeys(columns.standard_name(name) or name.strip() for name in given))
     no_numbers = {*columns.IDENTIFIERS, columns.LABEL} - {*columns.PORTS, columns.PROTOCOL}
     if unfit := [name for name in chosen if name in no_numbers or not name]:
         raise InputError(f"'{unfit[0]}' cannot be a feature")

@@ -18,6 +18,8 @@ class PandasFrame(Protocol):
 
     iloc: Any
     columns: Any
+    index: Any
+    reset_index: Any
 
 
 TableInputs = Paths | pl.DataFrame | pl.LazyFrame | PandasFrame
@@ -31,8 +33,13 @@ def as_frame(inputs: TableInputs) -> pl.LazyFrame | None:
         return None
     # Polars' own conversion needs PyArrow for text, and refuses a repeated name.
     columns: dict[str, pl.Series] = {}
+    inputs = inputs.reset_index(allow_duplicates=True) if any(inputs.index.names) else inputs
     for position, name in enumerate(map(str, inputs.columns)):
         column = inputs.iloc[:, position]
+        if column.dtype.kind == "m":
+            column = column.dt.total_seconds() * 1e6  # as a Parquet file's durations are read
+        elif column.dtype.kind == "O" and set(map(type, column.dropna().head(100))) == {bool}:
+            column = column.astype("boolean")
         if column.dtype.kind in "fiub":
             values = pl.Series(column.to_numpy(float, na_value=float("nan")), nan_to_null=True)
             values = values if column.dtype.kind == "f" else values.cast(pl.Int64, strict=False)

@@ -57,9 +57,9 @@ class Labels:
     """Numbers the labels of a job as they appear, and counts their rows."""
 
     def __init__(self, benign: Sequence[str] = (), attack: Sequence[str] = ()) -> None:
-        self._chosen = {_key(label): Kind.BENIGN for label in listed(benign)}
+        self._chosen = {_key(str(label)): Kind.BENIGN for label in listed(benign)}
         for label in listed(attack):
-            if self._chosen.setdefault(_key(label), Kind.ATTACK) != Kind.ATTACK:
+            if self._chosen.setdefault(_key(str(label)), Kind.ATTACK) != Kind.ATTACK:
                 raise InputError(f"the label '{label}' is given as both benign and attack")
         self._codes: dict[str, int] = {}
         self._rows: Counter[int] = Counter()

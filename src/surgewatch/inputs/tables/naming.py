@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from surgewatch.core.columns import LABEL, MEASUREMENTS, NUMBERS, standard_name
+from surgewatch.core.errors import InputError
 
 _LEAST_MEASUREMENTS = 3
+_RESERVED = ("file", "line", "*")
 # CIC's tables have these, and they say nothing of a flow.
 _KNOWN_EXTRAS = {"", "unnamed: 0", "simillarhttp", "inbound", "fwd header length.1"}
 
@@ -23,7 +25,13 @@ class Naming:
 
     @classmethod
     def of(cls, required: Sequence[str], label: str | None = None) -> Naming:
-        return cls(tuple(name for name in required if not standard_name(name)), label)
+        own = tuple(name for name in required if not standard_name(name))
+        for name in own:
+            if label is not None and _plain(name) == _plain(label):
+                raise InputError(f"'{name}' cannot be both the label and a feature")
+            if name in _RESERVED or sum(_plain(each) == _plain(name) for each in own) > 1:
+                raise InputError(f"the feature '{name}' needs another name, as that one is taken")
+        return cls(own, label)
 
     def name_of(self, spelling: str) -> str | None:
         if self.label is not None and _plain(spelling) == _plain(self.label):

@@ -11,7 +11,7 @@ from typing import cast
 
 import polars as pl
 
-from surgewatch.core.columns import DURATION, LABEL
+from surgewatch.core.columns import DURATION, LABEL, MEASUREMENTS
 from surgewatch.core.errors import InputError
 from surgewatch.core.files import Paths, find_files, total_size
 from surgewatch.core.progress import Progress
@@ -65,7 +65,7 @@ class Tables:
         label: str | None = None,
     ) -> None:
         """Those of the `required` columns that have no standard name are read as numbers."""
-        self._naming = naming = Naming.of(required, label)
+        self._naming = naming = Naming.of(required, None if label is None else str(label))
         self.reading = Reading()
         self.paths: list[Path] = []
         self.spellings: dict[str, str] = {}
@@ -142,6 +142,15 @@ class Tables:
             if self._progress:
                 self._progress(done, total)
         self._conclude()
+
+    def remark_on_other_measurements(self) -> None:
+        """For a job whose features the user has named."""
+        others = [
+            name for name in self.spellings if name in MEASUREMENTS and name not in self._required
+        ]
+        if others:
+            names = some_of([f"'{self.spellings[name]}'" for name in others], 12)
+            self.reading.remark(f"These columns are not among the features: {names}.")
 
     def estimated_rows(self) -> int:
         """Of the inputs that are files."""
@@ -278,10 +287,12 @@ def _checked(table: Table, naming: Naming, is_sampled: bool) -> Iterator[pl.Data
     """The batches without rows that are no flows, with the remaining faults counted."""
     notes = table.notes
     measured = list(filter(naming.is_measured, table.spellings))
+    # Only a meter's lines of text are known to be full. Elsewhere a gap is a missing value.
+    may_be_cut = table.source is not None and not naming.own
     evidence = DialectEvidence(table.spellings)
     for frame in table.batches:
         if any(frame[name].has_nulls() for name in measured):
-            frame = _drop_non_flows(frame, measured, notes)
+            frame = _drop_non_flows(frame, measured, notes, may_be_cut)
         if frame.is_empty():
             continue
         notes.rows += frame.height
@@ -294,9 +305,13 @@ def _checked(table: Table, naming: Naming, is_sampled: bool) -> Iterator[pl.Data
     notes.is_cut = bool(table.source and table.source.cut)
 
 
-def _drop_non_flows(frame: pl.DataFrame, measured: list[str], notes: TableNotes) -> pl.DataFrame:
+def _drop_non_flows(
+    frame: pl.DataFrame, measured: list[str], notes: TableNotes, may_be_cut: bool
+) -> pl.DataFrame:
     absent = pl.sum_horizontal(pl.col(measured).is_null())
     frame = notes.drop(frame, absent == len(measured), "empty, or a remark without numbers")
+    if not may_be_cut:
+        return frame
     tail = frame.columns[frame.columns.index(measured[-2:][0]) :]
     cut = pl.all_horizontal(pl.col(tail).is_null()) | (absent > len(measured) / 2)
     return notes.drop(frame, cut, CUT_SHORT)

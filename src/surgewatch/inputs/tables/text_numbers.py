@@ -82,7 +82,8 @@ def to_numbers(
     numbers = numbers.with_columns(frame.select(_parse(name, decimal_comma) for name in odd))
 
     # Titles, totals and remarks between the rows hold next to no numbers and are skipped later.
-    is_flow = numbers.select(pl.mean_horizontal(pl.all().is_not_null()) > 0.5).to_series()
+    every = numbers.with_columns(frame.select(pl.col(pl.Float32)))
+    is_flow = every.select(pl.mean_horizontal(pl.all().is_not_null()) >= 0.5).to_series()
     any_unreadable = pl.repeat(False, frame.height, eager=True)
     for name in odd:
         blank = frame[name].str.strip_chars().str.to_lowercase().is_in(_MISSING).fill_null(True)
