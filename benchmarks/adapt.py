@@ -1,29 +1,9 @@
-"""What adapting gains, and what it costs: python -m benchmarks.adapt [service|tables]"""
-
-import sys
-
-import numpy as np
-import polars as pl
+"""What adapting gains, and what it costs: python -m benchmarks.adapt"""
 
 import surgewatch
-from benchmarks.common import DATA, SURGEWATCH, WORK, heading, row, run
-from surgewatch.core.columns import LABEL
-from surgewatch.inputs.tables.labels import Kind, Labels
-from surgewatch.inputs.tables.reader import Tables
-from surgewatch.research.encoding import values_of
-from surgewatch.research.methods import METHODS
-from surgewatch.research.table_model import THRESHOLD, TableModel
+from benchmarks.common import SURGEWATCH, WORK, heading, row, run
 from tests.own_service import meters
 from training.corpus import field_captures, public_captures
-
-_LABELLED = 100
-_DATA_SETS = {
-    "CIC-IDS2017": ["ids2017-friday-ddos-sample.csv"],
-    "CIC-IDS2017, corrected": [
-        f"ids2017-corrected-{part}.csv" for part in ("benign", "ddos", "dos-hulk", "dos-slowloris")
-    ],
-    "CSE-CIC-IDS2018": ["ids2018-loic-udp.csv", "ids2018-sample.csv"],
-}
 
 
 def service() -> None:
@@ -61,52 +41,5 @@ def service() -> None:
         )
 
 
-def tables() -> None:
-    """Each data set is shuffled, so that no neighbour gives a row's class away."""
-    base = TableModel.load()
-    columns = base.encoding.required
-    heading(
-        "Data set", "Other flows", "Errors before", "Adapted, by seed", "LightGBM on the same 100"
-    )
-    for name, files in _DATA_SETS.items():
-        source = Tables([DATA / "tables/other" / file for file in files], [*columns, LABEL])
-        frame = pl.concat(
-            batch.select(*columns, LABEL) for table in source for batch in table.batches
-        )
-        kinds = (labels := Labels()).kinds(labels.encode(frame[LABEL], name))
-        frame = frame.with_columns(attack=kinds == Kind.ATTACK).filter(kinds != Kind.LEFT_OUT)
-        errors = []
-        for seed in range(3):
-            shuffled = frame.sample(fraction=1, shuffle=True, seed=seed)
-            given, others = shuffled[:_LABELLED], shuffled[_LABELLED:]
-            given.drop("attack").write_parquet(WORK / "given.parquet")
-            try:
-                surgewatch.adapt(WORK / "adapted.onnx", benign=WORK / "given.parquet")
-            except surgewatch.InputError as refusal:
-                print(refusal)
-                continue
-            trees = METHODS["lightgbm"].classifier(0).set_params(min_child_samples=2)
-            trees.fit(np.nan_to_num(values_of(given, columns)), given["attack"].to_numpy())
-            values, adapted = values_of(others, columns), TableModel.load(WORK / "adapted.onnx")
-            inputs = values_of(others, base.encoding.columns)
-            chances = (
-                base.probabilities(inputs),
-                adapted.probabilities(inputs),
-                trees.booster_.predict(np.nan_to_num(values)),
-            )
-            errors.append(
-                [
-                    int(((each >= THRESHOLD) != others["attack"].to_numpy()).sum())
-                    for each in chances
-                ]
-            )
-        row(
-            name,
-            f"{frame.height - _LABELLED:,}",
-            *(", ".join(map(str, each)) for each in zip(*errors, strict=True)),
-        )
-
-
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("service", "tables"):
-        {"service": service, "tables": tables}[part]()
+    service()

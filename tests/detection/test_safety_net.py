@@ -94,12 +94,11 @@ def test_a_surge_needs_ten_times_the_usual_peak(traffic):
         ({"port": 443}, 0, False, False),
         ({"port": 443, "flows": 3000}, 0, False, True),
         ({}, 400, False, False),
-        ({}, 1, True, False),
-        ({}, 1, False, True),
-        ({}, 0, True, True),
+        ({}, 1, False, False),
+        ({}, 0, True, False),
     ],
 )
-def test_a_transfer_is_no_surge_but_a_token_answer_makes_no_transfer(
+def test_a_transfer_is_no_surge_unless_it_has_thousands_of_flows(
     traffic, flood, answers, has_session, is_surge
 ):
     sampled_flood(traffic, 20, 40, 800_000, **flood)

@@ -164,8 +164,8 @@ ANSWERED_SHARE = 0.25
 """A target that sends so many packets for each one of their protocol takes part in them."""
 LEAST_ANSWER_SHARE = 0.005
 """Or so many in one connection. A receiver of QUIC acknowledges far more often."""
-MAX_QUIC_DOWNLOADS = 256
-"""Unanswered flows from port 443 are downloads only if so few of their size make up their class."""
+MAX_STREAMS = 256
+"""Flows with fewer answers are transfers only if so few of their size make up their class."""
 SILENT_SHARE = 0.02
 """A target that is seen to send TCP, but under this share of what it gets, takes no part."""
 SEEN_SENDING_SAMPLES = 20

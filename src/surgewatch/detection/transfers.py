@@ -33,7 +33,7 @@ def is_transfer(target: Target, sample: Sample) -> bool:
 
 @helper
 def excuses_surge(target: Target, sample: Sample, class_pps: float) -> bool:
-    """Stricter than `is_transfer`, which the model only weighs: a token answer hides no flood."""
+    """Stricter than `is_transfer`, which the model only weighs: one-way streams are few."""
     flow = sample.flow
     if not sample.is_transfer or flow.protocol == TCP:
         return bool(sample.is_transfer)
@@ -41,11 +41,8 @@ def excuses_surge(target: Target, sample: Sample, class_pps: float) -> bool:
         return True
     if sample.packets_out >= tuning.LEAST_ANSWER_SHARE * sample.packets_in:
         return True
-    # A speed test is agreed over TCP, and its stream is answered once.
-    if sample.packets_out and sample.is_beside_session:
-        return True
     pps = sample.packets_in * flow.sampling_rate / max(sample.age_seconds, flow.seconds, 1)
-    return _is_like_quic(sample) and bool(pps * tuning.MAX_QUIC_DOWNLOADS >= class_pps)
+    return bool(pps * tuning.MAX_STREAMS >= class_pps)
 
 
 @helper

@@ -77,9 +77,10 @@ class Store:
                 self.customers = Customers({parsed(prefix): name for prefix, name in rows})
         except BaseException as error:
             self._db.close()
-            if isinstance(error, sqlite3.Error):
+            if isinstance(error, sqlite3.OperationalError):
                 raise InputError(f"{self.path}: cannot be opened ({error})") from error
-            raise
+            with readable(folder):
+                raise
 
     def _check_schema(self, access: Access) -> None:
         version = migrations.version_of(self._db)
