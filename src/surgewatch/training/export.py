@@ -21,6 +21,8 @@ def to_graph(network: Network) -> bytes:
         # It doubts every recurrent layer whose batch size is free.
         warnings.filterwarnings("ignore", "Exporting a model to ONNX with a batch_size")
         warnings.filterwarnings("ignore", "Converting a tensor to a Python", module=".*rnn")
+        if network.shape.encoder == OWN:  # its window's length may be fixed, and is never varied
+            warnings.filterwarnings("ignore", "Converting a tensor to a Python")
         torch.onnx.export(
             AttackProbability(network).cpu().eval(),
             (example,),
