@@ -1,22 +1,28 @@
-"""`surgewatch detect` beside nfpcapd, as whole processes."""
+"""`detect` and `flows` beside nfpcapd, as whole processes."""
 
 from benchmarks.captures import capture, piped
 from benchmarks.common import SURGEWATCH, cached, heading, median_run, row, run
-from benchmarks.flows_speed import nfpcapd
+from benchmarks.flows_speed import nfpcapd, ours
+
+
+def beside_nfpcapd() -> None:
+    heading("Capture", "Job", "Time", "Peak memory", "As fast as nfpcapd")
+    for kind, millions in (("mixed", 10), ("flood", 5)):
+        path = capture(kind, millions * 10**6)
+        peer = nfpcapd(cached(path))
+        runs = {
+            "nfpcapd": peer,
+            "detect": median_run(SURGEWATCH, "detect", cached(path)),
+            "detect --workers 1": median_run(SURGEWATCH, "detect", cached(path), "--workers", 1),
+            "flows": ours(cached(path)),
+        }
+        for job, done in runs.items():
+            figures = f"{done.seconds:.1f} s", f"{done.peak_mib:.0f} MiB"
+            row(f"{kind}, {millions}M", job, *figures, f"{peer.seconds / done.seconds:.1f}x")
 
 
 def report() -> None:
-    heading("Capture", "surgewatch detect", "Peak memory", "Incidents", "nfpcapd", "Ratio")
-    for kind, millions in (("mixed", 20), ("flood", 5)):
-        path = capture(kind, millions * 10**6)
-        ours, peer = median_run(SURGEWATCH, "detect", cached(path), "--json"), nfpcapd(cached(path))
-        figures = f"{ours.seconds:.2f} s", f"{ours.peak_mib:.0f} MiB", len(ours.output.splitlines())
-        row(
-            f"{kind}, {millions}M packets",
-            *figures,
-            f"{peer.seconds:.1f} s",
-            f"{peer.seconds / ours.seconds:.1f}x",
-        )
+    beside_nfpcapd()
     heading("Through a pipe", "Peak memory")
     for name, kind, packets in (
         ("20M sources", "flood", 20_000_000),
@@ -24,3 +30,7 @@ def report() -> None:
     ):
         with piped(kind, packets) as pipe:
             row(name, f"{run(SURGEWATCH, 'detect', '-', stdin=pipe).peak_mib:.0f} MiB")
+
+
+if __name__ == "__main__":
+    beside_nfpcapd()

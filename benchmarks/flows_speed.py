@@ -42,7 +42,7 @@ def start_up() -> None:
 def against_peers() -> None:
     heading("Capture", "To Parquet", "To CSV", "Peak memory", "Peer", "Peer's time", "Ratio")
     for kind, millions, peer in (
-        ("mixed", 20, nfpcapd),
+        ("mixed", 10, nfpcapd),
         ("flood", 5, nfpcapd),
         ("mixed", 5, nfstream),
         ("flood", 1, nfstream),
