@@ -1,6 +1,7 @@
 """A running release 0.1.0, upgraded in the middle of an attack: python -m benchmarks.upgrade
 
-It then runs that release's tutorials against this code. It needs root, softflowd and curl.
+It then runs that release's tutorials against this code. It needs root, softflowd, curl, and the
+package zstandard, which that release used.
 """
 
 import os
