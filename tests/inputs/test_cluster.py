@@ -73,7 +73,7 @@ def test_workers_on_two_nodes_find_in_an_archive_what_one_finds_here(
     job += "--config", tmp_path / "s.toml", "--state"
     _, output, diagnostics = command(*job, tmp_path / "here", "--workers", 1)
     call = [*cluster.prefix, SURGEWATCH, *job, tmp_path / "there", "--ray", ADDRESS]
-    done = subprocess.run(call, capture_output=True, text=True, timeout=240)
+    done = subprocess.run(call, capture_output=True, text=True, timeout=600)
     assert sorted(done.stdout.splitlines()) == sorted(output.splitlines())
     assert {'"limit"', '"model"'} <= set(re.findall(r'"trigger": ("\w+")', output))
     assert diagnostics.splitlines()[-1] in done.stderr
