@@ -48,7 +48,7 @@ def test_batches_change_nothing(batch):
 def test_an_incident_ends_by_the_clock_without_further_records():
     detector = Detector(MODEL, new_key(0))
     detector.add(attacked_server())
-    assert "end" not in [event.kind for event in detector.advance(START_NS + 125 * 10**9)]
+    assert [event.kind for event in detector.advance(START_NS + 125 * 10**9)] == ["start"]
     assert [event.kind for event in detector.advance(START_NS + 135 * 10**9)] == ["end"]
 
 

@@ -5,7 +5,7 @@ The first one also reports on the input, and watches the limits on totals.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from logging.handlers import BufferingHandler
@@ -17,8 +17,6 @@ from surgewatch.core.files import find_files
 from surgewatch.core.hashing import Key
 from surgewatch.core.incident import Event, Incident
 from surgewatch.core.progress import Progress
-from surgewatch.core.thresholds import Thresholds
-from surgewatch.detection.classifier import Classifier
 from surgewatch.detection.partitions import steerings_of
 from surgewatch.detection.worker import Round, Worker, WorkerSettings
 from surgewatch.detector import Detector
@@ -85,14 +83,12 @@ class ClusterJob:
     def __init__(
         self,
         files: Files,
-        model: Classifier,
-        key: Key,
-        thresholds: Thresholds,
+        new_detector: Callable[..., Detector],
         progress: Progress | None,
         address: str,
         workers: int | None,
     ) -> None:
-        self._files, self._model, self._key, self._thresholds = files, model, key, thresholds
+        self._files, self._new_detector = files, new_detector
         self._progress, self._address, self._workers = progress, address, workers
         self.summary = files.new_summary()
         self._nodes: list[Any] = []
@@ -109,13 +105,10 @@ class ClusterJob:
                 )
                 return cast(Worker, self._nodes[-1])
 
-            yield Detector(
-                self._model,
-                self._key,
+            yield self._new_detector(
                 workers=self._workers or joined.cores,
                 judges_aside=True,
                 new_worker=new_worker,
-                thresholds=self._thresholds,
                 interface_names=self._interface_names,
             )
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast, get_args
 
@@ -128,15 +129,17 @@ def detect(
         exports, sampling_rate, time_format, time_zone, protected=prefixes, count_at=points
     )
     source = Files(given, options, geoip, has_timeline=report is not None)
-    parts = source, TrafficModel(model), new_key(_SEED), thresholds, progress
+    new_detector = partial(
+        Detector, TrafficModel(model), new_key(_SEED), prefixes, thresholds=thresholds
+    )
     cores = checked_workers(workers)
     job: LocalJob | ClusterJob
     if ray is None:
-        job = LocalJob(*parts, cores)
+        job = LocalJob(source, new_detector, progress, cores)
     else:
         from surgewatch.api.cluster_detection import ClusterJob
 
-        job = ClusterJob(*parts, ray, workers)
+        job = ClusterJob(source, new_detector, progress, ray, workers)
 
     def incidents() -> Iterator[Incident]:
         with job.started() as detector:

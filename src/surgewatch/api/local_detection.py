@@ -1,6 +1,6 @@
 """`detect` on this machine's cores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 
@@ -10,11 +10,8 @@ from surgewatch.api.reading import Files, Reading
 from surgewatch.core import tuning
 from surgewatch.core.background import in_background
 from surgewatch.core.flow import Flows
-from surgewatch.core.hashing import Key
 from surgewatch.core.incident import Event
 from surgewatch.core.progress import Progress
-from surgewatch.core.thresholds import Thresholds
-from surgewatch.detection.classifier import Classifier
 from surgewatch.detector import Detector
 
 _RECORDS_FOR_A_WORKER = 2000
@@ -25,13 +22,11 @@ class LocalJob:
     def __init__(
         self,
         files: Files,
-        model: Classifier,
-        key: Key,
-        thresholds: Thresholds,
+        new_detector: Callable[..., Detector],
         progress: Progress | None,
         cores: int,
     ) -> None:
-        self._files, self._model, self._key, self._thresholds = files, model, key, thresholds
+        self._new_detector = new_detector
         self._reading, self._cores = Reading(files, progress), cores
         self._batches = self._reading.batches()
         self.summary, self.with_origins = self._reading.summary, self._reading.with_origins
@@ -40,13 +35,9 @@ class LocalJob:
     def started(self) -> Iterator[Detector]:
         first = list(islice(self._batches, 1))
         self._batches = chain(first, self._batches)
-        yield Detector(
-            self._model,
-            self._key,
-            self._files.options.protected,
+        yield self._new_detector(
             workers=min(_workers_for(first[0]), self._cores) if first else 1,
             judges_aside=self._cores > 1,
-            thresholds=self._thresholds,
             interface_names=self._reading.interface_names,
         )
 

@@ -37,7 +37,7 @@ from surgewatch.inputs.netflow.records import Fault
 from surgewatch.inputs.once import CountOnce
 from surgewatch.inputs.origins import Origins
 from surgewatch.inputs.pcap.datagrams import DATAGRAM, Datagrams
-from surgewatch.tracking.tracker import may_be_hidden
+from surgewatch.tracking.tracker import may_be_hidden, pause_ns
 
 _CYCLE_SECONDS = 0.025
 _BASELINE_SECONDS = 10
@@ -110,8 +110,8 @@ class Engine:
 
     def _may_be_running(self, incident: Incident) -> bool:
         """A router may still be holding its next record back."""
-        held_ns = max(tuning.EXPORT_DELAY_NS, round(incident.peak_seconds * NANOSECONDS))
-        silence_ns = _RUNNING_SECONDS * NANOSECONDS + held_ns * incident.estimated
+        longest_ns = pause_ns(incident.estimated, round(incident.peak_seconds * NANOSECONDS))
+        silence_ns = _RUNNING_SECONDS * NANOSECONDS + longest_ns - tuning.PAUSE_NS
         return incident.end > moment(self._live_input.clock.now_ns() - silence_ns)
 
     def follow(self, setup: Setup) -> None:

@@ -287,7 +287,7 @@ def _connection(position: Position, sample: Sample) -> None:
     position.age = _log(20 * min(sample.age_seconds, 120))
     position.idle = _log(20 * sample.idle_seconds)
     position.gap = _log(100 * sample.gap_seconds)
-    position.beside_session = sample.is_beside_session and not sample.payload_out
+    position.beside_session = sample.is_beside_session
     position.refused = sample.was_refused
     position.answer_delay = _log(100 * sample.answer_seconds)
     packets = max(sample.packets_in - 1, 0) * sample.flow.sampling_rate

@@ -132,11 +132,11 @@ def look_beside(state: State, target: Target, now_ns: int, samples: Samples) -> 
         flow = sample.flow
         if not sample.is_present:
             continue
-        if flow.protocol != TCP:
+        if flow.protocol != TCP and not sample.payload_out:
             pair = mix(hash_address(flow.source_high, flow.source_low, state.key) + own)
             fingerprint = fingerprint_in(target.partition, pair)
             sample.is_beside_session = conntrack.had_session(state.pairs, fingerprint, now_ns)
-            sample.was_refused = flow.source_low == target.refused_low and not sample.payload_out
+            sample.was_refused = flow.source_low == target.refused_low
         sample.is_transfer = is_transfer(target, sample)
         if watched_ns - sample.age_seconds * NANOSECONDS < tuning.FIRST_SIGHT_NS:
             sample.is_first_sight = target.window.first_sights >> sample.traffic_class & 1

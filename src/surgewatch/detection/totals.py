@@ -1,7 +1,7 @@
 """Limits on all the traffic of a prefix, or of the whole link.
 
 Such traffic lies in every partition. So its records are copied to a stand-in address, which a
-detector of its own watches like any host with a limit.
+worker of its own watches like any host with a limit.
 """
 
 from collections.abc import Sequence

@@ -55,4 +55,4 @@ def _is_bulk(sample: Sample) -> bool:
 def _is_like_quic(sample: Sample) -> bool:
     flow = sample.flow
     has_ports = flow.source_port == _QUIC_PORT and flow.destination_port >= LOWEST_CLIENT_PORT
-    return bool(flow.protocol == UDP and has_ports and _is_bulk(sample) and not sample.was_refused)
+    return bool(has_ports and _is_bulk(sample) and not sample.was_refused)

@@ -64,10 +64,11 @@ class Router:
 
     def _hearing(self, incident: Incident) -> list[Subscription]:
         settings, hearing = self._settings, []
+        alert_from = settings.of_incident(incident).alert_from
         for each in self._subscribed(settings.ownership.of(incident)):
             least = [each.severity]
             if not each.is_script:
-                least.append(settings.of_incident(incident).alert_from)
+                least.append(alert_from)
                 least += [settings.customers[each.customer].alert_from] if each.customer else []
             if SEVERITIES.index(incident.severity) >= max(map(SEVERITIES.index, least)):
                 hearing.append(each)
@@ -117,21 +118,23 @@ class Router:
     def _last_words(self, incident: Incident, message_for: Callable[[str], Message]) -> Alerts:
         told, alerts = self.told.get(incident.id, {}), []
         for name, what in list(told.items()):
-            receiver = self.receivers.get(name)
-            if what in SEVERITIES:
-                alerts += (
-                    [(receiver, message_for(self._name_for(name, incident)))] if receiver else []
-                )
-                continue
-            sides = _sides(told, name)
-            del told[name]
-            for side in (each for each in sides if not self._is_banned(name, each)):
-                if receiver:
-                    alerts.append((receiver, message_for_script(incident, side, "unban")))
-                else:
-                    text = f"{side} is still banned, by a script that the settings no longer name."
-                    self._say(text)
-                    alerts += self.on_service(Message.notice("script_failed", text, script=name))
+            if what not in SEVERITIES:
+                alerts += self._unban(name, incident)
+            elif receiver := self.receivers.get(name):
+                alerts.append((receiver, message_for(self._name_for(name, incident))))
+        return alerts
+
+    def _unban(self, name: str, incident: Incident) -> Alerts:
+        told, alerts = self.told[incident.id], []
+        sides = _sides(told, name)
+        del told[name]
+        for side in (each for each in sides if not self._is_banned(name, each)):
+            if script := self.receivers.get(name):
+                alerts.append((script, message_for_script(incident, side, "unban")))
+            else:
+                text = f"{side} is still banned, by a script that the settings no longer name."
+                self._say(text)
+                alerts += self.on_service(Message.notice("script_failed", text, script=name))
         return alerts
 
     def _ban(self, script: Receiver, incident: Incident, customer: str | None) -> Alerts:
