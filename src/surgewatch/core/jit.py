@@ -4,6 +4,7 @@ Numba's own cache misses edits to a helper in another file and ignores NUMBA_BOU
 lives in a folder named after the package's source and the bounds mode, outside the package.
 """
 
+import fcntl
 import functools
 import hashlib
 import logging
@@ -11,6 +12,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,7 +20,8 @@ import numba
 import numpy as np
 import platformdirs
 from llvmlite import ir
-from numba.core import cgutils, event
+from numba.core import caching, cgutils, event
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,8 @@ Bytes = NDArray[np.uint8]
 Record = Any
 """One element of a record array. Each record type has an alias of its own, for signatures."""
 Records = NDArray[Any]
+
+CACHE_LINE_BYTES = 64
 
 # No kernel allocates, so none needs reference counting, which would cost atomics on every call.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
@@ -55,12 +60,34 @@ def signed(number: Any) -> int:
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that Python calls. It runs without the GIL, and its code is cached."""
-    folder, usual = cache_folder(), numba.config.CACHE_DIR  # type: ignore[attr-defined]
-    numba.config.CACHE_DIR = str(folder or usual)  # type: ignore[attr-defined]
-    try:
-        return cast(Function, numba.njit(nogil=True, cache=bool(folder), **_OPTIONS)(function))
-    finally:
-        numba.config.CACHE_DIR = usual  # type: ignore[attr-defined]
+    compiled: Any = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    if folder := cache_folder():
+        usual = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+        numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
+        try:
+            compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]
+        finally:
+            numba.config.CACHE_DIR = usual  # type: ignore[attr-defined]
+        lock = folder / f"{function.__module__}.{function.__name__}.lock"
+        compiled.compile = functools.partial(_compile_in_turn, lock, compiled.compile)
+    return cast(Function, compiled)
+
+
+def _compile_in_turn(lock: Path, compile_or_load: Callable[[Any], Any], signature: Any) -> Any:
+    """Of several processes that start at once, one compiles, and the others load its result."""
+    with ExitStack() as stack:
+        stack.enter_context(global_compiler_lock)
+        with suppress(OSError):  # on a full disk, each compiles for itself
+            fcntl.flock(stack.enter_context(lock.open("a")), fcntl.LOCK_EX)
+        return compile_or_load(signature)
+
+
+class _Cache(caching.FunctionCache):
+    """Numba's own loads the whole compiler before the first hit, which is a third of start-up."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
 
 @functools.cache
@@ -106,17 +133,24 @@ class _CompileNotice(event.Listener):
 event.register("numba:compile", _CompileNotice())  # type: ignore[no-untyped-call]
 
 
-def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
+def _prefetch_line(_typing: Any, array: Any, index: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        element = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        address = builder.gep(element, [arguments[2]])
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=shape)
         for_writing, keep_close, is_data = (cgutils.int32_t(value) for value in (1, 3, 1))
         builder.call(function, [address, for_writing, keep_close, is_data])
 
-    return numba.void(array, index), generate
+    return numba.void(array, index, offset), generate
 
 
-prefetch: Callable[[NDArray[Any], int], None] = cast(Any, numba.extending.intrinsic(_prefetch))
-"""Start loading `array[index]` into the processor's cache. Never faults."""
+_load_line = cast(Any, numba.extending.intrinsic(_prefetch_line))
+
+
+@helper
+def prefetch(array: NDArray[Any], index: int, count: int) -> None:
+    """Start loading `count` elements of the flat array into the processor's cache. Never faults."""
+    for offset in range(0, count * array.itemsize, CACHE_LINE_BYTES):
+        _load_line(array, index, offset)

@@ -33,6 +33,7 @@ from surgewatch.detection.partitions import Steerings
 from surgewatch.detection.state import new_state, with_thresholds
 from surgewatch.detection.targets import COUNTERS, SLOTS, ClassCounters
 from surgewatch.detection.tick_counters import TickCounters, take_tick_counters
+from surgewatch.detection.visits import visits_of
 from surgewatch.detection.windows import DUE, HEADER, DueWindows, Headers
 
 _RECORDS_AT_ONCE = 1 << 16
@@ -90,7 +91,8 @@ class Aggregator:
         for first in range(start, end, _RECORDS_AT_ONCE):
             last = min(first + _RECORDS_AT_ONCE, end)
             self._state = record_log.with_room_for(last - first, self._state)
-            count_all(self._state, flows, steerings, first, last, offset_ns)
+            visits = visits_of(steerings, first, last, int(self.totals["held_partitions"]))
+            count_all(self._state, flows, steerings, visits, offset_ns)
 
     def reconfigure(self, protected: PrefixSet, thresholds: Thresholds) -> None:
         self._state = with_thresholds(self._state, thresholds)

@@ -88,6 +88,16 @@ def vacancy(stamps: Stamps, fingerprint: np.uint64, now_ns: int) -> tuple[int, b
 
 
 @helper
+def likely_place(stamps: Stamps, fingerprint: np.uint64, now_ns: int) -> int:
+    """Where it is or will be, as far as the stamps alone tell."""
+    first = slot_of(fingerprint, len(stamps)) & -_WAYS
+    for index in range(first, first + _WAYS):
+        if stamps[np.uint64(index)] >> _TIME_BITS == _tag_of(fingerprint):
+            return index
+    return vacancy(stamps, fingerprint, now_ns)[0]
+
+
+@helper
 def _age(stamp: np.uint32, latest: int) -> int:
     return int(latest - signed(stamp) & _TIME_MASK) if stamp else _TIME_MASK
 

@@ -12,7 +12,7 @@ import numpy as np
 from surgewatch.core import rates, tuning
 from surgewatch.core.clients import service_of
 from surgewatch.core.flow import IS_AGGREGATE, Flow, Flows
-from surgewatch.core.jit import helper, kernel, prefetch, signed
+from surgewatch.core.jit import helper, kernel, signed
 from surgewatch.core.packet import ACK, FIN, RST, SYN, TCP
 from surgewatch.core.timeline import start_of
 from surgewatch.core.traffic_class import TrafficClass, class_of, is_icmp_error, is_synack
@@ -20,13 +20,11 @@ from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import HOST, NETWORK
 from surgewatch.detection import conntrack, holds, known_clients, record_log, sampling, targets
 from surgewatch.detection.conntrack import NEITHER_SIDE, Connection
-from surgewatch.detection.partitions import Steering, Steerings, fingerprint_in, slice_of, slot_of
+from surgewatch.detection.partitions import Steering, Steerings, fingerprint_in, slice_of
 from surgewatch.detection.state import State
 from surgewatch.detection.targets import Target
+from surgewatch.detection.visits import Visits, is_crowded, look_ahead
 from surgewatch.detection.windows import admit, open_window
-
-_LOOK_AHEAD = 8
-"""Records between asking for a table's cache line and needing it."""
 
 
 class Progression(NamedTuple):
@@ -46,48 +44,30 @@ class Progression(NamedTuple):
 
 @kernel
 def count_all(
-    state: State, flows: Flows, steerings: Steerings, start: int, end: int, offset_ns: int
+    state: State, flows: Flows, steerings: Steerings, visits: Visits, offset_ns: int
 ) -> None:
-    """Take the records from `start` to `end`, which lie in one tick."""
+    """The visited records lie in one tick."""
     totals = state.totals[0]
-    for index in range(start, end):
-        if index + _LOOK_AHEAD < len(steerings):
-            _prefetch(state, steerings[index + _LOOK_AHEAD], steerings[index + _LOOK_AHEAD // 2])
+    for at in range(len(visits)):
+        look_ahead(state, flows, steerings, visits, at)
+        index, partition = np.uint64(visits[at].index), signed(visits[at].partition)
         flow, steering = flows[index], steerings[index]
-        sender = signed(steering.source_partition)
-        receiver = signed(steering.destination_partition)
-        partition = sender
-        if sender != receiver and _is_held(state, sender) and _is_needless(state, flow, steering):
-            partition = receiver
-        while True:
-            if _is_held(state, partition):
-                tracked, progression = _track(state, flow, steering, partition, offset_ns)
-                connection = state.connections[np.uint64(tracked)]
-                if partition == sender:
-                    _sent(state, flow, steering, connection, progression)
-                if partition == receiver:
-                    totals.protected_records += not steering.is_outbound
-                    _received(state, flow, steering, tracked, progression, offset_ns)
-            if partition == receiver:
-                break
-            partition = receiver
-
-
-@helper
-def _is_held(state: State, partition: int) -> bool:
-    return bool(state.totals[0].held_partitions >> partition & 1)
-
-
-@helper
-def _is_crowded(state: State, partition: int) -> bool:
-    return bool(state.tick_evictions[np.uint64(partition)] >= tuning.CROWDED_EVICTIONS)
+        is_receiver = partition == steering.destination_partition
+        if not is_receiver and _is_needless(state, flow, steering):
+            continue
+        tracked, progression = _track(state, flow, steering, partition, offset_ns)
+        if partition == steering.source_partition:
+            _sent(state, flow, steering, state.connections[np.uint64(tracked)], progression)
+        if is_receiver:
+            totals.protected_records += not steering.is_outbound
+            _received(state, flow, steering, tracked, progression, offset_ns)
 
 
 @helper
 def _is_needless(state: State, flow: Flow, steering: Steering) -> bool:
     """In a full table, no room is made for senders that receive nothing, as forged ones do."""
     partition = signed(steering.source_partition)
-    if not _is_crowded(state, partition):
+    if not is_crowded(state, partition):
         return False
     high, low = flow.source_high, flow.source_low
     host = fingerprint_in(partition, steering.source)
@@ -95,29 +75,6 @@ def _is_needless(state: State, flow: Flow, steering: Steering) -> bool:
     return (
         max(targets.find(state.fingerprints, host), targets.find(state.fingerprints, network)) < 0
     )
-
-
-@helper
-def _prefetch(state: State, later: Steering, sooner: Steering) -> None:
-    sender, receiver = signed(later.source_partition), signed(later.destination_partition)
-    if _is_held(state, sender) and not _is_crowded(state, sender):
-        _prefetch_sets(state, later, sender, later.source)
-    if _is_held(state, receiver):
-        _prefetch_sets(state, later, receiver, later.destination)
-    # In a flood, each record evicts an entry, which can be found once its set has been loaded.
-    receiver = signed(sooner.destination_partition)
-    if _is_held(state, receiver) and _is_crowded(state, receiver):
-        fingerprint = fingerprint_in(receiver, sooner.connection)
-        prefetch(state.connections, conntrack.vacancy(state.stamps, fingerprint, sooner.time_ns)[0])
-
-
-@helper
-def _prefetch_sets(state: State, steering: Steering, partition: int, host: np.uint64) -> None:
-    prefetch(state.fingerprints, slot_of(fingerprint_in(partition, host), len(state.fingerprints)))
-    home = slot_of(fingerprint_in(partition, steering.connection), len(state.connections))
-    prefetch(state.connections, home)
-    prefetch(state.stamps, home)
-    prefetch(state.pairs, slot_of(fingerprint_in(partition, steering.pair), len(state.pairs)))
 
 
 @helper
@@ -320,12 +277,11 @@ def _received(
             target.connections_closed += progression.closes
 
         draw = sampling.next_draw(window, fingerprint)
-        slots = state.slots[index]
         for number in sampling.slots_for(
-            target, slots, flow, traffic_class, is_first_in_window, progression.is_new, draw
+            target, flow, traffic_class, is_first_in_window, progression.is_new, draw
         ):
             if number != sampling.NO_SLOT:
-                slot = slots[number]
+                slot = state.slots[index, number]
                 slot.flow, slot.connection_id = flow, connection.fingerprint
                 slot.received_ns, slot.gap_seconds = now_ns, gap_seconds
                 slot.traffic_class, slot.side = traffic_class, side

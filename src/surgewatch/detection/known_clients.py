@@ -11,7 +11,7 @@ from surgewatch.core import tuning
 from surgewatch.core.addresses import Prefix, number_of
 from surgewatch.core.clients import CLIENT, REMEMBERED_SECONDS, Clients
 from surgewatch.core.hashing import mix
-from surgewatch.core.jit import helper, kernel, signed
+from surgewatch.core.jit import helper, kernel, prefetch, signed
 from surgewatch.core.units import NANOSECONDS
 from surgewatch.core.verdict import HOST
 from surgewatch.detection import targets
@@ -29,6 +29,17 @@ def _region_of(state: State, fingerprint: np.uint64) -> tuple[int, int]:
 
 
 @helper
+def _set_of(state: State, fingerprint: np.uint64, hashed_peer: np.uint64, service: int) -> int:
+    region, size = _region_of(state, fingerprint)
+    return region + (signed(mix(hashed_peer + np.uint64(service))) & size - _WAYS)
+
+
+@helper
+def load_set(state: State, fingerprint: np.uint64, hashed_peer: np.uint64, service: int) -> None:
+    prefetch(state.clients, _set_of(state, fingerprint, hashed_peer, service), _WAYS)
+
+
+@helper
 def note(
     state: State,
     fingerprint: np.uint64,
@@ -39,8 +50,7 @@ def note(
     is_served: bool,
 ) -> None:
     """`fingerprint` is the target's."""
-    region, size = _region_of(state, fingerprint)
-    first = region + (signed(mix(hashed_peer + np.uint64(service))) & size - _WAYS)
+    first = _set_of(state, fingerprint, hashed_peer, service)
     check, second = np.uint32(fingerprint), now_ns // NANOSECONDS
     chosen, worst = -1, 0
     for place in range(first, first + _WAYS):

@@ -14,7 +14,7 @@ from surgewatch.detection import conntrack
 from surgewatch.detection.conntrack import NEITHER_SIDE, Connection
 from surgewatch.detection.partitions import fingerprint_in
 from surgewatch.detection.state import State
-from surgewatch.detection.targets import OWN_SLOTS, SLOTS, Slot, Slots, Target, Window
+from surgewatch.detection.targets import OWN_SLOTS, SLOTS, Slot, Target, Window
 from surgewatch.detection.transfers import is_transfer
 
 NO_SLOT = -1
@@ -33,7 +33,6 @@ def next_draw(window: Window, fingerprint: np.uint64) -> float:
 @helper
 def slots_for(
     target: Target,
-    slots: Slots,
     flow: Flow,
     traffic_class: int,
     is_first_in_window: bool,
@@ -48,7 +47,9 @@ def slots_for(
     by_flow = recent = NO_SLOT
     if is_first_in_window:
         draw = _rest_of(draw)
-        by_flow = _slot_by_flow(window, slots, traffic_class, draw)
+        by_flow = _slot_by_flow(window, traffic_class, draw)
+        if by_flow != NO_SLOT:
+            window.by_flow_classes[by_flow - tuning.BY_PACKET] = traffic_class
     if is_new:
         target.recent_flows += 1
         rank = _rest_of(draw) * max(target.recent_flows, tuning.RECENT)
@@ -58,7 +59,7 @@ def slots_for(
 
 
 @helper
-def _slot_by_flow(window: Window, slots: Slots, traffic_class: int, draw: float) -> int:
+def _slot_by_flow(window: Window, traffic_class: int, draw: float) -> int:
     """The classes share this reservoir evenly, so a small vector shows beside a busy service.
 
     Within a class the sample is uniform (class-balancing reservoir: Chrysakis and Moens, 2020).
@@ -70,32 +71,32 @@ def _slot_by_flow(window: Window, slots: Slots, traffic_class: int, draw: float)
     offered = window.offered_by_class[traffic_class]
     if draw * offered >= tuning.BY_FLOW:
         return NO_SLOT
-    held = _held_by(slots, traffic_class)
+    held = _held_by(window, traffic_class)
     if held == offered - 1:  # none of its class has been passed over yet
         largest, most = traffic_class, held + min(held, 1)
-        for number in range(tuning.BY_PACKET, OWN_SLOTS):
-            other = signed(slots[number].traffic_class)
-            if _held_by(slots, other) > most:
-                largest, most = other, _held_by(slots, other)
+        for number in range(tuning.BY_FLOW):
+            other = signed(window.by_flow_classes[number])
+            if _held_by(window, other) > most:
+                largest, most = other, _held_by(window, other)
         if largest != traffic_class:
-            return _nth_slot_of(slots, largest, int(draw * most))
-    return _nth_slot_of(slots, traffic_class, int(draw * offered))
+            return _nth_slot_of(window, largest, int(draw * most))
+    return _nth_slot_of(window, traffic_class, int(draw * offered))
 
 
 @helper
-def _held_by(slots: Slots, traffic_class: int) -> int:
+def _held_by(window: Window, traffic_class: int) -> int:
     count = 0
-    for number in range(tuning.BY_PACKET, OWN_SLOTS):
-        count += slots[number].traffic_class == traffic_class
+    for number in range(tuning.BY_FLOW):
+        count += window.by_flow_classes[number] == traffic_class
     return count
 
 
 @helper
-def _nth_slot_of(slots: Slots, traffic_class: int, rank: int) -> int:
-    for number in range(tuning.BY_PACKET, OWN_SLOTS):
-        if slots[number].traffic_class == traffic_class:
+def _nth_slot_of(window: Window, traffic_class: int, rank: int) -> int:
+    for number in range(tuning.BY_FLOW):
+        if window.by_flow_classes[number] == traffic_class:
             if not rank:
-                return number
+                return tuning.BY_PACKET + number
             rank -= 1
     return NO_SLOT
 

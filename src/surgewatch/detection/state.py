@@ -19,7 +19,7 @@ from surgewatch.core.clients import CLIENT, Clients
 from surgewatch.core.evidence import PROFILE_ENTRY, ProfileEntries
 from surgewatch.core.forensics import LOGGED, LoggedRecords
 from surgewatch.core.hashing import Key
-from surgewatch.core.jit import Records, record
+from surgewatch.core.jit import CACHE_LINE_BYTES, Records, record
 from surgewatch.core.thresholds import Thresholds
 from surgewatch.core.traffic_class import CLASSES
 from surgewatch.core.verdict import SAMPLE, Samples
@@ -38,8 +38,6 @@ from surgewatch.detection.targets import (
     Slots,
     Targets,
 )
-
-_CACHE_LINE_BYTES = 64
 
 TOTALS = record(
     held_partitions=np.int64,  # a bit for each
@@ -161,6 +159,6 @@ def _host_limits(thresholds: Thresholds) -> Records:
 def _aligned(count: int, dtype: np.dtype[np.generic]) -> Records:
     """Zeros that start on a cache line, so that a look-up loads one line and not two."""
     size = count * dtype.itemsize
-    raw = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE_BYTES
+    raw = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE_BYTES
     return raw[start : start + size].view(dtype)

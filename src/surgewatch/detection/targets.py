@@ -84,6 +84,7 @@ WINDOW = record(
     brief_bytes=(np.float32, CLASSES),
     first_sights=np.uint16,  # a bit for each class with traffic that may be older than the watch
     offered_by_class=(np.int32, CLASSES),  # to the reservoir by flow
+    by_flow_classes=(np.uint8, tuning.BY_FLOW),  # as in its slots, but in one cache line
 )
 Window = Record
 

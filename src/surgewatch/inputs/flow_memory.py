@@ -25,7 +25,6 @@ IS_SAMPLED = 1
 IS_CLOSED = 2
 CACHE_HASH = 0xFFFC
 BUCKET_SIZE = 8
-_ENTRIES_IN_A_LINE = 2
 _LONGEST_WAIT_MS = 3_600_000
 
 
@@ -41,8 +40,7 @@ def bucket_at(entries: Entries, flow_hash: np.uint64) -> int:
 
 @helper
 def prefetch_bucket(entries: Entries, flow_hash: np.uint64) -> None:
-    for offset in range(0, BUCKET_SIZE, _ENTRIES_IN_A_LINE):
-        prefetch(entries, bucket_at(entries, flow_hash) + offset)
+    prefetch(entries, bucket_at(entries, flow_hash), BUCKET_SIZE)
 
 
 @helper

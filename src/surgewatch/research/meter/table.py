@@ -83,10 +83,10 @@ def add_packets(
     for index in range(len(packets)):
         # A flood misses the cache twice for each packet: at its bucket, and at the chain's head.
         if index + 2 * _LOOK_AHEAD < len(packets):
-            prefetch(table.buckets, hashes[index + 2 * _LOOK_AHEAD] & mask)
+            prefetch(table.buckets, hashes[index + 2 * _LOOK_AHEAD] & mask, 1)
             head = slot_of(table, table.buckets[hashes[index + _LOOK_AHEAD] & mask])
-            prefetch(table.first_packets, head)
-            prefetch(table.entries, head)
+            prefetch(table.first_packets, head, 1)
+            prefetch(table.entries, head, 1)
         packet, bucket = packets[index], hashes[index] & mask
         newer, number = 0, table.buckets[bucket]
         while number >= cursors.oldest:
