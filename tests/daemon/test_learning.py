@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -9,9 +10,10 @@ import pytest
 import surgewatch
 from tests.export_builders import RECORD, data, message, template
 from tests.live import amplification, eventually
-from tests.packet_builders import SERVER, START
+from tests.packet_builders import SERVER
 
 DAY = 86_400
+START = (int(time.time()) // DAY - 50) * DAY + 8 * 3600
 
 
 def archive(path, day):
@@ -57,6 +59,15 @@ def test_nothing_is_learned_from_an_older_input(tmp_path):
     list(surgewatch.detect(archive(tmp_path / "a", 40), state=tmp_path / "state"))
     list(detection := surgewatch.detect(archive(tmp_path / "a", 0), state=tmp_path / "state"))
     assert any("give the oldest files first" in each for each in detection.survey.remarks)
+
+
+def test_an_input_from_the_future_is_not_learned_and_blocks_no_other(tmp_path):
+    def remarks_on(day):
+        list(detection := surgewatch.detect(archive(tmp_path / "a", day), state=tmp_path / "state"))
+        return " ".join(detection.survey.remarks)
+
+    assert "Nothing was learned, since the input's time lies in the future" in remarks_on(400)
+    assert "Nothing was learned" not in remarks_on(0)
 
 
 def test_damaged_long_baselines_are_learned_anew(tmp_path, caplog):

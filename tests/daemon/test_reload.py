@@ -13,6 +13,8 @@ from tests.export_builders import RECORD, data, message, template
 from tests.live import WITH_TOKEN, Process, amplification, announced, eventually, send, webhook
 from tests.packet_builders import SERVER
 
+pytestmark = pytest.mark.slow
+
 
 def test_sighup_in_an_attack_loses_no_record_and_keeps_the_incident(process, save, new_hook):
     hook, settings = new_hook(), save(b'protect = "203.0.113.0/24"\n', "s.toml")
@@ -104,6 +106,9 @@ def test_datagrams_of_allowed_exporters_are_forwarded_unchanged(watching):
         first, second = (collector.recvfrom(2000) for _ in sent)
         send(watched.port, sent[0], sender="127.0.0.2")
         other = collector.recvfrom(2000)
+        send(watched.port, sent[1])  # a refusal shows at the next datagram
+        unreached = eventually(lambda: [e for e in watched.service.problems if "reach" in e])
+    assert unreached == ["Datagrams do not reach the collector 127.0.0.1:1."]
     assert [first[0], second[0], other[0]] == [*sent, sent[0]]
     assert first[1] == second[1] != other[1]
 

@@ -12,6 +12,8 @@ from tests.live import amplification, eventually, webhook
 from tests.packet_builders import SERVER
 from tests.traffic_builders import an_incident
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_script_gets_one_ban_and_one_unban_past_others_that_hang_or_fail(
     watching, new_script, new_hook
@@ -35,6 +37,20 @@ def test_a_script_gets_one_ban_and_one_unban_past_others_that_hang_or_fail(
     assert (address, direction, json.loads(incident)["target"]) == (SERVER, "incoming", SERVER)
     assert 10_000 <= int(pps) < 40_000
     assert not only_high.calls
+
+
+def test_a_script_that_works_again_resolves_its_alert(watching, new_script, new_hook, tmp_path):
+    script, hook = new_script("flaky", '[ "$4" = unban ] || exit 1'), new_hook()
+    watched = watching(script.settings() + webhook(hook), state=tmp_path / "state")
+
+    def events():
+        return [each["event"] for each in hook.received if "script" in each]
+
+    with amplification(watched.port):
+        eventually(events)
+        surgewatch.incidents(tmp_path / "state", watched.events[0].incident.id, mark=False)
+        eventually(lambda: len(events()) == 2)
+    assert events() == ["script_failed", "script_back"]
 
 
 def test_a_ban_is_undone_once_after_kill_9_and_a_false_mark(process, new_script, save, tmp_path):

@@ -1,10 +1,12 @@
 """`detect` with a state folder: past traffic fills the long baselines that `watch` goes on from."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from surgewatch.core.baseline import LongBaselines
 from surgewatch.core.customers import Customers
 from surgewatch.core.errors import InputError
 from surgewatch.core.incident import Incident
@@ -14,6 +16,9 @@ from surgewatch.daemon.storage.stored_incident import StoredIncident
 from surgewatch.detection.long_baselines import MINUTE_NS
 from surgewatch.detector import Detector
 from surgewatch.inputs.summary import InputSummary
+
+_DAY_NS = 1440 * MINUTE_NS
+"""A wrong time zone explains less."""
 
 
 def kept_in(
@@ -32,20 +37,25 @@ def kept_in(
         for incident in incidents:
             found.append(StoredIncident(incident, is_open=False))
             yield incident
-        # Long baselines fade as time passes, so they cannot be taken back in it.
-        latest_minute = 0 if kept is None else kept["last_minute"].max(initial=0)
-        is_in_order = not detector.clock.restarts.count
-        is_in_order &= (summary.last_ns or 0) // MINUTE_NS + 1 >= latest_minute
-        if not is_in_order:
-            summary.remark(
-                "Nothing was learned, since time runs back: give the oldest files first."
-            )
+        if obstacle := _obstacle(kept, detector, summary):
+            summary.remark(f"Nothing was learned, since {obstacle}.")
         try:
             with store.transaction():
                 store.put_incidents(found)
                 if customers:
                     store.put_customers(customers)
-                if is_in_order:
+                if not obstacle:
                     store.put_long_baselines(detector.long_baselines())
         except sqlite3.Error as error:
             raise InputError(f"{folder}: the state cannot be saved ({error})") from None
+
+
+def _obstacle(kept: LongBaselines | None, detector: Detector, summary: InputSummary) -> str:
+    """Long baselines fade as time passes, so they cannot be taken back in it."""
+    last_ns = summary.last_ns or 0
+    if last_ns > time.time_ns() + _DAY_NS:  # no input could follow it until then
+        return "the input's time lies in the future"
+    latest_minute = 0 if kept is None else kept["last_minute"].max(initial=0)
+    if detector.clock.restarts.count or last_ns // MINUTE_NS + 1 < latest_minute:
+        return "time runs back: give the oldest files first"
+    return ""

@@ -51,7 +51,7 @@ class Components:
             self.recorder.problem,
             *(receiver.problem for receiver in self.dispatcher.router.receivers.values()),
         ]
-        of_feeds = problems_of(self.engine.status)
+        of_feeds = problems_of(self.engine.status) + self.forwarder.problems
         return [*self.lasting_problems, *self.reload_problems, *of_feeds, *filter(None, own)]
 
     def carry_out(self, command: Command, by: str) -> list[str]:

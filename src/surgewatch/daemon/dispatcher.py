@@ -100,7 +100,7 @@ class Dispatcher:
 
     def _step(self, items: list[Item], now: float) -> None:
         events: list[Event] = []
-        alerts = self._on_false_marks() + self._on_rules() + self.router.on_failed_scripts()
+        alerts = self._on_false_marks() + self._on_rules() + self.router.on_scripts()
         for item in items:
             match item:
                 case Event():

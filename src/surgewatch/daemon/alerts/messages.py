@@ -11,7 +11,7 @@ from surgewatch.report.incident_text import headline_of, subject_of, summary_of
 Told = dict[str, str]
 """By receiver: the severity that it has heard of, or for a script, what it has banned."""
 _WARNINGS = ("exporter_silent", "interface_down", "rule_failed", "script_failed", "reload_failed")
-_ALL_CLEAR = ("end", "marked_false", "exporter_back", "interface_up", "reloaded")
+_ALL_CLEAR = ("end", "marked_false", "exporter_back", "interface_up", "script_back", "reloaded")
 _RULE_EVENTS = {"in force": "rule_applied", "failed": "rule_failed", "lifted": "rule_lifted"}
 
 

@@ -89,13 +89,13 @@ class Receiver:
         return True
 
     def _note_failure(self, messages: list[Message], error: DeliveryError) -> None:
-        if error.is_hopeless:
-            self.given_up.append(f"{self.name} failed: {error}.")
         if error.is_hopeless or not self.problem:
             outcome = "It is not tried again" if error.is_hopeless else "Trying again"
             self._say(f"{self.name} failed: {error}. {outcome}.")
         with self._changed:
             self.problem = f"{self.name} fails: {error}."
+            if error.is_hopeless:  # after the problem, or it would seem to be over already
+                self.given_up.append(f"{self.name} failed: {error}.")
             self.outcomes["failed"] += 1
             stale = [each for each in self.waiting if time.time() - each.made > _GIVE_UP_SECONDS]
             self._finish(messages if error.is_hopeless else stale, "dropped")

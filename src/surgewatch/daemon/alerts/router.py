@@ -33,6 +33,7 @@ class Router:
         self.told: dict[str, Told] = {}
         """By open incident."""
         self._failed_rules: set[str] = set()
+        self._failed_scripts: set[str] = set()
 
     def follow(self, settings: Settings, subscriptions: list[Subscription]) -> list[Receiver]:
         """Returns those that are gone. One that is owed an end stays until the next change."""
@@ -185,13 +186,18 @@ class Router:
         receivers = (self.receivers.get(name) for name in dict.fromkeys(names))
         return [(each, message) for each in receivers if each and not _is_script(each)]
 
-    def on_failed_scripts(self) -> Alerts:
-        alerts = []
-        for script in self.receivers.values():
-            while _is_script(script) and script.given_up:
-                text = script.given_up.popleft()
-                alerts += self.on_service(Message.notice("script_failed", text, script=script.name))
-        return alerts
+    def on_scripts(self) -> Alerts:
+        """Each failure, and the first success after one."""
+        notices = []
+        for script in filter(_is_script, self.receivers.values()):
+            while script.given_up:
+                self._failed_scripts.add(script.id)
+                notices.append(("script_failed", script.given_up.popleft(), script.name))
+            if script.id in self._failed_scripts and not script.problem:
+                self._failed_scripts.remove(script.id)
+                notices.append(("script_back", f"{script.name} works again.", script.name))
+        messages = (Message.notice(event, text, script=name) for event, text, name in notices)
+        return [alert for each in messages for alert in self.on_service(each)]
 
     def take_script_runs(self) -> list[AuditEntry]:
         entries = []

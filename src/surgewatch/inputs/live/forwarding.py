@@ -2,6 +2,7 @@
 
 import ctypes
 import socket
+import time
 from collections import Counter
 from collections.abc import Sequence
 from threading import Lock
@@ -13,6 +14,7 @@ from surgewatch.inputs.live.messages import MESSAGE, addresses_of
 from surgewatch.inputs.pcap.datagrams import Datagrams
 
 _MOST_SOCKETS = 256
+_PROBLEM_SECONDS = 60
 _sendmmsg = ctypes.CDLL(None).sendmmsg
 _sendmmsg.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_int
 _Sender = tuple[int, int]
@@ -24,6 +26,7 @@ class Forwarder:
     def __init__(self) -> None:
         self.dropped: Counter[str] = Counter()
         """Datagrams, by collector."""
+        self._failed_at: dict[Endpoint, float] = {}
         self._lock = Lock()
         self._allowed = PrefixSet([])
         self._sockets: dict[Endpoint, dict[_Sender, socket.socket]] = {}
@@ -36,6 +39,14 @@ class Forwarder:
                 for unused in sockets.values():
                     unused.close()
             self._sockets, self._allowed = kept, allowed
+
+    @property
+    def problems(self) -> list[str]:
+        return [
+            f"Datagrams do not reach the collector {collector}."
+            for collector, failed_at in self._failed_at.copy().items()
+            if collector in self._sockets and time.monotonic() - failed_at < _PROBLEM_SECONDS
+        ]
 
     def close(self) -> None:
         self.configure([], self._allowed)
@@ -55,7 +66,12 @@ class Forwarder:
                 messages["header"]["vector_count"] = 1
                 for collector in self._sockets:
                     sent = self._send_to(collector, (high, low), messages)
-                    self.dropped[str(collector)] += len(own) - sent
+                    self._note_dropped(collector, len(own) - sent)
+
+    def _note_dropped(self, collector: Endpoint, count: int) -> None:
+        self.dropped[str(collector)] += count
+        if count:
+            self._failed_at[collector] = time.monotonic()
 
     def _send_to(self, collector: Endpoint, sender: _Sender, messages: np.ndarray) -> int:
         sockets = self._sockets[collector]
@@ -69,7 +85,7 @@ class Forwarder:
         handle = sockets[sender].fileno()
         # An earlier refusal would be reported in place of sending. It stands for one datagram.
         if sockets[sender].getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            self.dropped[str(collector)] += 1
+            self._note_dropped(collector, 1)
         sent = _sendmmsg(handle, messages.ctypes.data, len(messages), socket.MSG_DONTWAIT)
         return max(int(sent), 0)
 

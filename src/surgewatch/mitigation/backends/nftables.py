@@ -12,7 +12,7 @@ from typing import Any
 from surgewatch.core.errors import InputError
 from surgewatch.core.rule import Match, Rule
 from surgewatch.mitigation.backends.base import Effect, Expiries
-from surgewatch.mitigation.backends.nftables_script import Script, needs_tracking
+from surgewatch.mitigation.backends.nftables_script import Script, needs_tracking, target_set
 from surgewatch.mitigation.policy import Policy
 
 LIVE_TABLE = "surgewatch"
@@ -90,9 +90,12 @@ class NftablesBackend:
             self.apply(rules, now)
         found = ruleset.dropped(table, self._owner)
         self._dropped |= found
+        # A set that is about to expire may be empty already.
+        lasting = [rule.id for rule in own if rule.id in found and rules[rule] > now + _NFT_SECONDS]
+        present = found.keys() - _emptied(table, lasting)
         return {
             rule: Effect(dropped=found[rule.id])
-            if rule.id in found
+            if rule.id in present
             else Effect("it has been removed from the kernel", is_lost=True)
             for rule in own
         }
@@ -151,6 +154,18 @@ class _Ruleset:
             ):
                 return True
         return False
+
+
+def _emptied(table: str, ids: list[str]) -> set[str]:
+    """The rules whose set of targets has been flushed, so that they match nothing."""
+    commands = "; ".join(f"list set inet {table} {target_set(each)}" for each in ids)
+    try:
+        listed = map(json.loads, _nft("--json", commands).splitlines()) if ids else ()
+    except InputError:  # the table has just gone, which the next look will show
+        return set()
+    sets = [each["set"] for answer in listed for each in answer["nftables"] if "set" in each]
+    empty = {each["name"] for each in sets if not each.get("elem")}
+    return {each for each in ids if target_set(each) in empty}
 
 
 def _nft(*arguments: str, script: str = "") -> str:

@@ -51,6 +51,10 @@ def needs_tracking(rule: Rule) -> bool:
     return rule.match.unsolicited or rule.tool in ("syn_proxy", "source_connections")
 
 
+def target_set(rule_id: str) -> str:
+    return f"rule_{rule_id}"
+
+
 class Script:
     def __init__(self, policy: Policy, table: str, owner: str = "") -> None:
         self._policy, self._table, self._owner = policy, table, owner
@@ -91,7 +95,7 @@ class Script:
         """The comment on its counter names it and its owner, for reading it back."""
         target = parsed(rule.target)
         family = "ip" if target.version == 4 else "ip6"
-        destinations = self._set(f"rule_{rule.id}", self._policy.destinations_of(rule), seconds)
+        destinations = self._set(target_set(rule.id), self._policy.destinations_of(rule), seconds)
         scope = f"{family} daddr {destinations}"
         if trusted := self._policy.trusted_for(target):
             scope += f" {family} saddr != {self._set(f'trusted_{target.version}', trusted)}"
