@@ -122,3 +122,15 @@ def test_refusals(tmp_path, rows, options, message):
     flow_table(rows).write_csv(tmp_path / "t.csv")
     with pytest.raises(InputError, match=message):
         surgewatch.train(tmp_path / "t.csv", tmp_path / "m", **options)
+
+
+def test_too_many_rows_are_thinned_in_even_stretches(tmp_path):
+    table = flow_table(30_000).with_columns(pl.int_range(pl.len()).alias("Source Port"))
+    table.drop("Timestamp").write_csv(tmp_path / "flows.csv")
+    tables = Tables(tmp_path / "flows.csv", ["Source Port", "Label"])
+    taken = load_rows(tables, ["Source Port"], Labels(), None, most=10_000).columns()[:, 0]
+    stretches = taken.reshape(1000, 10)
+    assert (np.diff(stretches) == 1).all()
+    assert set(np.diff(stretches[:, 0])) == {30, 31}
+    assert (taken[0], taken[-1]) == (0, 29_999)
+    assert any("10,000 of the 30,000 rows" in each for each in tables.reading.remarks)

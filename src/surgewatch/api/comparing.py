@@ -40,6 +40,7 @@ def compare(
     threshold: float = THRESHOLD,
     ablations: bool = False,
     seeds: int = 3,
+    max_rows: int = 1_000_000,
     report: StrPath | None = None,
     benign_labels: Sequence[str] = (),
     attack_labels: Sequence[str] = (),
@@ -53,6 +54,7 @@ def compare(
     `ablations`, the methods are both recipes and their variants. An interrupted comparison resumes.
     A method is one of our names, or a `Method` of your own. `features`, `label`, `threshold` and
     further settings are as for `train`, and hold for every method that sets no other.
+    Tables of more than `max_rows` are thinned evenly to that many.
     """
     require_extra("comparing", "torch", "onnx", "sklearn", "lightgbm")
     chosen, plan = _methods(methods, ablations, changes), _protocols(protocols, test is not None)
@@ -61,6 +63,8 @@ def compare(
     required = feature_columns("default", dropped, features)
     if not 1 <= seeds <= _MOST_SEEDS:
         raise InputError(f"the number of seeds must lie between 1 and {_MOST_SEEDS}")
+    if max_rows < 1:
+        raise InputError(f"max_rows must be 1 or more, not {max_rows}")
     sources = [
         Tables(each, [*required, LABEL], label=label) for each in (tables, test) if each is not None
     ]
@@ -72,7 +76,7 @@ def compare(
     columns = [name for name in wanted if name in present]
     if missing := [name for name in wanted if name not in present]:
         reading.remark(f"No method gets {some_of(missing)}, which some tables lack.")
-    rows, *other = (load_rows(source, columns, labels, time_format) for source in sources)
+    rows, *other = (load_rows(source, columns, labels, time_format, max_rows) for source in sources)
     for source in sources:
         source.reading.log_counts()
     labels.check()

@@ -43,7 +43,7 @@ class LocalJob:
 
     def events(self, detector: Detector) -> Iterator[Event]:
         steered = ((flows, detector.steerings_of(flows)) for flows in self._batches)
-        for flows, steerings in in_background(steered, ahead=4) if self._cores > 1 else steered:
+        for flows, steerings in in_background(steered, ahead=4, cores=self._cores):
             yield from detector.add(flows, steerings)
         yield from detector.finish()
 

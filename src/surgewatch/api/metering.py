@@ -72,7 +72,7 @@ def flows(
     if not 1 <= max_flows <= _MOST_FLOWS:
         raise InputError(f"max_flows must lie between 1 and {_MOST_FLOWS:,}, not {max_flows}")
     policy = _policy(dialect, idle_timeout, active_timeout)
-    is_threaded = checked_workers(workers) > 1
+    cores = checked_workers(workers)
     attack = None
     if attackers or victims or attack_start or attack_end or attack_label:
         attack_label = attack_label or "DDoS"
@@ -85,15 +85,15 @@ def flows(
     if exports:
         if attack or policy != _policy("surgewatch", None, 120):
             raise InputError("dialects, time-outs and labels do not apply to exported records")
-        return _exported(captures, sampling_rate, anonymizer, is_threaded, progress)
+        return _exported(captures, sampling_rate, anonymizer, cores, progress)
     if sampling_rate != 1:
         raise InputError("a sampling rate applies to exported records only; add --exports")
     source, meter = Captures(captures, progress), FlowMeter(policy, max_flows)
     notes = Metering(source.notes, meter.counts)
 
     def frames() -> Iterator[pl.DataFrame]:
-        blocks = meter.blocks(source if is_threaded else source.batches())
-        for block in in_background(blocks, ahead=2) if is_threaded else blocks:
+        blocks = meter.blocks(in_background(source.batches(), ahead=4, cores=cores))
+        for block in in_background(blocks, ahead=2, cores=cores):
             identities, labels = identities_of(block), pl.lit("No Label")
             if attack:
                 matches = pl.Series(attack.matches(identities))
@@ -111,7 +111,7 @@ def _exported(
     captures: Paths,
     sampling_rate: int,
     anonymizer: Anonymizer | None,
-    is_threaded: bool,
+    cores: int,
     progress: Progress | None,
 ) -> FrameStream[Metering]:
     from surgewatch.inputs.netflow.captured import CapturedExports
@@ -121,7 +121,7 @@ def _exported(
     notes = Metering(source.captures.notes, MeterCounts())
 
     def frames() -> Iterator[pl.DataFrame]:
-        for decoded in in_background(iter(source), ahead=4) if is_threaded else source:
+        for decoded in in_background(iter(source), ahead=4, cores=cores):
             notes.meter.flows += len(decoded.records)
             if anonymizer:
                 _anonymize(anonymizer, decoded.records)

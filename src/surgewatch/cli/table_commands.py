@@ -150,6 +150,7 @@ def compare(
     method: Sequence[str] = (),
     ablations: Switch = False,
     seeds: int = 3,
+    max_rows: int = 1_000_000,
     feature: Features = (),
     label: LabelColumn = None,
     threshold: Threshold = 0.5,
@@ -172,6 +173,7 @@ def compare(
             transformer, paper, or one ablation; repeatable. All ten if not given.
         ablations: Compare both recipes with their variants, to see what temporal context is worth.
         seeds: How many splits and trainings for each protocol; 3 if not given.
+        max_rows: Thin larger tables evenly to this many rows; a million if not given.
     """
     with progress_bar("Comparing") as progress:
         comparison = surgewatch.compare(
@@ -181,6 +183,7 @@ def compare(
             methods=method,
             ablations=ablations,
             seeds=seeds,
+            max_rows=max_rows,
             features=feature,
             label=label,
             threshold=threshold,

@@ -5,8 +5,11 @@ from queue import SimpleQueue
 from threading import Semaphore, Thread
 
 
-def in_background[Item](items: Iterator[Item], ahead: int) -> Iterator[Item]:
+def in_background[Item](items: Iterator[Item], ahead: int, cores: int = 2) -> Iterator[Item]:
     """The same items, made by another thread that keeps at most `ahead` of them waiting."""
+    if cores == 1:
+        yield from items
+        return
     made: SimpleQueue[tuple[Item] | BaseException] = SimpleQueue()
     room = Semaphore(ahead)
     abandoned = False

@@ -22,6 +22,7 @@ from surgewatch.training.hyperparameters import RowOrder
 
 _NO_TIMES = "there is no Timestamp column"
 _UNTIMED = np.iinfo(np.uint32).max
+_STRETCHES = 1000
 _LAST = np.iinfo(np.int64).max
 
 
@@ -107,10 +108,22 @@ def _spread(rows: Rows, seed: int) -> Rows:
 
 
 def load_rows(
-    tables: Tables, features: Sequence[str], labels: Labels, time_format: str | None
+    tables: Tables,
+    features: Sequence[str],
+    labels: Labels,
+    time_format: str | None,
+    most: int | None = None,
 ) -> Rows:
-    """Into memory."""
+    """Into memory. Of more than `most`, it takes evenly spaced stretches, so windows stay true."""
     with stored_rows(tables, features, labels, time_format, Path(tempfile.gettempdir())) as rows:
+        if most is not None and len(rows) > most:
+            tables.reading.remark(
+                f"Took {most:,} of the {len(rows):,} rows, in evenly spaced stretches. "
+                "For more, raise --max-rows."
+            )
+            taken = np.arange(most)
+            stretch = taken * _STRETCHES // most
+            rows = rows[taken + stretch * (len(rows) - most) // (_STRETCHES - 1)]
         return replace(rows, values=rows.columns())
 
 
