@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Tests wait for programs and services, so three processes also suit two cores.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 
-.PHONY: demo test lint reference
+.PHONY: demo test test-slow lint reference
 
 demo: $(VENV)/.product
 	$(BIN)/surgewatch demo
 
 test: $(VENV)/.development
-	$(BIN)/pytest
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/.development
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -1,11 +1,12 @@
 """The benchmark captures, made by seed from real packets.
 
-python -m benchmarks.captures mixed|flood|spray|ipv6|vxlan PACKETS > FILE
+python -m benchmarks.captures mixed|flood|spray|one-network|ipv6|vxlan PACKETS > FILE
 """
 
 import struct
 import subprocess
 import sys
+import zlib
 from collections.abc import Iterator
 from compression import zstd
 from contextlib import contextmanager
@@ -72,6 +73,12 @@ def _in_vxlan(frame: bytes) -> bytes:
     return ethernet(ip(udp(50_000, 4789, b"\x08" + bytes(7) + frame[:65_000])))
 
 
+def _in_one_network(frame: bytes) -> bytes:
+    """Both addresses, moved into 198.18.0.0/20."""
+    moved = [(0xC6120000 | zlib.crc32(frame[at : at + 4]) & 0xFFF).to_bytes(4) for at in (26, 30)]
+    return frame[:26] + b"".join(moved) + frame[34:]
+
+
 def mixed(packets: int, dress=bytes, addresses=(_SOURCE, _DESTINATION)) -> Iterator[memoryview]:
     """The data centre's four minutes, folded into 30 s, again and again under new addresses."""
     rng = np.random.default_rng(0)
@@ -110,6 +117,7 @@ def flood(packets: int, varied: int = _SOURCE) -> Iterator[memoryview]:
 
 
 KINDS = {"mixed": mixed, "flood": flood, "spray": partial(flood, varied=_DESTINATION)}
+KINDS["one-network"] = partial(mixed, dress=_in_one_network, addresses=())
 KINDS["ipv6"] = partial(mixed, dress=_as_ipv6, addresses=(16 + 34, 16 + 50))
 KINDS["vxlan"] = partial(mixed, dress=_in_vxlan, addresses=(_SOURCE + 50, _DESTINATION + 50))
 

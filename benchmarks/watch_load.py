@@ -127,7 +127,8 @@ def _from_file(records: int = 21_000_000) -> None:
 
 def load() -> None:
     _from_file()
-    _live(_RATE, 1, 60)
+    for rate in (_RATE, 2 * _RATE):
+        _live(rate, 1, 60)
     print("\nOverload: as fast as the sender goes, with both on one core")
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})

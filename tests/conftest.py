@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -13,6 +14,10 @@ from tests.builders import QUICK, flow_table
 
 # Set before the first kernel is imported: a read outside a buffer must fail a test.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
+# Tests run side by side, and OpenMP's idle threads would spin on the others' cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+# As the command does: searching the libraries' objects for garbage would be much of each test.
+gc.set_threshold(500_000)
 
 settings.register_profile(
     "seeded",

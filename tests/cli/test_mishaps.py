@@ -58,6 +58,7 @@ def test_an_output_never_replaces_an_input(command, save, tmp_path, job, option)
         "simulate --seconds 2 -o full/out.pcap",
     ],
 )
+@pytest.mark.slow
 def test_a_full_disk_leaves_no_file(isolated, save, tmp_path, job):
     save(content_for(job), "IN")
     (tmp_path / "full").mkdir()

@@ -36,6 +36,8 @@ transport.config.passive-mode = true
     f'[[neighbors.afi-safis]]\nconfig.afi-safi-name = "{name}{"-unicast" * (len(name) == 4)}"\n'
     for name in FAMILIES
 )
+
+pytestmark = pytest.mark.slow
 EXPECTED = [
     "[rate: 500000.000000]",
     "[packet-length: >=100&<=65535]",

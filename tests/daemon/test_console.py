@@ -7,6 +7,7 @@ from tests.packet_builders import SERVER
 from tests.pages import beyond_the_edge, broken_words, clipped_on_paper, drawn_charts
 from tests.stored_state import fill, stored
 
+pytestmark = pytest.mark.slow
 NAME = '<img src=x> "shop"/?'
 SETTINGS = f"[customers.'{NAME}']\nprefixes = '203.0.113.0/24'\n[exporters.'127.0.0.1']\n"
 SETTINGS += f"name = '{NAME}'\n[response]\nmode = 'approve'\nvia = 'flowspec'\n"

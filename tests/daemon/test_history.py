@@ -18,6 +18,7 @@ from surgewatch.daemon.history.traffic import traffic_of
 from tests.live import amplification, eventually
 from tests.packet_builders import CLIENT, SERVER
 
+pytestmark = pytest.mark.slow
 START = 1_800_000_000
 CUSTOMERS = {
     "wide": {"prefixes": ["203.0.112.0/22", "2001:db8::/32"]},

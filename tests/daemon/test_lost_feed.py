@@ -1,3 +1,5 @@
+import pytest
+
 from surgewatch.core import tuning
 from surgewatch.core.incident import Event
 from surgewatch.daemon.announced import AnnouncedIncidents
@@ -5,6 +7,8 @@ from surgewatch.mitigation.policy import Policy
 from surgewatch.report.incident_text import headline_of
 from tests.live import amplification, eventually
 from tests.traffic_builders import an_incident
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_incident_waits_for_its_feed_and_never_ends_as_over(watching, monkeypatch):

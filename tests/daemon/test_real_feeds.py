@@ -10,6 +10,7 @@ from tests.live import SURGEWATCH, eventually
 from tests.namespaces import namespace
 from tests.real_exporters import FORMATS, export, recorded
 
+pytestmark = pytest.mark.slow
 ATTACK = "captures/attack/snmp-amplification.pcapng"
 BENIGN = "captures/benign/compactor/knot-live.raw.pcap"
 

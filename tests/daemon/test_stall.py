@@ -1,8 +1,12 @@
 import signal
 import time
 
+import pytest
+
 from tests.export_builders import sflow
 from tests.live import amplification, eventually, send
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_stall_that_overflows_the_buffer_makes_no_peak_and_no_silence(process, tmp_path):

@@ -21,6 +21,8 @@ from tests.packet_builders import SERVER, ethernet, ip, tcp
 from tests.stored_state import fill, stored
 from tests.traffic_builders import an_incident
 
+pytestmark = pytest.mark.slow
+
 
 def test_after_kill_9_an_incident_goes_on_under_its_id(process, new_hook, save, tmp_path, command):
     hook, state = new_hook(), tmp_path / "state"

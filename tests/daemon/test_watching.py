@@ -12,6 +12,7 @@ from tests.export_builders import RECORD, data, message, netflow5, sflow, templa
 from tests.live import amplification, eventually, feeding, reflected, send
 from tests.packet_builders import CLIENT, SERVER
 
+pytestmark = pytest.mark.slow
 FLOW = CLIENT, 40000, SERVER, 443, 6, 27, 10, 5000
 
 

@@ -14,6 +14,8 @@ from tests.namespaces import namespace
 from tests.own_service import meters
 from tests.ray_cluster import ADDRESS, TOKEN, kill_worker_reading, two_nodes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster(isolated):

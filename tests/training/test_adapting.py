@@ -30,6 +30,7 @@ def short_lessons(monkeypatch):
     monkeypatch.setattr(traffic_adaptation, "_HELD_OUT_FLOODS", 10)
 
 
+@pytest.mark.slow
 def test_a_service_is_silenced_and_a_flood_on_it_still_caught(command, save, tmp_path):
     first, later = save(meters(0, 30), "first.pcap"), save(meters(30, 90), "later.pcap")
     flooded, model = save(meters(90, 110, flood=(100, 103)), "flooded.pcap"), tmp_path / "own.onnx"
@@ -45,6 +46,7 @@ def test_a_service_is_silenced_and_a_flood_on_it_still_caught(command, save, tmp
     assert (flood.target, flood.vectors[0].name) == (SERVER, "udp_flood")
 
 
+@pytest.mark.slow
 def test_tables_adapt_the_table_model_by_their_labels(command, tmp_path, monkeypatch):
     # The classes change places, so that the bundled model cannot be right by chance.
     # That teaches it to miss attacks, which it would otherwise refuse.

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from surgewatch.detection.classifier import TrafficModel
 from surgewatch.training.simulation.randomness import RandomSource
@@ -14,6 +15,7 @@ def examples(seeds):
     )
 
 
+@pytest.mark.slow
 def test_a_traffic_model_learns_from_scenarios(tmp_path):
     training, unseen = examples(range(700)), examples(range(700, 850))
     settings = SETTINGS | {"epochs": 2, "steps_per_epoch": 400}
