@@ -35,14 +35,14 @@ _JOBS = {
 _ON_PACKETS, _ON_EXPORTS, (*_, _REPORT) = ("detect", "flows"), tuple(_JOBS)[2:4], _JOBS
 # The input, its large size, its jobs, and whether nfpcapd reads it too.
 _INPUTS = {
-    "pcap": (_mixed, 5_000_000, _ON_PACKETS, True),
-    "pcapng": (inputs.pcapng, 5_000_000, _ON_PACKETS, True),
-    "pcap, zstd": (lambda n: inputs.packed(_mixed(n), "zst"), 5_000_000, _ON_PACKETS, False),
-    "pcap, gzip": (lambda n: inputs.packed(_mixed(n), "gz"), 5_000_000, _ON_PACKETS, False),
-    "IPv6": (partial(capture, "ipv6"), 5_000_000, _ON_PACKETS, True),
-    "VXLAN": (partial(capture, "vxlan"), 5_000_000, _ON_PACKETS, False),
-    "1,000 captures": (inputs.rotated, 5_000_000, _ON_PACKETS, False),
-    "a target a packet": (partial(capture, "spray"), 5_000_000, _ON_PACKETS, False),
+    "pcap": (_mixed, 2_000_000, _ON_PACKETS, True),
+    "pcapng": (inputs.pcapng, 2_000_000, _ON_PACKETS, True),
+    "pcap, zstd": (lambda n: inputs.packed(_mixed(n), "zst"), 2_000_000, _ON_PACKETS, False),
+    "pcap, gzip": (lambda n: inputs.packed(_mixed(n), "gz"), 2_000_000, _ON_PACKETS, False),
+    "IPv6": (partial(capture, "ipv6"), 2_000_000, _ON_PACKETS, True),
+    "VXLAN": (partial(capture, "vxlan"), 2_000_000, _ON_PACKETS, False),
+    "1,000 captures": (inputs.rotated, 2_000_000, _ON_PACKETS, False),
+    "a target a packet": (partial(capture, "spray"), 2_000_000, _ON_PACKETS, False),
     "IPFIX": (inputs.exports, 3_000_000, _ON_EXPORTS, False),
     "IPFIX, 1,000 exporters": (
         partial(inputs.exports, exporters=1000),

@@ -6,7 +6,9 @@ Times are of the Python call, after a first run, so they leave out start-up.
 import logging
 import statistics
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import numba
@@ -38,8 +40,8 @@ def _detect(path, workers: int) -> None:
 def _read(path) -> None:
     key, everything = new_key(0), PrefixSet([]).ranges
     files = Files([path], ReadOptions(False, 1, None, None), [], has_timeline=False)
-    for flows in Reading(files, None).batches():
-        steerings_of(flows, key, everything)
+    steer = partial(steerings_of, key=key, protected=everything)
+    deque(Reading(files, None).steered(steer, cores=1), maxlen=0)
 
 
 def _seconds_for_incidents(path) -> float:

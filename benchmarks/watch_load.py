@@ -21,6 +21,7 @@ from tests.export_builders import capture_of, message, template
 from tests.live import Process
 
 _PER_DATAGRAM, _RATE, _POOL = 30, 500_000, 900_000
+_HOSTS = "198.18.0.0/15"
 # By information element.
 _FIELDS = {8: ">u4", 12: ">u4", 7: ">u2", 11: ">u2", 4: "u1", 6: "u1", 2: ">u4", 1: ">u4"}
 _FIELDS |= {10: ">u4", 14: ">u4", 152: ">u8", 153: ">u8"}
@@ -78,11 +79,12 @@ def process_figures(watch: Process) -> tuple[float, float]:
     return int(fields[23]) / 256, (int(fields[13]) + int(fields[14])) / 100
 
 
-def _live(rate: float, periods: int, seconds: float) -> None:
+def _live(rate: float, periods: int, seconds: float, *options: str) -> None:
+    print("\nwatch", *options)
     heading("Seconds", "Sent a second", "Not decoded", "Not judged", "Worst lag", "Cores", "Memory")
     router = Router()
     with tempfile.TemporaryDirectory() as state:
-        options = "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state", state
+        options += "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state", state
         with Process(*options) as watch:
             for period in range(1, periods + 1):
                 used, lags, rates = process_figures(watch)[1], [], []
@@ -101,10 +103,9 @@ def _live(rate: float, periods: int, seconds: float) -> None:
                     f"{(total - used) / seconds:.2f}",
                     f"{memory:.0f} MiB",
                 )
-            starts = sum(event["event"] == "start" for event in watch.events)
-            print(
-                f"Incidents: {starts}. Packets counted: {status['packets']:,.0f}.", *watch.log[2:]
-            )
+            print(f"Packets counted: {status['packets']:,.0f}.", *watch.log[2:])
+            for each in (event for event in watch.events if event["event"] == "start"):
+                print(each["target"], each["severity"], each["trigger"], each["vectors"][0]["name"])
 
 
 def _from_file(records: int = 21_000_000) -> None:
@@ -116,7 +117,7 @@ def _from_file(records: int = 21_000_000) -> None:
     heading("From a file", "Time", "Records/s", "Peak memory")
     for name, *arguments in (
         ("detect",),
-        ("detect --protect", "198.18.0.0/15"),
+        ("detect --protect", _HOSTS),
         ("flows -o", WORK / "flows.parquet"),
     ):
         run = median_run(SURGEWATCH, *name.split(), *arguments, "--exports", cached(path))
@@ -129,6 +130,7 @@ def load() -> None:
     _from_file()
     for rate in (_RATE, 2 * _RATE):
         _live(rate, 1, 60)
+    _live(2 * _RATE, 1, 60, "--protect", _HOSTS)
     print("\nOverload: as fast as the sender goes, with both on one core")
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})

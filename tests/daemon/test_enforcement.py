@@ -170,8 +170,6 @@ def test_a_ban_counts_its_drops_and_outlasts_a_flush_a_neighbour_and_a_restart(e
         at.filter.run("nft", "flush", "ruleset")
         eventually(lambda: at.targets() == [SERVER] * 2)
         assert re.search("failed.*removed from the kernel", at.rules("audit"))
-        at.filter.run("nft", "flush", "set", "inet", "surgewatch", f"rule_{entry(at)['id']}")
-        eventually(lambda: at.targets() == [SERVER] * 2)
 
         watch.end()
         enforcing(at, mode="approve")

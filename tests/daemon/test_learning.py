@@ -8,9 +8,10 @@ from contextlib import closing
 import pytest
 
 import surgewatch
+from tests import packet_builders
 from tests.export_builders import RECORD, data, message, template
 from tests.live import amplification, eventually
-from tests.packet_builders import SERVER
+from tests.packet_builders import SERVER, ip, pcap, udp
 
 DAY = 86_400
 START = (int(time.time()) // DAY - 50) * DAY + 8 * 3600
@@ -68,6 +69,13 @@ def test_an_input_from_the_future_is_not_learned_and_blocks_no_other(tmp_path):
 
     assert "Nothing was learned, since the input's time lies in the future" in remarks_on(400)
     assert "Nothing was learned" not in remarks_on(0)
+
+
+def test_one_packet_from_the_future_does_not_stop_the_learning(save, tmp_path):
+    first = START - packet_builders.START
+    frames = [(first + number / 100 + 4e8 * (number == 500), ip(udp())) for number in range(1000)]
+    list(detection := surgewatch.detect(save(pcap(frames)), state=tmp_path / "state"))
+    assert "Nothing was learned" not in " ".join(detection.survey.remarks)
 
 
 def test_damaged_long_baselines_are_learned_anew(tmp_path, caplog):

@@ -11,6 +11,7 @@ from surgewatch.inputs.origins import Origins
 from tests.export_builders import (
     RECORD,
     batch_of,
+    capture_of,
     data,
     message,
     netflow5,
@@ -19,7 +20,7 @@ from tests.export_builders import (
     template,
 )
 from tests.live import amplification, eventually
-from tests.packet_builders import CLIENT, SERVER, ethernet, ip, udp
+from tests.packet_builders import CLIENT, SERVER, START, ethernet, ip, udp
 
 AS_NUMBER = 64_500
 
@@ -86,3 +87,23 @@ def test_a_file_of_another_kind_is_refused(watching, save):
     save(b"start,end,country", "c.mmdb")
     with pytest.raises(surgewatch.InputError, match="not a database in MaxMind's format"):
         watching('geoip = "c.mmdb"')
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_network_that_is_told_long_after_an_attack_does_not_count_for_it(workers, save):
+    def datagram(second, victim, port, number):
+        sources = [f"198.51.100.{1 + (7 * port + at) % 250}" for at in range(30)]
+        flows = [(each, 1024 + port, victim, 80, 6, 2, 1, 40) for each in sources]
+        made = bytearray(netflow5(*flows, time=START + second))
+        for at in range(len(flows)):
+            struct.pack_into(">H", made, 24 + 48 * at + 40, number)
+        return second, bytes(made)
+
+    attack = [datagram(n / 200, SERVER, n, AS_NUMBER) for n in range(2000)]
+    later = [
+        datagram(10 + n / 10, f"10.{n % 256}.{n % 7}.1", n, AS_NUMBER + (n > 2400))
+        for n in range(4000)
+    ]
+    found = surgewatch.detect(save(capture_of(attack + later)), exports=True, workers=workers)
+    (incident,) = (each for each in found if each.target == SERVER)
+    assert [each.value for each in incident.top_source_networks] == [f"AS{AS_NUMBER}"]

@@ -111,3 +111,24 @@ def test_ray_is_kept_from_uploading_the_working_folder(table, monkeypatch):
     with pytest.raises(surgewatch.InputError, match="HOST:PORT"):
         surgewatch.score(table, ray="somewhere").collect()
     assert os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] == "0"
+
+
+def test_workers_that_find_different_files_give_an_error_and_no_incident(cluster, tmp_path):
+    (folder := tmp_path / "rotated").mkdir()
+    (folder / "1.pcap").write_bytes(meters(0, 3, flood=(0, 3)))
+    (tmp_path / "2.pcap").write_bytes(meters(3, 6, flood=(3, 6)))
+    script = f"""
+import shutil, surgewatch
+from surgewatch.detector import Detector
+follow = Detector.follow
+def with_a_late_file(detector, steps):
+    detector.clock  # the first worker lists the folder
+    shutil.move({str(tmp_path / "2.pcap")!r}, {str(folder)!r})
+    return follow(detector, steps)
+Detector.follow = with_a_late_file
+print(next(surgewatch.detect({str(folder)!r}, ray={ADDRESS!r}, workers=2)))
+"""
+    call = [*cluster.prefix, sys.executable, "-c", script]
+    done = subprocess.run(call, capture_output=True, text=True)
+    assert done.stdout == ""
+    assert "InputError: the input has changed while the workers read it" in done.stderr

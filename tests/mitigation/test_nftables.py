@@ -4,6 +4,7 @@ that it must spare."""
 import re
 import socket
 import struct
+import subprocess
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -248,3 +249,21 @@ def test_on_a_bridge_a_rule_works_at_ingress(isolated, program, interfaces, expe
         dropped = load(bridge, Match(17, NTP), Policy(interfaces=interfaces))
         sender.inject("out0", [ip(udp(123))])
         assert dropped() == expected
+
+
+def test_a_rule_whose_set_was_flushed_is_lost_and_no_other(isolated, program):
+    program("nft")
+    script = """
+import subprocess, time
+from surgewatch.core.rule import Match, Rule
+from surgewatch.mitigation.backends.nftables import NftablesBackend
+from surgewatch.mitigation.policy import Policy
+backend, now = NftablesBackend(Policy()), time.time()
+rules = [Rule(f"203.0.113.{n}", Match(protocol=17), None, 9, 1, 0, ("nftables",)) for n in range(3)]
+expiries = dict.fromkeys(rules, now + 600)
+backend.apply(expiries, now)
+subprocess.run(["nft", "flush", "set", "inet", "surgewatch", f"rule_{rules[1].id}"], check=True)
+print([each.is_lost for each in backend.read_back(expiries, now).values()])
+"""
+    call = [*isolated("--net"), sys.executable, "-c", script]
+    assert subprocess.check_output(call, text=True) == "[False, True, False]\n"

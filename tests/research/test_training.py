@@ -124,13 +124,16 @@ def test_refusals(tmp_path, rows, options, message):
         surgewatch.train(tmp_path / "t.csv", tmp_path / "m", **options)
 
 
-def test_too_many_rows_are_thinned_in_even_stretches(tmp_path):
-    table = flow_table(30_000).with_columns(pl.int_range(pl.len()).alias("Source Port"))
+def test_too_many_rows_are_thinned_in_even_stretches_and_keep_a_rare_label(tmp_path):
+    number = pl.int_range(pl.len())
+    label = pl.when(number.is_between(300, 399)).then(pl.lit("WebDDoS")).otherwise("Label")
+    table = flow_table(30_000).with_columns(number.alias("Source Port"), label.alias("Label"))
     table.drop("Timestamp").write_csv(tmp_path / "flows.csv")
     tables = Tables(tmp_path / "flows.csv", ["Source Port", "Label"])
-    taken = load_rows(tables, ["Source Port"], Labels(), None, most=10_000).columns()[:, 0]
-    stretches = taken.reshape(1000, 10)
+    taken = load_rows(tables, ["Source Port"], Labels(), None, most=10_240).columns()[:, 0]
+    assert taken[256:356].tolist() == list(range(300, 400))
+    stretches = np.delete(taken, slice(256, 356)).reshape(40, 256)
     assert (np.diff(stretches) == 1).all()
-    assert set(np.diff(stretches[:, 0])) == {30, 31}
+    assert set(np.diff(stretches[:, 0])) == {762, 763}
     assert (taken[0], taken[-1]) == (0, 29_999)
-    assert any("10,000 of the 30,000 rows" in each for each in tables.reading.remarks)
+    assert any("10,340 of the 30,000 rows" in each for each in tables.reading.remarks)

@@ -8,11 +8,13 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
 from logging.handlers import BufferingHandler
 from typing import Any, cast
 
 from surgewatch.api.reading import Files, Reading
-from surgewatch.core.background import in_background
+from surgewatch.core.errors import InputError
 from surgewatch.core.files import find_files
 from surgewatch.core.hashing import Key
 from surgewatch.core.incident import Event, Incident
@@ -38,6 +40,8 @@ class _News:
     messages: list[tuple[int, str]] = field(default_factory=list)
     interface_names: list[str] = field(default_factory=list)
     progress: tuple[int, int] = (0, 0)
+    place: tuple[int, int] = (0, 0)
+    """In the input, which every worker reports: records taken, and the time."""
 
 
 class _Node(Worker):
@@ -50,15 +54,16 @@ class _Node(Worker):
         self._totals = TotalsDetector(settings.key, is_live=False)
         if 0 in partitions:
             self._totals.reconfigure(files.options.protected, settings.thresholds)
+        self._records = 0
         self._rounds = self._read(settings.key, files)
 
     def _note_progress(self, done: int, total: int) -> None:
         self._news.progress = done, total
 
     def _read(self, key: Key, files: Files) -> Iterator[Round]:
-        protected = files.options.protected.ranges
-        steered = ((each, steerings_of(each, key, protected)) for each in self._reading.batches())
-        for flows, steerings in in_background(steered, ahead=4):
+        steer = partial(steerings_of, key=key, protected=files.options.protected.ranges)
+        for flows, steerings in self._reading.steered(steer, cores=2):
+            self._records += len(flows)
             yield from self.add(flows, steerings)
             self._news.events += self._totals.add(flows, self.clock())
         yield from self.finish()
@@ -70,6 +75,7 @@ class _Node(Worker):
         records, self._log.buffer = self._log.buffer, []
         news.messages = [(each.levelno, each.getMessage()) for each in records]
         news.interface_names = self._reading.interface_names
+        news.place = self._records, self.clock().now_ns
         return ended, news
 
     def summary(self) -> InputSummary:
@@ -94,6 +100,7 @@ class ClusterJob:
         self._nodes: list[Any] = []
         self._interface_names: list[str] = []
         self._total_events: list[Event] = []
+        self._places: dict[int, tuple[int, int]] = {}
 
     @contextmanager
     def started(self) -> Iterator[Detector]:
@@ -128,8 +135,14 @@ class ClusterJob:
         return events
 
     def _rounds_of(self, node: Any) -> Iterator[Round]:
-        while True:
+        for number in count():
             ended, news = node.next_round()
+            self._places.pop(number - 1, None)
+            if self._places.setdefault(number, news.place) != news.place:
+                raise InputError(
+                    "the input has changed while the workers read it; "
+                    "with --ray, give only files that are complete"
+                )
             if node is self._nodes[0]:
                 self._pass_on(news)
             if ended is None:

@@ -13,6 +13,7 @@ from surgewatch.core.incident import Incident
 from surgewatch.daemon.storage.lock import locked
 from surgewatch.daemon.storage.store import Store, readable
 from surgewatch.daemon.storage.stored_incident import StoredIncident
+from surgewatch.detection.clock import Clock
 from surgewatch.detection.long_baselines import MINUTE_NS
 from surgewatch.detector import Detector
 from surgewatch.inputs.summary import InputSummary
@@ -37,7 +38,7 @@ def kept_in(
         for incident in incidents:
             found.append(StoredIncident(incident, is_open=False))
             yield incident
-        if obstacle := _obstacle(kept, detector, summary):
+        if obstacle := _obstacle(kept, detector.clock):
             summary.remark(f"Nothing was learned, since {obstacle}.")
         try:
             with store.transaction():
@@ -50,12 +51,12 @@ def kept_in(
             raise InputError(f"{folder}: the state cannot be saved ({error})") from None
 
 
-def _obstacle(kept: LongBaselines | None, detector: Detector, summary: InputSummary) -> str:
+def _obstacle(kept: LongBaselines | None, clock: Clock) -> str:
     """Long baselines fade as time passes, so they cannot be taken back in it."""
-    last_ns = summary.last_ns or 0
+    last_ns = clock.now_ns - clock.offset_ns
     if last_ns > time.time_ns() + _DAY_NS:  # no input could follow it until then
         return "the input's time lies in the future"
     latest_minute = 0 if kept is None else kept["last_minute"].max(initial=0)
-    if detector.clock.restarts.count or last_ns // MINUTE_NS + 1 < latest_minute:
+    if clock.restarts.count or last_ns // MINUTE_NS + 1 < latest_minute:
         return "time runs back: give the oldest files first"
     return ""

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
 
 import numpy as np
 
 from surgewatch.api.reading import Files, Reading
 from surgewatch.core import tuning
-from surgewatch.core.background import in_background
 from surgewatch.core.flow import Flows
 from surgewatch.core.incident import Event
 from surgewatch.core.progress import Progress
@@ -28,22 +26,19 @@ class LocalJob:
     ) -> None:
         self._new_detector = new_detector
         self._reading, self._cores = Reading(files, progress), cores
-        self._batches = self._reading.batches()
         self.summary, self.with_origins = self._reading.summary, self._reading.with_origins
 
     @contextmanager
     def started(self) -> Iterator[Detector]:
-        first = list(islice(self._batches, 1))
-        self._batches = chain(first, self._batches)
+        first = self._reading.first_batch()
         yield self._new_detector(
-            workers=min(_workers_for(first[0]), self._cores) if first else 1,
+            workers=1 if first is None else min(_workers_for(first), self._cores),
             judges_aside=self._cores > 1,
             interface_names=self._reading.interface_names,
         )
 
     def events(self, detector: Detector) -> Iterator[Event]:
-        steered = ((flows, detector.steerings_of(flows)) for flows in self._batches)
-        for flows, steerings in in_background(steered, ahead=4, cores=self._cores):
+        for flows, steerings in self._reading.steered(detector.steerings_of, self._cores):
             yield from detector.add(flows, steerings)
         yield from detector.finish()
 

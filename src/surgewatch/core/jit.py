@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, cast
 
 import numba
@@ -34,7 +35,7 @@ Records = NDArray[Any]
 CACHE_LINE_BYTES = 64
 
 # No kernel allocates, so none needs reference counting, which would cost atomics on every call.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _DECORATOR = re.compile(rb"^@(kernel|helper)$", re.MULTILINE)
 
 
@@ -60,7 +61,7 @@ def signed(number: Any) -> int:
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that Python calls. It runs without the GIL, and its code is cached."""
-    compiled: Any = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     if folder := cache_folder():
         usual = numba.config.CACHE_DIR  # type: ignore[attr-defined]
         numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
@@ -83,11 +84,20 @@ def _compile_in_turn(lock: Path, compile_or_load: Callable[[Any], Any], signatur
 
 
 class _Cache(caching.FunctionCache):
-    """Numba's own loads the whole compiler before the first hit, which is a third of start-up."""
+    """A damaged file or a full disk costs only the time to compile."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
+        # Numba's own sets up the whole compiler first, which would be a third of start-up.
+        try:
             return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        except OSError, EOFError, UnpicklingError:
+            with suppress(OSError):
+                self.flush()  # type: ignore[no-untyped-call]
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from threading import Event as Flag
@@ -11,8 +12,9 @@ import numpy as np
 
 from surgewatch.core import tuning
 from surgewatch.core.addresses import PrefixSet, longest_match, parsed
+from surgewatch.core.background import in_background
 from surgewatch.core.baseline import Baselines, LongBaselines
-from surgewatch.core.flow import FLOW
+from surgewatch.core.flow import FLOW, Flows
 from surgewatch.core.hashing import new_key
 from surgewatch.core.incident import Event, Incident, moment
 from surgewatch.core.thresholds import Limit, Thresholds
@@ -26,6 +28,7 @@ from surgewatch.daemon.setup import Setup
 from surgewatch.daemon.status import ExporterStatus, FeedStatus, Status
 from surgewatch.daemon.storage.writer import Snapshot
 from surgewatch.detection.classifier import FixedVerdict
+from surgewatch.detection.partitions import Steerings
 from surgewatch.detector import Detector
 from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.live.backlog import STALL_NS
@@ -135,11 +138,16 @@ class Engine:
             self._take_up(self._new_setups.popleft())
         if step_ns := self._live_input.clock.take_step_ns():
             self._follow_system_clock(step_ns)
-        for flows in self._live_input.batches():
-            self.traffic.add(flows)
-            self._pass_on(self._detector.add(flows))
+        for flows, steerings in in_background(self._prepared(), 2, self._settings.workers):
+            self._pass_on(self._detector.add(flows, steerings))
             self._recorder.add(flows, self._live_input.clock.system_ahead_ns)
         self._pass_on(self._detector.advance(self._live_input.drained_ns))
+
+    def _prepared(self) -> Iterator[tuple[Flows, Steerings]]:
+        """Under load a cycle has several batches, and the next is decoded beside the workers."""
+        for flows in self._live_input.batches():
+            self.traffic.add(flows)
+            yield flows, self._detector.steerings_of(flows)
 
     def _excuse_false_incidents(self) -> None:
         marked = self._dispatcher.writer.false_incidents

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import signal
 import socket
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from threading import Event, current_thread, main_thread
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -55,6 +57,7 @@ class Cluster:
     ray: Any
     job: _Job
     actors: list[Any] = field(default_factory=list)
+    has_ended: Event = field(default_factory=Event)
 
     @property
     def cores(self) -> int:
@@ -70,6 +73,7 @@ def cluster(address: str, paths: Sequence[Path]) -> Iterator[Cluster]:
         try:
             yield joined
         finally:
+            joined.has_ended.set()
             for actor in joined.actors:
                 ray.kill(actor)
 
@@ -128,7 +132,7 @@ class Remote:
                     answer = ray.get(self._actor.call.remote(name, packed))
                     break
                 except ray.exceptions.RayActorError:
-                    if self._replacements == _MOST_REPLACEMENTS:
+                    if self._replacements == _MOST_REPLACEMENTS or self._cluster.has_ended.is_set():
                         raise
                     log.warning("A worker was lost. Another takes over, and reads the input anew.")
                     self._replacements += 1
@@ -184,11 +188,14 @@ def _connected(address: str) -> Iterator[Any]:
     if ray.is_initialized():  # by the program that called us
         yield ray
         return
+    on_termination = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, **options)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(f"cannot join the Ray cluster at '{address}': {error}") from error
     try:
+        if current_thread() is main_thread():  # Ray's own handler would leave half-written files
+            signal.signal(signal.SIGTERM, on_termination)
         yield ray
     finally:
         ray.shutdown()

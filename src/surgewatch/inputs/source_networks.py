@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgewatch.core.addresses import Halves, is_ipv4
+from surgewatch.core.flow import Flows
 from surgewatch.core.hashing import mix
 from surgewatch.core.jit import helper, kernel, signed
 
@@ -29,10 +30,28 @@ def _hash_of(high: np.uint64, low: np.uint64) -> np.uint64:
 
 
 @helper
+def _place_of(hashed: np.uint64) -> int:
+    return signed(hashed) & _ENTRIES - 1
+
+
+@helper
 def note_network(table: SourceNetworks, high: np.uint64, low: np.uint64, number: int) -> None:
     if 0 < number < 0xFFFF_FFFF and number != _AS_TRANS:
         hashed = _hash_of(high, low)
-        table[signed(hashed) & _ENTRIES - 1] = hashed & ~_NUMBER | np.uint64(number)
+        table[_place_of(hashed)] = hashed & ~_NUMBER | np.uint64(number)
+
+
+def entries_for(table: SourceNetworks, flows: Flows) -> tuple[NDArray[np.intp], SourceNetworks]:
+    """The places of these flows' sources, and what those hold now."""
+    places = np.empty(len(flows), np.intp)
+    _find_places(flows, places)
+    return places, table[places]
+
+
+@kernel
+def _find_places(flows: Flows, places: NDArray[np.intp]) -> None:
+    for index in range(len(flows)):
+        places[index] = _place_of(_hash_of(flows[index].source_high, flows[index].source_low))
 
 
 def networks_of(table: SourceNetworks, high: Halves, low: Halves) -> list[int]:
@@ -46,6 +65,6 @@ def networks_of(table: SourceNetworks, high: Halves, low: Halves) -> list[int]:
 def _look_up(table: SourceNetworks, high: Halves, low: Halves, numbers: NDArray[np.uint64]) -> None:
     for index in range(len(numbers)):
         hashed = _hash_of(high[index], low[index])
-        entry = table[signed(hashed) & _ENTRIES - 1]
+        entry = table[_place_of(hashed)]
         if entry >> _HALF == hashed >> _HALF:
             numbers[index] = entry & _NUMBER

@@ -22,7 +22,8 @@ from surgewatch.training.hyperparameters import RowOrder
 
 _NO_TIMES = "there is no Timestamp column"
 _UNTIMED = np.iinfo(np.uint32).max
-_STRETCHES = 1000
+_STRETCH_ROWS = 256
+_LEAST_OF_A_LABEL = 1000
 _LAST = np.iinfo(np.int64).max
 
 
@@ -114,17 +115,34 @@ def load_rows(
     time_format: str | None,
     most: int | None = None,
 ) -> Rows:
-    """Into memory. Of more than `most`, it takes evenly spaced stretches, so windows stay true."""
+    """Into memory, thinned to about `most`."""
     with stored_rows(tables, features, labels, time_format, Path(tempfile.gettempdir())) as rows:
         if most is not None and len(rows) > most:
+            count, rows = len(rows), _thinned(rows, most)
+            names = some_of([each.name for each in tables.reading.tables])
             tables.reading.remark(
-                f"Took {most:,} of the {len(rows):,} rows, in evenly spaced stretches. "
+                f"Took {len(rows):,} of the {count:,} rows of {names}, in evenly spaced stretches. "
                 "For more, raise --max-rows."
             )
-            taken = np.arange(most)
-            stretch = taken * _STRETCHES // most
-            rows = rows[taken + stretch * (len(rows) - most) // (_STRETCHES - 1)]
         return replace(rows, values=rows.columns())
+
+
+def _thinned(rows: Rows, most: int) -> Rows:
+    """A label that would be left with few rows gets stretches of its own."""
+    is_taken = np.zeros(len(rows), bool)
+    is_taken[_stretches(len(rows), most)] = True
+    least = min(_LEAST_OF_A_LABEL, most // 10)
+    for code in np.flatnonzero(np.bincount(rows.label_codes)):
+        own = np.flatnonzero(rows.label_codes == code)
+        if is_taken[own].sum() < least:
+            is_taken[own[_stretches(len(own), min(least, len(own)))]] = True
+    return rows[is_taken]
+
+
+def _stretches(rows: int, taken: int) -> NDArray[np.intp]:
+    """Evenly spaced, and long enough for windows to hold true neighbours."""
+    stretch = np.arange(taken) // _STRETCH_ROWS
+    return np.arange(taken) + stretch * (rows - taken) // max(int(stretch[-1]), 1)
 
 
 @contextmanager

@@ -60,7 +60,10 @@ def _key(frame: pl.DataFrame) -> pl.Expr:
     if DESTINATION_IP not in frame or TIMESTAMP not in frame:
         return pl.lit(0, pl.Float32).alias(KEY)
     time = pl.col(TIMESTAMP).cast(pl.String)
-    second = time.str.replace(r"(:\d\d)[.,]\d+|^(\d{10})[\d.,]*$", "$1$2")
+    # A search and a cut are several times faster than a replacement with groups.
+    of_clock = (time.str.find(r":\d\d[.,]\d") + len(":00")).fill_null(time.str.len_bytes())
+    is_epoch = time.str.contains(r"^\d{10}[\d.,]*$")
+    second = time.str.slice(0, pl.when(is_epoch).then(10).otherwise(of_clock))
     key = (pl.col(DESTINATION_IP).cast(pl.String) + second).hash() % _KEYS + 1
     is_known = pl.col(DESTINATION_IP).is_not_null() & time.str.contains(r":.*:|^\d{10}")
     return pl.when(is_known).then(key).otherwise(0).cast(pl.Float32).alias(KEY)

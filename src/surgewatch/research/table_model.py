@@ -79,7 +79,7 @@ class TableModel:
         """One for each of these consecutive rows, less the first `context` rows."""
         if not len(values):
             return np.empty(0, np.float32)
-        inputs = np.ascontiguousarray(self.encoding.encode(values))
+        inputs = self.encoding.encode(values)
         windows = self.windows_of(len(inputs))[context if self.pooled else context // self.window :]
         step = max(_ROWS_PER_RUN // self.window, 1)
         verdicts = np.concatenate(

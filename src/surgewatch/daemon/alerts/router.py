@@ -52,6 +52,7 @@ class Router:
                 kept.setdefault(name, receiver)
         gone = [each for name, each in self.receivers.items() if name not in kept]
         self.receivers = kept
+        self._failed_scripts &= kept.keys()
         return gone
 
     def resume(self, incident: Incident, told: Told | None) -> None:

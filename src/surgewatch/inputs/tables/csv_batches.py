@@ -1,5 +1,6 @@
 """CSV text to batches. Clean text takes one typed parse; only a faulty stretch is read as text."""
 
+import mmap
 import re
 from collections.abc import Iterator, Mapping
 
@@ -41,19 +42,21 @@ def whole_rows(
 
 
 def _chunks(source: Source, start: bytes, line_end: bytes, has_quotes: bool) -> Iterator[bytes]:
-    rest = start
-    while block := source.read(CHUNK_BYTES):
-        text = rest + block
-        end = text.rfind(line_end) + 1
-        if has_quotes and b'"' in text and text.count(b'"', 0, end) % 2:
+    # One buffer for all, as fresh memory of this size costs more than the reading.
+    text = mmap.mmap(-1, max(len(start), MAX_ROW_BYTES) + CHUNK_BYTES, mmap.MAP_PRIVATE)
+    view, rest = memoryview(text), start
+    while added := source.fill(view[len(rest) :][:CHUNK_BYTES]):
+        view[: len(rest)], size = rest, len(rest) + added
+        end = text.rfind(line_end, 0, size) + 1
+        if has_quotes and text.find(b'"', 0, end) >= 0 and text[:end].count(b'"') % 2:
             # The last line end lies inside a quoted cell: stop before that cell's row.
             end = text.rfind(line_end, 0, text.rfind(b'"', 0, end)) + 1
-        if len(text) - end > MAX_ROW_BYTES:
+        if size - end > MAX_ROW_BYTES:
             raise InputError(
                 f"{source.name}: a row is longer than {MAX_ROW_BYTES >> 20} MiB, "
                 "or a quotation mark is never closed"
             )
-        rest = text[end:]
+        rest = text[end:size]
         if end:
             yield text[:end]
     if rest:

@@ -308,7 +308,8 @@ def _checked(table: Table, naming: Naming, is_sampled: bool) -> Iterator[pl.Data
 def _drop_non_flows(
     frame: pl.DataFrame, measured: list[str], notes: TableNotes, may_be_cut: bool
 ) -> pl.DataFrame:
-    absent = pl.sum_horizontal(pl.col(measured).is_null())
+    with_gaps = [name for name in measured if frame[name].has_nulls()]
+    absent = pl.sum_horizontal(pl.col(with_gaps).is_null())
     frame = notes.drop(frame, absent == len(measured), "empty, or a remark without numbers")
     if not may_be_cut:
         return frame

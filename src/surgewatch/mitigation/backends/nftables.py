@@ -18,6 +18,7 @@ from surgewatch.mitigation.policy import Policy
 LIVE_TABLE = "surgewatch"
 MANUAL_TABLE = "surgewatch_manual"
 _NFT_SECONDS = 20
+_SET_LISTING_SECONDS = 5
 _TRACKING_WORDS = (
     "ct",
     "ct count",
@@ -39,6 +40,7 @@ class NftablesBackend:
         self._policy, self._table, self._owner = policy, table, owner
         self._dropped: dict[str, tuple[int, int]] = {}
         self._tracks_targets_alone = False
+        self._sets_listed = 0.0
 
     def can_express(self, rule: Rule) -> bool:
         return "nftables" in rule.formats and rule.match != Match()
@@ -90,15 +92,21 @@ class NftablesBackend:
             self.apply(rules, now)
         found = ruleset.dropped(table, self._owner)
         self._dropped |= found
-        # A set that is about to expire may be empty already.
-        lasting = [rule.id for rule in own if rule.id in found and rules[rule] > now + _NFT_SECONDS]
-        present = found.keys() - _emptied(table, lasting)
+        present = found.keys() - self._flushed(table, rules, now)
         return {
             rule: Effect(dropped=found[rule.id])
             if rule.id in present
             else Effect("it has been removed from the kernel", is_lost=True)
             for rule in own
         }
+
+    def _flushed(self, table: str, rules: Expiries, now: float) -> set[str]:
+        """The rules whose set of targets is empty. Listing all elements is slow, so seldom."""
+        if abs(now - self._sets_listed) < _SET_LISTING_SECONDS:
+            return set()
+        self._sets_listed, empty = now, _empty_sets(table)
+        lasting = (rule for rule, until in rules.items() if until > now + _NFT_SECONDS)
+        return {rule.id for rule in lasting if target_set(rule.id) in empty}
 
 
 class _Ruleset:
@@ -156,16 +164,13 @@ class _Ruleset:
         return False
 
 
-def _emptied(table: str, ids: list[str]) -> set[str]:
-    """The rules whose set of targets has been flushed, so that they match nothing."""
-    commands = "; ".join(f"list set inet {table} {target_set(each)}" for each in ids)
+def _empty_sets(table: str) -> set[str]:
     try:
-        listed = map(json.loads, _nft("--json", commands).splitlines()) if ids else ()
-    except InputError:  # the table has just gone, which the next look will show
+        listed = json.loads(_nft("--json", "list", "table", "inet", table), strict=False)
+    except InputError, ValueError:  # the table has just gone, which the next look will show
         return set()
-    sets = [each["set"] for answer in listed for each in answer["nftables"] if "set" in each]
-    empty = {each["name"] for each in sets if not each.get("elem")}
-    return {each for each in ids if target_set(each) in empty}
+    sets = [each["set"] for each in listed["nftables"] if "set" in each]
+    return {each["name"] for each in sets if not each.get("elem")}
 
 
 def _nft(*arguments: str, script: str = "") -> str:
