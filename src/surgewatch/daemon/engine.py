@@ -33,6 +33,7 @@ from surgewatch.detector import Detector
 from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.live.backlog import STALL_NS
 from surgewatch.inputs.live.feeds import LiveInput
+from surgewatch.inputs.live.overload import OverloadSampler
 from surgewatch.inputs.netflow.collector import Collector
 from surgewatch.inputs.netflow.conversion import observations_from
 from surgewatch.inputs.netflow.exporter import Exporter
@@ -304,3 +305,4 @@ def _compile(has_exports: bool) -> None:
         decoded = collector.decode(Datagrams(np.empty(0, np.uint8), np.empty(0, DATAGRAM)))
         once = CountOnce(inside=InsideInterfaces(PrefixSet(["::/0"])))
         once.flows(observations_from(decoded, once.number_of))
+    OverloadSampler().sample(np.zeros(1, FLOW), 2)

@@ -14,6 +14,7 @@ from surgewatch.inputs.inside_interfaces import InsideInterfaces
 from surgewatch.inputs.live.backlog import Backlog, Feed, Taken
 from surgewatch.inputs.live.clock import SteadyClock
 from surgewatch.inputs.live.interface import RETIRE_MILLISECONDS
+from surgewatch.inputs.live.overload import OverloadSampler
 from surgewatch.inputs.netflow.collector import Collector
 from surgewatch.inputs.netflow.conversion import observations_from
 from surgewatch.inputs.once import CountOnce
@@ -51,7 +52,7 @@ class LiveInput:
         self.latest_ns = self.drained_ns
         """How far the feeds have been given out, even if one is too busy ever to be drained."""
         self._unsettled = np.empty(0, FLOW)
-        self._rng = np.random.default_rng()
+        self._sampler = OverloadSampler()
 
     def batches(self) -> Iterator[Flows]:
         drained_ns = min(backlog.drained_ns for backlog in self.backlogs) - _SETTLING_NS
@@ -102,11 +103,11 @@ class LiveInput:
         self.worst_lag_seconds = max(self.worst_lag_seconds, taken.lag_seconds)
         self.worst_sampling = max(self.worst_sampling, sampling)
         if taken.overload_rate > 1:
-            kept = np.flatnonzero(self._rng.random(len(flows)) * taken.overload_rate < 1)
+            kept = self._sampler.sample(flows, taken.overload_rate)
             self.sampled_out += len(flows) - len(kept)
-            flows = flows.take(kept)
-        if sampling > 1:
-            flows["sampling_rate"] *= sampling
+            flows = kept
+        if taken.loss_factor > 1:
+            flows["sampling_rate"] *= taken.loss_factor
         self.clock.restamp(flows)
         return flows
 
