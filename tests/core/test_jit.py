@@ -37,3 +37,9 @@ def test_a_full_cache_disk_does_not_stop_a_run(isolated, tmp_path):
     script = 'mount -t tmpfs -o size=4k none "$0" && NUMBA_CACHE_DIR="$0" "$1" -c "$2"'
     call = [*isolated("--mount"), "sh", "-c", script, tmp_path, sys.executable, _SCRIPT]
     assert subprocess.check_output(call) == b"True\n"
+
+
+def test_kernels_run_as_plain_python_with_numba_turned_off():
+    script = "from surgewatch.core.flow import _convert; print(type(_convert).__name__)"
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"function\n"

@@ -62,7 +62,7 @@ def signed(number: Any) -> int:
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that Python calls. It runs without the GIL, and its code is cached."""
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
-    if folder := cache_folder():
+    if compiled is not function and (folder := cache_folder()):  # the fuzzer turns Numba off
         usual = numba.config.CACHE_DIR  # type: ignore[attr-defined]
         numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
         try:
