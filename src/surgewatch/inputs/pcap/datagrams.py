@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from surgewatch.core.jit import Bytes, Records, kernel, record
-from surgewatch.core.packet import LATER_FRAGMENT, PACKET, UDP, FrameFault, Frames, Packets
+from surgewatch.core.packet import PACKET, UDP, FrameFault, Frames, Packets
 from surgewatch.inputs.pcap.capture import Captures
 from surgewatch.inputs.pcap.decode import Counts, decode_frame
+from surgewatch.inputs.pcap.fragments import FRAGMENT, Reassembly, note_fragment
 from surgewatch.inputs.pcap.tunnels import Tunnels, all_tunnels_open
 
 DATAGRAM = record(
@@ -29,23 +30,26 @@ class Datagrams(NamedTuple):
 
 def datagrams_in(captures: Captures, path: Path) -> Iterator[Datagrams]:
     """Each batch is valid until the next is taken. Other frames are counted in the notes."""
-    packet, counts = np.empty(1, PACKET), np.zeros(len(FrameFault) + 1, np.int64)
-    tunnels = all_tunnels_open()
+    packet, counts = np.empty(1, PACKET), np.zeros(len(FrameFault), np.int64)
+    tunnels, reassembly = all_tunnels_open(), Reassembly(DATAGRAM)
     for data, frames in captures.frames_of(path):
-        index = np.empty(len(frames), DATAGRAM)
-        counts[:] = 0
-        found = _find(data, frames, packet, index, counts, tunnels)
-        fragments = int(counts[-1])
-        captures.notes.skipped += {
-            "no UDP datagram": len(frames) - found - fragments,
-            "later IP fragment; lower the exporter's datagram size": fragments,
-        }
-        yield Datagrams(data, index[:found])
+        places, fragments = np.empty(len(frames), DATAGRAM), np.empty(len(frames), FRAGMENT)
+        found = _find(data, frames, packet, places, fragments, counts, tunnels)
+        captures.notes.skipped += {"no UDP datagram": len(frames) - found}
+        yield Datagrams(*reassembly.add(data, places[:found], fragments[:found]))
+    yield Datagrams(*reassembly.finish())
+    captures.notes.skipped += {"IP fragment whose earlier part is missing": reassembly.unused}
 
 
 @kernel
 def _find(
-    data: Bytes, frames: Frames, packets: Packets, index: Records, counts: Counts, tunnels: Tunnels
+    data: Bytes,
+    frames: Frames,
+    packets: Packets,
+    places: Records,
+    fragments: Records,
+    counts: Counts,
+    tunnels: Tunnels,
 ) -> int:
     found, packet = 0, packets[0]
     for number in range(len(frames)):
@@ -53,13 +57,11 @@ def _find(
         at = decode_frame(data, frame, packet, counts, tunnels)
         if at < 0 or packet.protocol != UDP:
             continue
-        if packet.record_flags & LATER_FRAGMENT:
-            counts[len(counts) - 1] += 1
-            continue
-        datagram = index[found]
+        datagram = places[found]
         datagram.time_ns, datagram.start = frame.time_ns, at
         datagram.end = max(min(at + packet.payload_bytes, frame.start + frame.captured), at)
         datagram.sender_high, datagram.sender_low = packet.source_high, packet.source_low
         datagram.sender_port = packet.source_port
+        note_fragment(fragments[found], packet, data, frame, at)
         found += 1
     return found
