@@ -227,3 +227,15 @@ def test_a_surge_that_the_model_comes_to_doubt_keeps_its_packets():
     traffic.amplification(20, 40, 2000, HOST)
     (incident,) = incidents_in(traffic.flows(), classifier=Tiring())
     assert incident.packets == pytest.approx(40_000, rel=0.02)
+
+
+def test_a_carpet_counts_the_hosts_whose_few_flows_look_harmless_alone():
+    traffic = Traffic(seed=1)
+    traffic.web(0, 70, 5, HOST)
+    times = traffic.times(40, 70, 15_000)
+    flow = traffic.rng.integers(3 * 256, size=len(times))
+    sources, ports = traffic.outsiders(3 * 256)[flow], traffic.ports(3 * 256)[flow]
+    traffic.send(times, (sources, 123), (SUBNET + flow % 256, ports), None, 440)
+    (incident,) = incidents_in(traffic.flows())
+    assert incident.target == "203.0.113.0/24"
+    assert incident.packets == pytest.approx(len(times), rel=0.05)

@@ -47,8 +47,10 @@ def with_continuity(windows: Windows, log_odds: NDArray[np.float32]) -> NDArray[
     """The scores, raised where a suspect's unanswered surge goes on.
 
     An attack's flows grow old, and the model then doubts them, which would lose their packets.
+    So would one host's small part of a carpet, which was first seen in its subnet.
     """
-    was_suspect = windows.headers["target"]["is_suspect"]
+    targets = windows.headers["target"]
+    was_suspect = targets["is_suspect"] | targets["is_in_suspect_subnet"]
     if not was_suspect.any():
         return log_odds
     samples = windows.samples

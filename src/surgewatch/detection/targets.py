@@ -102,6 +102,7 @@ TARGET = record(
     is_listed=np.bool_,  # among the open targets, where it may linger for a tick
     is_busy=np.bool_,
     is_suspect=np.bool_,
+    is_in_suspect_subnet=np.bool_,  # as its window closes
     is_holding=np.bool_,
     is_outside=np.bool_,  # not protected
     recent_filled=np.uint8,

@@ -13,7 +13,7 @@ from surgewatch.core import tuning
 from surgewatch.core.forensics import LoggedRecords
 from surgewatch.core.jit import Records, helper, kernel, record
 from surgewatch.core.units import NANOSECONDS
-from surgewatch.core.verdict import HOST, Samples
+from surgewatch.core.verdict import HOST, SUBNET, Samples
 from surgewatch.detection import (
     baselines,
     holds,
@@ -198,7 +198,7 @@ def _close_unjudged(state: State, index: int, now_ns: int, is_busy: bool) -> Non
     target, samples = state.targets[index], state.scratch_samples
     target.is_suspect = False
     holds.release_all(target, state.counters[index], state.holds[index], now_ns)
-    if baselines.is_calm(target, now_ns):
+    if baselines.is_calm(target, now_ns) and not _is_in_suspect_subnet(state, target, now_ns):
         _learn_rates(state, index, state.counters[index], target.window, now_ns)
     sampling.look_up(state, index, now_ns, OWN_SLOTS, samples)
     for number in range(OWN_SLOTS):
@@ -240,12 +240,24 @@ def close_for_judging(
         long_baselines.recall(state, index, now_ns)
         sampling.look_beside(state, target, now_ns, samples[number])
         safety_net.assess(state, index, samples[number], header.span_seconds, now_ns)
+        target.is_in_suspect_subnet = _is_in_suspect_subnet(state, target, now_ns)
         header.target, header.fingerprint = target, state.fingerprints[index]
         for traffic_class in range(counters.shape[1]):
             counters[number, traffic_class] = state.counters[index, traffic_class]
         record_log.copy_out(state, target, records[copied:])
         copied += target.window.logged
         _close(state, index, now_ns, True)
+
+
+@helper
+def _is_in_suspect_subnet(state: State, target: Target, now_ns: int) -> bool:
+    if target.level != HOST:
+        return False
+    subnet = targets.fingerprint_of(target.high, target.low, SUBNET, target.partition, state.key)
+    index = targets.find(state.fingerprints, subnet)
+    if index < 0 or not state.targets[index].last_suspect_ns:
+        return False
+    return bool(now_ns - state.targets[index].last_suspect_ns < tuning.SUSPECT_TIMEOUT_NS)
 
 
 @helper
@@ -294,7 +306,7 @@ def learn_from_verdicts(
             # The attack is in the rates until its long records have been released.
             target.last_suspect_ns = max(now_ns, header.target.held_until_ns)
             long_baselines.forget_minute(state, index, now_ns)
-        if baselines.is_calm(target, now_ns):
+        if baselines.is_calm(target, now_ns) and not target.is_in_suspect_subnet:
             _learn_rates(state, index, counters[number], header.target.window, now_ns)
         for slot in range(OWN_SLOTS):
             sample = samples[number, slot]
