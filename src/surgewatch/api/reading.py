@@ -42,7 +42,8 @@ class Reading:
         self.interface_names = inside.names
         # Reading runs ahead of the detector, which must not learn of networks any sooner for that.
         self._networks_read, self._networks = new_source_networks(), new_source_networks()
-        has_origins = files.geoip or files.options.exports
+        self._has_networks = files.options.exports
+        has_origins = files.geoip or self._has_networks
         self._origins = Origins(files.geoip, self._networks) if has_origins else None
         options = replace(
             files.options, progress=progress, inside=inside, source_networks=self._networks_read
@@ -60,7 +61,7 @@ class Reading:
         self, steer: Callable[[Flows], Steerings], cores: int
     ) -> Iterator[tuple[Flows, Steerings]]:
         prepared = (
-            (flows, steer(flows), self._origins and entries_for(self._networks_read, flows))
+            (flows, steer(flows), self._has_networks and entries_for(self._networks_read, flows))
             for flows in self._batches
         )
         for flows, steerings, entries in in_background(prepared, ahead=4, cores=cores):
