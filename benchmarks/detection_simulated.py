@@ -23,8 +23,8 @@ from surgewatch.training.simulation.stream import packets_of
 from surgewatch.training.simulation.views import as_packets
 from surgewatch.training.simulation.wire import joined
 
-# Training draws from family 0, and `adapt` rehearses 5. We have seen the others up to 6.
-TEST_FAMILY = 7
+# Training draws from family 0, and `adapt` rehearses 5. We have seen the others up to 8.
+TEST_FAMILY = 9
 VIEWS = {
     "whole": View(),
     "inbound only": View(inbound_only=True),
@@ -129,6 +129,10 @@ def report() -> None:
                 *decoys()
             )
         )
+
+
+def report_quiet() -> None:
+    with ProcessPoolExecutor(2) as pool:
         hours = list(pool.map(quiet_network, range(24)))
     false = [incident for *_, incidents in hours for incident in incidents]
     packets, windows = (sum(hour[at] for hour in hours) for at in (0, 1))

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+import surgewatch
 from benchmarks.captures import capture
 from benchmarks.common import WORK
 from benchmarks.score_speed import tiled_table
@@ -102,20 +103,70 @@ def exports(records: int, kind: str = "IPFIX", exporters: int = 1) -> Path:
     return _made(f"exports-{kind}-{exporters}-{records}.pcap".replace(" ", "-"), write)
 
 
-def nfdump_text(packets: int, form: str) -> Path:
+def nfcapd(packets: int) -> Path:
     """Of the flood, in which each packet is a flow."""
 
-    def archive(folder: Path) -> None:
+    def write(folder: Path) -> None:
         folder.mkdir()
         call = "nfpcapd", "-r", capture("flood", packets), "-w", folder
         subprocess.run(call, check=True, capture_output=True)
 
+    return _made(f"archive-{packets}", write)
+
+
+def nfdump_text(packets: int, form: str) -> Path:
     def write(path: Path) -> None:
         with path.open("wb") as file:
-            call = "nfdump", "-R", _made(f"archive-{packets}", archive), "-o", form
-            subprocess.run(call, stdout=file, check=True)
+            subprocess.run(["nfdump", "-R", nfcapd(packets), "-o", form], stdout=file, check=True)
 
     return _made(f"nfdump-{packets}.{form}", write)
+
+
+def ipfix_file(records: int) -> Path:
+    def write(path: Path) -> None:
+        router, times = Router(), np.arange(0, records / 500_000, 0.006).tolist()
+        path.write_bytes(b"".join(b"".join(router.datagrams(100, 1.8e9 + each)) for each in times))
+
+    return _made(f"records-{records}.ipfix", write)
+
+
+def _records(count: int) -> pl.DataFrame:
+    """Those of `exports`, with the columns that Zeek and Argus share."""
+    return pl.concat(surgewatch.flows(exports(count), exports=True)).with_columns(
+        pl.col("protocol").replace_strict({6: "tcp", 17: "udp"}, default="icmp"),
+        seconds=(pl.col("end") - pl.col("start")).dt.total_milliseconds() / 1000,
+    )
+
+
+def zeek(records: int) -> Path:
+    ours = "src_ip src_port dst_ip dst_port protocol seconds packets bytes"
+    theirs = "id.orig_h id.orig_p id.resp_h id.resp_p proto duration orig_pkts orig_ip_bytes"
+    columns = {"ts": pl.col("start").dt.epoch("ms") / 1000, "uid": pl.lit("C" * 18)}
+    columns |= dict(zip(theirs.split(), ours.split(), strict=True))
+    columns |= {"conn_state": pl.lit("OTH"), "history": _if_alone("S", "SAD")}
+    columns |= {"resp_pkts": 0, "resp_ip_bytes": 0}
+    header = "#separator \\x09\n" + "\t".join(["#fields", *columns]) + "\n"
+
+    def write(path: Path) -> None:
+        table = _records(records).select(**columns)
+        path.write_text(header + table.write_csv(separator="\t", include_header=False))
+
+    return _made(f"conn-{records}.log", write)
+
+
+def argus(records: int) -> Path:
+    ours = "seconds protocol src_ip src_port dst_ip dst_port packets bytes bytes"
+    theirs = "Dur Proto SrcAddr Sport DstAddr Dport TotPkts TotBytes SrcBytes"
+    columns = {"StartTime": pl.col("start").dt.strftime("%Y/%m/%d %H:%M:%S%.6f")}
+    columns |= dict(zip(theirs.split(), ours.split(), strict=True))
+    columns |= {"Dir": pl.lit("->"), "State": _if_alone("S_", "SPA_")}
+    return _made(
+        f"{records}.binetflow", lambda path: _records(records).select(**columns).write_csv(path)
+    )
+
+
+def _if_alone(one_packet: str, several: str) -> pl.Expr:
+    return pl.when(packets=1).then(pl.lit(one_packet)).otherwise(pl.lit(several))
 
 
 def victims(count: int) -> Path:
