@@ -22,6 +22,7 @@ _BETWEEN = b"\xfe<>\xfe"
 
 def packets(content):
     from surgewatch.inputs.pcap.capture import Captures
+    from surgewatch.inputs.pcap.datagrams import datagrams_in
 
     (path := WORK / f"fuzzed-{os.getpid()}").write_bytes(content)
     captures = Captures(path)
@@ -29,6 +30,8 @@ def packets(content):
     assert sum(map(len, found)) == captures.notes.packets <= len(content) / 16
     assert all((each["time_ns"] >= 0).all() for each in found)
     assert all((each["payload_bytes"] <= each["ip_bytes"]).all() for each in found)
+    places = [each.places for each in datagrams_in(Captures(path), path)]
+    assert sum((each["end"] - each["start"]).sum() for each in places) <= len(content)
 
 
 def exports(content):

@@ -63,3 +63,13 @@ def test_no_record_of_a_fragmented_export_is_lost(save):
     packets = list(fragments(export, 1))
     assert len(packets) > 2
     assert sum(map(len, surgewatch.flows(saved(save, packets), exports=True))) == 100
+
+
+def test_damaged_fragments_give_no_more_than_the_capture_holds(save):
+    rng, packets = random.Random(1), []
+    for number in range(2000):
+        for packet in map(bytearray, fragments(bytes(100), number % 5, 40, ipv6=number % 2)):
+            packet[rng.randrange(48)] = rng.randrange(256)
+            packets.append(bytes(packet[: rng.choice([None, rng.randrange(1, 60)])]))
+    found, _ = read(saved(save, packets))
+    assert 0 < sum(map(len, found)) <= sum(map(len, packets))
