@@ -37,14 +37,14 @@ def read(path):
 
 
 @pytest.mark.parametrize("ipv6", [False, True])
-def test_shuffled_fragments_give_the_datagrams_that_tshark_finds(save, ipv6):
+def test_shuffled_fragments_give_the_datagrams_that_tshark_finds(save, program, ipv6):
     rng, packets = random.Random(0), []
     payloads = [rng.randbytes(rng.randrange(1, 4000)) for _ in range(1000)]
     for number, payload in enumerate(payloads):
         own = list(fragments(payload, number, 8 * rng.randrange(60, 200), ipv6))
         packets += rng.sample(own, len(own))
     path = saved(save, packets)
-    call = ["tshark", "-r", path, "-Y", "udp", "-T", "fields", "-e", "udp.payload"]
+    call = [program("tshark"), "-r", path, "-Y", "udp", "-T", "fields", "-e", "udp.payload"]
     theirs = subprocess.run(call, capture_output=True, text=True, check=True).stdout.split()
     assert read(path) == (payloads, {})
     assert list(map(bytes.fromhex, theirs)) == payloads
@@ -56,6 +56,19 @@ def test_a_datagram_ends_at_a_missing_fragment_and_others_keep_their_order(save)
     found, skipped = read(saved(save, first + second[:1] + second[2:] + third[1:] + fourth))
     assert found == [payloads[0], payloads[1][:504], payloads[3]]
     assert skipped == {"IP fragment whose earlier part is missing": 5}
+
+
+def test_a_reused_identification_joins_no_two_datagrams(save):
+    payloads = [bytes([number]) * 900 for number in range(3)]
+    (cut, _), whole, (late_start, late_end) = (list(fragments(each, 7)) for each in payloads)
+    timed = [(0, cut), *((1, each) for each in whole), (2, late_start), (40, late_end)]
+    assert read(save(pcap(timed)))[0] == [payloads[0][:504], payloads[1], payloads[2][:504]]
+
+
+def test_fragments_that_are_shown_twice_count_once(save):
+    payload = random.Random(2).randbytes(2000)
+    packets = [each for each in fragments(payload, 7) for _ in range(2)]
+    assert read(saved(save, packets)) == ([payload], {})
 
 
 def test_no_record_of_a_fragmented_export_is_lost(save):

@@ -7,6 +7,7 @@ import numpy as np
 
 from surgewatch.core.jit import Bytes, Record, Records, helper, record, signed
 from surgewatch.core.packet import FIRST_FRAGMENT, IPV6, LATER_FRAGMENT, Frame, Packet
+from surgewatch.core.units import NANOSECONDS
 from surgewatch.inputs.pcap.wire import u16
 
 # Where a packet's payload belongs in its datagram's. One that is whole is its own last fragment.
@@ -20,6 +21,8 @@ FRAGMENT = record(
 _UDP_HEADER_BYTES = 8
 _PATIENCE = 1024
 """Packets after which a missing fragment is given up. The largest datagram has about 50."""
+_PATIENCE_NS = 30 * NANOSECONDS
+"""Linux waits as long."""
 
 
 @helper
@@ -53,11 +56,23 @@ class _Datagram:
     content: bytes = b""
 
     def add(self, offset: int, piece: bytes, has_more: bool) -> None:
+        if piece and self.holds(offset, piece):  # a mirror port may show it twice
+            return
         if not has_more:
             self.length = offset + len(piece)
         self.pieces[offset] = piece
         while (following := self.pieces.pop(len(self.content), None)) is not None:
             self.content += following
+
+    def holds(self, offset: int, piece: bytes) -> bool:
+        return self.content.startswith(piece, offset)
+
+    def is_followed_by(self, new: _Datagram, offset: int, piece: bytes) -> bool:
+        """Whether a fragment with its key is of a later one, as senders reuse identifications."""
+        is_overdue = new.first_packet - self.first_packet > _PATIENCE
+        is_overdue |= new.time_ns - self.time_ns > _PATIENCE_NS
+        is_taken = self.is_whole or offset < len(self.content)
+        return is_overdue or (is_taken and not self.holds(offset, piece))
 
     @property
     def is_whole(self) -> bool:
@@ -86,20 +101,17 @@ class Reassembly:
             *identity, offset, has_more = fragment
             self._packets += 1
             datagram = _Datagram((*sender, *identity), time_ns, self._packets)
+            piece = data[start:end].tobytes()
             if offset or has_more:
-                datagram = self._in_progress(datagram)
+                known = self._unfinished.get(datagram.key)
+                if known and not known.is_followed_by(datagram, offset, piece):
+                    datagram = known
+                self._unfinished[datagram.key] = datagram
             datagram.sender_port = datagram.sender_port or port
-            datagram.add(offset, data[start:end].tobytes(), has_more)
+            datagram.add(offset, piece, has_more)
             if datagram.first_packet == self._packets:
                 self._queue.append(datagram)
         return self._take(self._packets - _PATIENCE)
-
-    def _in_progress(self, new: _Datagram) -> _Datagram:
-        """The datagram that a fragment belongs to. Senders use an identification again."""
-        known = self._unfinished.get(new.key)
-        if known is None or known.is_whole or new.first_packet - known.first_packet > _PATIENCE:
-            known = self._unfinished[new.key] = new
-        return known
 
     def finish(self) -> tuple[Bytes, Records]:
         return self._take(self._packets)
