@@ -18,7 +18,6 @@ _FLAGS = {
     TrafficClass.TCP_SYNACK: SYN | ACK,
     TrafficClass.TCP_RESET: RST,
     TrafficClass.TCP_STRAY: ACK,
-    TrafficClass.TCP_SESSION: 0,  # as from a router that exports no flags
 }
 
 

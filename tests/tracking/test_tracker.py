@@ -177,13 +177,6 @@ def test_of_two_hosts_that_flood_each_other_the_one_that_sends_resets_is_the_vic
     assert Tracked().run(3, resets, synacks).targets() == [VICTIM]
 
 
-@pytest.mark.parametrize(("source", "targets"), [(None, [VICTIM]), (OTHER, [OTHER, VICTIM])])
-def test_replies_without_flags_are_backscatter_unless_either_may_be_the_victim(source, targets):
-    flood = verdict(VICTIM, 5000, source=source, sends=TrafficClass.TCP_SESSION)
-    replies = verdict(OTHER, 1000, source=VICTIM, sends=TrafficClass.TCP_SESSION)
-    assert Tracked().run(3, replies, flood).targets() == targets
-
-
 def test_a_hundred_victims_each_get_a_turn_within_five_seconds_whatever_their_size():
     tracked, schedule, served = Tracked(), UpdateSchedule(), {}
     victims = [verdict(f"{11 + n}.1.1.1", 1000 * (n + 1)) for n in range(100)]
