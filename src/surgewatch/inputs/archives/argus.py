@@ -10,7 +10,13 @@ from surgewatch.core.flow import FROM_INITIATOR
 from surgewatch.inputs.archives.notes import NO_ADDRESSES, ArchiveNotes
 from surgewatch.inputs.archives.records import observations_of
 from surgewatch.inputs.archives.text import TextFormat
-from surgewatch.inputs.archives.text_columns import RowMaker, counter, tcp_flags, whole_number
+from surgewatch.inputs.archives.text_columns import (
+    RowMaker,
+    by_word,
+    counter,
+    tcp_flags,
+    whole_number,
+)
 from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.sources import Source
 
@@ -66,8 +72,8 @@ def read_argus(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
         state = pl.col("state").replace(_FLAGS_OF_STATE)
         is_known = pl.col("arrow").str.contains(r"^[^?]*>$") & (pl.col("packets") > 0)
         frame = frame.with_columns(
-            flags=tcp_flags(state.str.extract("(.*)_")),
-            reverse_flags=tcp_flags(state.str.extract("_(.*)")),
+            flags=by_word(state, lambda word: tcp_flags(word.str.extract("(.*)_"))),
+            reverse_flags=by_word(state, lambda word: tcp_flags(word.str.extract("_(.*)"))),
             icmp_type=_icmp_type(),
             record_flags=FROM_INITIATOR * is_known,
             source_port=pl.when(pl.col("protocol").is_in(_WITH_PORTS))

@@ -11,6 +11,7 @@ from surgewatch.inputs.archives.records import SAMPLED, UNSAMPLED
 from surgewatch.inputs.archives.text import TextFormat
 from surgewatch.inputs.archives.text_columns import (
     RowMaker,
+    by_word,
     number,
     optional_counter,
     tcp_flags,
@@ -87,7 +88,7 @@ def read_nfdump_text(source: Source, notes: ArchiveNotes) -> Iterator[Observatio
             has_reverse=pl.col("reverse_bytes").is_not_null().cast(pl.UInt8),
             start=_time("start"),
             end=_time("end"),
-            flags=_flags(),
+            flags=by_word(pl.col("flags"), _flags),
             icmp_type=_icmp_type(),
             direction=pl.col("direction").replace_strict(_DIRECTIONS, default=0),
             sampling=pl.col("sampling").replace_strict({"0": UNSAMPLED, "1": SAMPLED}, default=0),
@@ -101,9 +102,9 @@ def _time(name: str) -> pl.Expr:
     return pl.coalesce(pl.when(is_unset).then("event_time"), name)
 
 
-def _flags() -> pl.Expr:
+def _flags(word: pl.Expr) -> pl.Expr:
     """As letters, or as a number in hexadecimal."""
-    text = pl.col("flags").str.to_uppercase()
+    text = word.str.to_uppercase()
     hexadecimal = text.str.extract("^0X(..?)$").str.to_integer(base=16, strict=False)
     return pl.coalesce(hexadecimal, tcp_flags(text))
 

@@ -67,6 +67,17 @@ def optional_counter(name: str) -> pl.Expr:
     return pl.when(is_unset).then(0).otherwise(counter(name)).alias(name)
 
 
+def by_word(words: pl.Expr, meaning: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
+    """A whole number for each row, worked out once for each of a column's few different words."""
+
+    def look_up(column: pl.Series) -> pl.Series:
+        distinct = column.unique()
+        numbers = distinct.to_frame("word").select(meaning(pl.col("word"))).to_series()
+        return column.replace_strict(distinct, numbers).cast(pl.Int64)
+
+    return words.map_batches(look_up, pl.Int64)
+
+
 def tcp_flags(letters: pl.Expr) -> pl.Expr:
     return pl.sum_horizontal(
         letters.str.contains(letter, literal=True).cast(pl.Int64) * (1 << bit)

@@ -11,7 +11,7 @@ from surgewatch.core.packet import ACK, FIN, PSH, RST, SYN
 from surgewatch.inputs.archives.notes import ArchiveNotes
 from surgewatch.inputs.archives.records import observations_of
 from surgewatch.inputs.archives.text import TextFormat
-from surgewatch.inputs.archives.text_columns import RowMaker, counter, whole_number
+from surgewatch.inputs.archives.text_columns import RowMaker, by_word, counter, whole_number
 from surgewatch.inputs.observation import Observations
 from surgewatch.inputs.sources import Source
 
@@ -47,18 +47,17 @@ _EMPTY_PACKET_BYTES = 40
 def read_zeek(source: Source, notes: ArchiveNotes) -> Iterator[Observations]:
     maker = RowMaker(source.name, notes)
     of_state = pl.col("state").replace_strict(_HISTORY_OF_STATE, default="")
-    history = pl.col("history").replace("-", None).fill_null(of_state)
-    # To a SYN, a reset comes with an ACK.
-    refusal = ACK * (history.str.contains("S") & history.str.contains("r")).cast(pl.Int64)
+    history = pl.col("history")
     for text in FORMAT.batches(source):
-        frame = text.filter(pl.any_horizontal(pl.all() != "")).with_columns(
+        frame = text.filter(pl.any_horizontal(pl.all() != ""))
+        frame = frame.with_columns(history.replace("-", None).fill_null(of_state)).with_columns(
             *map(whole_number, ("source_port", "destination_port")),
             *map(counter, ("packets", "bytes", "reverse_packets", "reverse_bytes")),
             end=pl.lit(None, pl.String),
             protocol=_protocol(),
             icmp_type=whole_number("source_port") * (_word() == "icmp"),
-            flags=_flags(history, str.upper),
-            reverse_flags=_flags(history, str.lower) | refusal,
+            flags=by_word(history, lambda word: _flags(word, str.upper)),
+            reverse_flags=by_word(history, _reverse_flags),
             record_flags=FROM_INITIATOR * _has_begun(history),
         )
         frame = _with_bad_checksums(frame, "", history.str.count_matches("C"), notes)
@@ -96,6 +95,12 @@ def _flags(history: pl.Expr, case: Callable[[str], str]) -> pl.Expr:
         or_,
         (bits * history.str.contains(case(each)).cast(pl.Int64) for each, bits in _FLAGS.items()),
     )
+
+
+def _reverse_flags(history: pl.Expr) -> pl.Expr:
+    """To a SYN, a reset comes with an ACK."""
+    is_refusal = history.str.contains("S") & history.str.contains("r")
+    return _flags(history, str.lower) | ACK * is_refusal.cast(pl.Int64)
 
 
 def _has_begun(history: pl.Expr) -> pl.Expr:
